@@ -1,0 +1,93 @@
+"""How an operation is computed: plain data that outlives IREE's attribute syntax."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import ProfilerError, quoted
+from .operation import Operation
+
+Knob = int | str
+
+_WORD = re.compile(r"[a-z][a-z0-9_]{0,31}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Config:
+    """A recipe and its knob values. A knob that is left out is 0, which means off."""
+
+    recipe: str
+    knobs: tuple[tuple[str, Knob], ...] = ()
+
+    def __post_init__(self) -> None:
+        # Names and values end up in MLIR symbols and file names.
+        for part in (self.recipe, *(part for knob in self.knobs for part in knob)):
+            is_count = type(part) is int and 0 <= part < 2**31
+            if not is_count and not (isinstance(part, str) and _WORD.fullmatch(part)):
+                raise ProfilerError(
+                    f"{quoted(part)} cannot be part of a config: use lower-case words "
+                    "and whole numbers."
+                )
+
+    @classmethod
+    def of(cls, recipe: str, /, **knobs: Knob) -> "Config":
+        return cls(recipe, tuple(sorted((name, value) for name, value in knobs.items() if value)))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Config":
+        knobs = dict(data)
+        return cls.of(knobs.pop("recipe"), **knobs)
+
+    def to_dict(self) -> dict[str, Knob]:
+        return {"recipe": self.recipe, **dict(self.knobs)}
+
+    def __getitem__(self, knob: str) -> int:
+        """A numeric knob."""
+        return int(dict(self.knobs).get(knob, 0))
+
+    def word(self, knob: str) -> str:
+        """A knob whose values are names."""
+        return str(dict(self.knobs).get(knob, ""))
+
+    def but(self, **changes: Knob) -> "Config":
+        return Config.of(self.recipe, **{**dict(self.knobs), **changes})
+
+    @property
+    def is_stock(self) -> bool:
+        return self.recipe == "stock"
+
+    @property
+    def slices(self) -> int:
+        """How many parts K is split into; 1 when it is not split."""
+        return self["slices"] or 1
+
+    @property
+    def label(self) -> str:
+        """The name less its `tile_config_` prefix."""
+        if self.is_stock:
+            return self.word("mode")
+        parts = [
+            f"{knob}{value}" if isinstance(value, int) else f"{knob}_{value}"
+            for knob, value in self.knobs
+        ]
+        return "_".join([self.recipe, *parts])
+
+    @property
+    def name(self) -> str:
+        return f"tile_config_{self.label}"
+
+
+DEFAULT_CONFIG = Config.of("stock", mode="default")
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One operation with one config."""
+
+    operation: Operation
+    config: Config
+
+    @property
+    def name(self) -> str:
+        return f"{self.operation.name}_{self.config.name}"

@@ -1,0 +1,23 @@
+"""Errors that the user can cure."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ProfilerError(Exception):
+    """Bad input or a missing requirement. The message names the cause and the cure."""
+
+
+def quoted(value: object, limit: int = 80) -> str:
+    """Users' text, escaped and cut short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+def unknown(what: str, given: object, known: Iterable[str]) -> ProfilerError:
+    choices = list(known)
+    near = difflib.get_close_matches(str(given)[:100].lower(), choices, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return ProfilerError(
+        f"unknown {what} {quoted(given)}.{hint} Choose from: {', '.join(choices)}."
+    )

@@ -1,0 +1,44 @@
+"""The hardware that a dispatch is built for."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    arch: str
+    model: str = ""
+    """The processor's name; empty when cross-compiling for a whole architecture."""
+    features: tuple[str, ...] = ()
+    threads: int = 1
+    vector_bytes: int = 0
+    vector_registers: int = 0
+    cache_bytes: tuple[int, ...] = ()
+    """Data caches, from level 1 outward."""
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Target":
+        known = {name: data[name] for name in cls.__dataclass_fields__ if name in data}
+        for name in ("features", "cache_bytes"):
+            known[name] = tuple(known.get(name, ()))
+        return cls(**known)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in asdict(self).items()
+        }
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(self.to_dict(), sort_keys=True).encode()).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        details = [self.model] if self.model else []
+        if self.backend == "cpu":
+            details.append(f"{self.threads} thread{'s' * (self.threads != 1)}")
+        return f"{self.backend} {self.arch}" + (f" ({', '.join(details)})" if details else "")

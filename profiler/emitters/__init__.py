@@ -1,0 +1,1 @@
+"""MLIR for dispatches. This is the only package that knows IREE's syntax."""

@@ -1,0 +1,160 @@
+"""Forms of linalg and tensor ops that recipes are put together from."""
+
+from collections.abc import Mapping, Sequence
+
+from ..core.arithmetic import ceil_div
+from ..core.dtypes import is_float
+from ..core.operation import Operation
+from .builder import Function, Tensor
+
+Attributes = Sequence[str]
+
+
+def int_list(values: Sequence[int]) -> str:
+    return f"[{', '.join(map(str, values))}]"
+
+
+def compilation_info(lowering_config: str, translation: str) -> str:
+    return (
+        "compilation_info = #iree_codegen.compilation_info<\n"
+        f"      lowering_config = {lowering_config},\n"
+        f"      translation_info = #iree_codegen.translation_info<pipeline = {translation}>>"
+    )
+
+
+def split_reduction(function: Function, k: int, slices: int) -> list[str]:
+    """The attribute that cuts a reduction of `k` into slices; the last may be shorter."""
+    if slices == 1:
+        return []
+    function.evidence.append("split_reduction_mapping")
+    return [f"iree_linalg_ext.split_reduction = [{ceil_div(k, slices)} : index]"]
+
+
+def operand_dims(operation: Operation) -> tuple[str, str, str]:
+    """The loop letter of each dimension of lhs, rhs and result."""
+    batch = "b" if operation.batched else ""
+    lhs = "km" if operation.lhs_transposed else "mk"
+    rhs = "nk" if operation.rhs_transposed else "kn"
+    return batch + lhs, batch + rhs, batch + "mn"
+
+
+def _maps(loops: str, operands: Sequence[str]) -> str:
+    maps = (f"affine_map<({', '.join(loops)}) -> ({', '.join(dims)})>" for dims in operands)
+    return f"indexing_maps = [{', '.join(maps)}]"
+
+
+def _ins_outs(lhs: Tensor, rhs: Tensor, out: Tensor) -> str:
+    return f"ins({lhs.name}, {rhs.name} : {lhs.type}, {rhs.type}) outs({out.name} : {out.type})"
+
+
+def _braced(attributes: Attributes) -> str:
+    return "\n    {" + ",\n     ".join(attributes) + "}" if attributes else ""
+
+
+def named(function: Function, op: str, lhs: Tensor, rhs: Tensor, out: Tensor, attrs: Attributes) -> Tensor:
+    text = f"{op}{_braced(attrs)}\n    {_ins_outs(lhs, rhs, out)} ->"
+    return function.tensor("product", text, out.shape, out.element)
+
+
+def matmul(
+    function: Function, operation: Operation, lhs: Tensor, rhs: Tensor, attrs: Attributes = ()
+) -> Tensor:
+    """The operation as one named op, as a user would write it."""
+    op = "linalg.batch_matmul" if operation.batched else "linalg.matmul"
+    if operation.layout != "tt":
+        op += " " + _maps("bmnk" if operation.batched else "mnk", operand_dims(operation))
+    out = function.zeros(operation.result_shape, operation.result_type)
+    return named(function, op, lhs, rhs, out, attrs)
+
+
+def contraction(
+    function: Function,
+    loops: str,
+    dims: tuple[str, str, str],
+    operands: tuple[Tensor, Tensor, Tensor],
+    attrs: Attributes,
+) -> Tensor:
+    """A product over `loops`; those that the result lacks are summed."""
+    lhs, _, out = operands
+    narrow, wide = lhs.element, out.element
+    kinds = ", ".join('"parallel"' if loop in dims[2] else '"reduction"' for loop in loops)
+    extend, suffix = ("extf", "f") if is_float(wide) else ("extsi", "i")
+    factors, body = "%x, %y", ""
+    if narrow != wide:
+        factors = "%wide_x, %wide_y"
+        body = "".join(f"  %wide_{v} = arith.{extend} %{v} : {narrow} to {wide}\n" for v in "xy")
+    text = (
+        f"linalg.generic {{\n    {_maps(loops, dims)},\n    iterator_types = [{kinds}]}}\n"
+        f"    {_ins_outs(*operands)} attrs ={_braced(attrs)} {{\n"
+        f"^bb0(%x: {narrow}, %y: {narrow}, %acc: {wide}):\n{body}"
+        f"  %term = arith.mul{suffix} {factors} : {wide}\n"
+        f"  %sum = arith.add{suffix} %acc, %term : {wide}\n"
+        f"  linalg.yield %sum : {wide}\n}} ->"
+    )
+    return function.tensor("product", text, out.shape, wide)
+
+
+def pack(function: Function, source: Tensor, dims: str, outer: str, tiles: Mapping[str, int]) -> Tensor:
+    """Cut `source` into `tiles`, padded with zeros, with the outer dimensions in order `outer`."""
+    sizes = dict(zip(dims, source.shape, strict=True))
+    shape = [ceil_div(sizes[dim], tiles.get(dim, 1)) for dim in outer] + list(tiles.values())
+    into = function.empty(shape, source.element)
+    padding = ""
+    if any(sizes[dim] % tile for dim, tile in tiles.items()):
+        padding = f" padding_value({function.zero(source.element)} : {source.element})"
+    text = (
+        f"linalg.pack {source.name}{padding} "
+        f"outer_dims_perm = {int_list([dims.index(dim) for dim in outer])} "
+        f"inner_dims_pos = {int_list([dims.index(dim) for dim in tiles])} "
+        f"inner_tiles = {int_list(list(tiles.values()))}\n"
+        f"    into {into.name} : {source.type} ->"
+    )
+    return function.tensor("packed", text, shape, source.element)
+
+
+def unpack(function: Function, source: Tensor, shape: Sequence[int]) -> Tensor:
+    """Undo a packing of the last two dimensions of `shape`."""
+    into = function.empty(shape, source.element)
+    text = (
+        f"linalg.unpack {source.name} inner_dims_pos = {int_list([len(shape) - 2, len(shape) - 1])} "
+        f"inner_tiles = {int_list(source.shape[-2:])} into {into.name} : {source.type} ->"
+    )
+    return function.tensor("result", text, shape, source.element)
+
+
+def merge_last_dims(function: Function, source: Tensor) -> Tensor:
+    *outer, panels, lanes = source.shape
+    groups = [[dim] for dim in range(len(outer))] + [[len(outer), len(outer) + 1]]
+    text = f"tensor.collapse_shape {source.name} {groups} : {source.type} into"
+    return function.tensor("merged", text, (*outer, panels * lanes), source.element)
+
+
+def crop(function: Function, source: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if source.shape == shape:
+        return source
+    window = " ".join(map(int_list, ([0] * len(shape), shape, [1] * len(shape))))
+    text = f"tensor.extract_slice {source.name}{window} : {source.type} to"
+    return function.tensor("result", text, shape, source.element)
+
+
+def swap_last_dims(function: Function, source: Tensor) -> Tensor:
+    order = [*range(len(source.shape) - 2), len(source.shape) - 1, len(source.shape) - 2]
+    into = function.empty([source.shape[dim] for dim in order], source.element)
+    name = function.value(
+        "transposed",
+        f"linalg.transpose ins({source.name} : {source.type}) outs({into.name} : {into.type}) "
+        f"permutation = {int_list(order)}",
+    )
+    return Tensor(name, into.shape, into.element)
+
+
+def sum_slices(function: Function, partial: Tensor) -> Tensor:
+    """Add up split-k's partial results, which lie along the first dimension."""
+    out = function.zeros(partial.shape[1:], partial.element)
+    add = "arith.addf" if is_float(partial.element) else "arith.addi"
+    name = function.value(
+        "result",
+        f"linalg.reduce {{ {add} }} ins({partial.name} : {partial.type}) "
+        f"outs({out.name} : {out.type}) dimensions = [0]",
+    )
+    return Tensor(name, out.shape, out.element)

@@ -1,0 +1,239 @@
+"""The `blocked` recipe: cache blocking around a register tile, with packing inside the dispatch.
+
+    for each block of nc columns, for each block of kc along K:
+        pack that block of rhs into panels of nr columns
+        for each block of mc rows:
+            pack that block of lhs
+            for each tile of mr rows and each panel, in the config's order:
+                add their product to the result
+
+A block is packed just before it is used, so it never leaves the cache.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ...core.arithmetic import ceil_div, round_up
+from ...core.config import Dispatch
+from ...core.dtypes import BYTES
+from ...core.target import Target
+from ...core.words import CACHE_LINE_BYTES, K_GRANULE
+from ..builder import Function, Tensor
+from .control import Index, Values
+from .executable import Executable, Matrix
+from .packing import Packer, Range, words_across
+
+
+def blocked(function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs: Tensor) -> Tensor:
+    operation = dispatch.operation
+    if operation.is_transposed_vector_product:
+        # A column is also a row, so result = rhs' @ lhs' has the same bytes and wide vectors.
+        flipped = replace(operation, m=1, n=operation.m, layout="tt")
+        executable = Executable(replace(dispatch, operation=flipped), target, operation.result_shape)
+        lhs, rhs = rhs, lhs
+    else:
+        executable = Executable(dispatch, target, operation.result_shape)
+    _Nest(executable).emit()
+    return executable.call(function, lhs, rhs)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Where the loops around the register tile stand."""
+
+    lhs: Matrix
+    rhs: Matrix
+    result_start: Index
+    k: Range
+    panels: Range
+    tiles: Range
+
+
+class _Nest:
+    def __init__(self, executable: Executable) -> None:
+        self.executable, self.code = executable, executable.code
+        self.operation, self.config = operation, config = executable.operation, executable.config
+        self.nr, self.kr = config["nr"], config["kr"]
+        self.kc = round_up(ceil_div(config["kc"], self.code.word.depth), K_GRANULE)
+        # Tiles differ by at most one row, because a sliver would leave the FMA units idle.
+        self.tile_count = ceil_div(operation.m, config["mr"])
+        self.mr = ceil_div(operation.m, self.tile_count)
+        self.tall_tiles = operation.m - self.tile_count * (self.mr - 1)
+        self.block_tiles = ceil_div(config["mc"], config["mr"]) or self.tile_count
+        self.block_panels = ceil_div(config["nc"], self.nr)
+        self.packs_lhs = config.word("pack") in ("lhs", "both")
+        self.packs_rhs = config.word("pack") in ("rhs", "both")
+        # An odd number of cache lines between rows or panels keeps them in different sets.
+        line = CACHE_LINE_BYTES // self.code.word.bytes
+        self.row_stride = (ceil_div(self.kc, line) | 1) * line
+        self.panel_stride = (ceil_div(self.kc * self.nr, line) | 1) * line
+        rhs_words = self.packs_rhs * self.block_panels * self.panel_stride
+        lhs_words = self.packs_lhs * self.block_tiles * self.mr * self.row_stride
+        if lhs_words + rhs_words:
+            self.scratch, self.rhs_start = executable.scratch(lhs_words + rhs_words)
+            self.lhs_start = self.rhs_start + rhs_words
+        self.k_range = executable.k_range()
+
+    def emit(self) -> None:
+        code, executable = self.code, self.executable
+        all_tiles = executable.m_range(self.tile_count)
+        all_panels = executable.n_range(ceil_div(self.operation.n, self.nr))
+        with (
+            code.loop("batch", *executable.batch_range()) as batch,
+            code.blocks("nc", *all_panels, self.block_panels) as panels,
+            code.blocks("kc", *self.k_range, self.kc) as k,
+        ):
+            lhs, rhs = executable.lhs.in_batch(batch), executable.rhs.in_batch(batch)
+            block = _Block(lhs, rhs, executable.result_start(batch), k, panels, all_tiles)
+            if self.packs_rhs:
+                self._pack_rhs(block)
+            with code.blocks("mc", *all_tiles, self.block_tiles) as tiles:
+                block = replace(block, tiles=tiles)
+                if self.packs_lhs:
+                    self._pack_lhs(block)
+                self._sweep(block)
+
+    def _each_tile(self, block: _Block, emit: Callable[[Index, Index, int], None]) -> None:
+        """Call `emit` with each tile's number, first row and height."""
+        with self.code.loop("tile", *block.tiles) as tile:
+
+            def tall() -> None:
+                emit(tile, tile * self.mr, self.mr)
+
+            def short() -> None:
+                emit(tile, tile * (self.mr - 1) + self.tall_tiles, self.mr - 1)
+
+            if self.tall_tiles == self.tile_count:
+                tall()
+            else:
+                self.code.branch(tile, self.tall_tiles, tall, short)
+
+    def _each_panel(self, block: _Block, emit: Callable[[Index, int], None]) -> None:
+        """Call `emit` with each panel's number and width."""
+        with self.code.loop("panel", *block.panels) as panel:
+            self.code.by_size(panel, self.operation.n, self.nr, lambda width: emit(panel, width))
+
+    def _packed_panel(self, block: _Block, panel: Index) -> Index:
+        return self.rhs_start + (panel - block.panels[0]) * self.panel_stride
+
+    def _packed_tile(self, block: _Block, tile: Index) -> Index:
+        return self.lhs_start + (tile - block.tiles[0]) * (self.mr * self.row_stride)
+
+    def _pack_rhs(self, block: _Block) -> None:
+        packer, nr = Packer(self.code, block.rhs, self.scratch, block.k), self.nr
+        self.code.line("// Pack a block of rhs.")
+        if not block.rhs.transposed:
+            self._each_panel(
+                block,
+                lambda panel, width: packer.panel_by_transposing(
+                    panel * nr, width, nr, self._packed_panel(block, panel)
+                ),
+            )
+            return
+        with self.code.loop("k", *block.k) as k:
+
+            def copy(panel: Index, width: int) -> None:
+                to = self._packed_panel(block, panel) + (k - block.k[0]) * nr
+                packer.step_across(k, panel * nr, width, nr, to)
+
+            self._each_panel(block, copy)
+
+    def _pack_lhs(self, block: _Block) -> None:
+        packer = Packer(self.code, block.lhs, self.scratch, block.k)
+        self.code.line("// Pack a block of lhs.")
+        if not block.lhs.transposed:
+            self._each_tile(
+                block,
+                lambda tile, row, height: packer.lines(
+                    row, height, self._packed_tile(block, tile), self.row_stride
+                ),
+            )
+            return
+        with self.code.loop("k", *block.k) as k:
+
+            def copy(tile: Index, row: Index, height: int) -> None:
+                to = self._packed_tile(block, tile) + (k - block.k[0]) * self.mr
+                packer.step_across(k, row, height, height, to)
+
+            self._each_tile(block, copy)
+
+    def _sweep(self, block: _Block) -> None:
+        if self.config.word("order") == "nm":
+            self._each_panel(
+                block,
+                lambda *panel: self._each_tile(block, lambda *tile: self._multiply(block, tile, panel)),
+            )
+        else:
+            self._each_tile(
+                block,
+                lambda *tile: self._each_panel(block, lambda *panel: self._multiply(block, tile, panel)),
+            )
+
+    def _multiply(self, block: _Block, rows: tuple[Index, Index, int], columns: tuple[Index, int]) -> None:
+        """One register tile, over one block of K."""
+        code, result, lanes = self.code, self.executable.result, self.code.lanes
+        (tile, first_row, height), (panel, width) = rows, columns
+        corner = block.result_start + first_row * self.operation.n + panel * self.nr
+        vectors = [(lane, min(lanes, width - lane)) for lane in range(0, width, lanes)]
+        places = [
+            (corner + row * self.operation.n + lane, valid)
+            for row in range(height)
+            for lane, valid in vectors
+        ]
+
+        def step(k: Index, sums: Values) -> Values:
+            rhs = [self._rhs_words(block, panel, k, lane, valid) for lane, valid in vectors]
+            totals, updated = iter(sums), []
+            for row in range(height):
+                lhs = self._lhs_word(block, tile, first_row, row, k)
+                updated += [code.multiply_add(lhs, words, next(totals)) for words in rhs]
+            return updated
+
+        def unrolled(k: Index, sums: Values) -> Values:
+            for offset in range(self.kr):
+                sums = step(k + offset, sums)
+            return sums
+
+        def earlier_sums() -> Values:
+            return [
+                code.convert(code.load(result, at, valid, lanes), lanes, result.element, code.word.element)
+                for at, valid in places
+            ]
+
+        code.line(f"// A register tile of {height}x{width}.")
+        zeros = [code.zeros(lanes, code.word.element)] * len(places)
+        if self.config["prefetch"]:
+            self._prefetch_next_tile(corner, height, width)
+        sums = code.choose((self.k_range[0], block.k[0]), code.register, earlier_sums, zeros)
+        start, stop = block.k
+        ragged = self.executable.k_words % self.kr or K_GRANULE % self.kr
+        whole = start + code.divide(stop - start, self.kr) * self.kr if ragged else stop
+        sums = code.carry("k", (start, whole, self.kr), sums, code.register, unrolled)
+        sums = code.carry("k", (whole, stop, 1), sums, code.register, step)
+        for total, (at, valid) in zip(sums, places, strict=True):
+            narrowed = code.convert(total, lanes, code.word.element, result.element)
+            code.store(narrowed, result, at, valid, lanes)
+
+    def _rhs_words(self, block: _Block, panel: Index, k: Index, lane: int, valid: int) -> str:
+        code = self.code
+        if self.packs_rhs:
+            at = self._packed_panel(block, panel) + (k - block.k[0]) * self.nr + lane
+            return code.load(self.scratch, at, code.lanes, code.lanes)
+        first = panel * self.nr + lane
+        return words_across(code, block.rhs, first, k, valid, code.lanes, code.word.depth)
+
+    def _lhs_word(self, block: _Block, tile: Index, first_row: Index, row: int, k: Index) -> str:
+        if not self.packs_lhs:
+            return self.code.splat(block.lhs.buffer, block.lhs.at(first_row + row, k))
+        k -= block.k[0]
+        offset = k * self.mr + row if block.lhs.transposed else k + row * self.row_stride
+        return self.code.splat(self.scratch, self._packed_tile(block, tile) + offset)
+
+    def _prefetch_next_tile(self, corner: Index, height: int, width: int) -> None:
+        """Fetch the part of the result that comes next, while this one is computed."""
+        result, n = self.executable.result, self.operation.n
+        ahead = height * n if self.config.word("order") == "nm" else self.nr
+        line = CACHE_LINE_BYTES // BYTES[result.element]
+        for row in range(height):
+            for lane in range(0, width, line):
+                self.code.prefetch(result, corner + ahead + row * n + lane + line - 1, level=1)

@@ -1,0 +1,139 @@
+"""The frame around a loop recipe: its operands, its workgroups and the dispatch that runs it."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from ...core.arithmetic import ceil_div, round_up
+from ...core.config import Dispatch
+from ...core.target import Target
+from ...core.words import K_GRANULE
+from .. import linalg
+from ..builder import Function, Tensor, tensor_type
+from ..cpu_linalg import annotation
+from .control import Index
+from .vectors import Buffer, Vectors
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """An input of `extent` lines (rows of lhs, columns of rhs), each `k` long."""
+
+    buffer: Buffer
+    extent: int
+    k: int
+    transposed: bool
+    """Whether the lines lie side by side in memory, instead of one after the other."""
+    start: Index = 0
+
+    def at(self, line: Index, k: Index) -> Index:
+        if self.transposed:
+            return self.start + k * self.extent + line
+        return self.start + line * self.k + k
+
+    def in_batch(self, batch: Index) -> "Matrix":
+        return replace(self, start=batch * (self.extent * self.k))
+
+
+class Executable:
+    """Workgroups share out slices of K, the batch, and two ranges that the recipe chooses."""
+
+    def __init__(self, dispatch: Dispatch, target: Target, result_shape: tuple[int, ...]) -> None:
+        self._result_shape = result_shape
+        self.operation = operation = dispatch.operation
+        self.config = config = dispatch.config
+        self.code = Vectors(operation.input_type, target.vector_bytes)
+        self.k_words = ceil_div(operation.k, self.code.word.depth)
+        self.result = Buffer(
+            "%result", config.slices * prod(operation.result_shape), operation.result_type
+        )
+        self.lhs = self._matrix("%lhs", operation.m, operation.lhs_transposed)
+        self.rhs = self._matrix("%rhs", operation.n, not operation.rhs_transposed)
+        self._grid = [config.slices, *(config[knob] or 1 for knob in ("gb", "gm", "gn"))]
+        self._place = self.code.workgroup_coordinates(self._grid)
+        self._scratch: Buffer | None = None
+
+    def _matrix(self, name: str, extent: int, transposed: bool) -> Matrix:
+        operation = self.operation
+        buffer = Buffer(name, operation.batch * extent * operation.k, operation.input_type)
+        # A single line is the same in either layout.
+        return Matrix(buffer, extent, operation.k, transposed and extent > 1)
+
+    def k_range(self) -> tuple[Index, Index]:
+        """This workgroup's slice of K, in words."""
+        granules = ceil_div(self.k_words, K_GRANULE)
+        start, stop = self.code.share(granules, self._grid[0], self._place[0])
+        return start * K_GRANULE, self.code.minimum(stop * K_GRANULE, self.k_words)
+
+    def batch_range(self) -> tuple[Index, Index]:
+        return self.code.share(self.operation.batch, self._grid[1], self._place[1])
+
+    def m_range(self, tiles: int) -> tuple[Index, Index]:
+        return self.code.share(tiles, self._grid[2], self._place[2])
+
+    def n_range(self, tiles: int) -> tuple[Index, Index]:
+        return self.code.share(tiles, self._grid[3], self._place[3])
+
+    def result_start(self, batch: Index) -> Index:
+        operation = self.operation
+        return (self._place[0] * operation.batch + batch) * (operation.m * operation.n)
+
+    def scratch(self, words: int) -> tuple[Buffer, Index]:
+        """Memory of this workgroup's own, and where it starts. Stacks are too small for it."""
+        words = round_up(words, 64)
+        self._scratch = Buffer("%scratch", words * prod(self._grid), self.code.word.element)
+        workgroup: Index = 0
+        for count, place in zip(self._grid, self._place, strict=True):
+            workgroup = workgroup * count + place
+        return self._scratch, workgroup * words
+
+    def call(self, function: Function, lhs: Tensor, rhs: Tensor) -> Tensor:
+        """Add the executable to the module and dispatch it."""
+        symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
+        function.executables.append(self._text(function, symbol))
+        slices = self.config.slices
+        shape = ((slices,) if slices > 1 else ()) + self._result_shape
+        result = Tensor(function.fresh("product"), shape, self.result.element)
+        names, types = [result.name], [result.type]
+        if self._scratch:
+            names.append(function.fresh("scratch"))
+            types.append(tensor_type([self._scratch.size], self._scratch.element))
+        function.line(
+            f"{', '.join(names)} = flow.dispatch @{symbol}::@{symbol}({lhs.name}, {rhs.name})\n"
+            f"    : ({lhs.type}, {rhs.type}) -> ({', '.join(types)})"
+        )
+        return linalg.sum_slices(function, result) if slices > 1 else result
+
+    def _text(self, function: Function, symbol: str) -> str:
+        buffers = [self.lhs.buffer, self.rhs.buffer, self.result]
+        buffers += [self._scratch] if self._scratch else []
+        arguments = ", ".join(f"{buffer.name}_binding: !stream.binding" for buffer in buffers)
+        subspans = "\n".join(
+            f"      {buffer.name} = stream.binding.subspan {buffer.name}_binding[%origin] "
+            f": !stream.binding -> {buffer.type}"
+            for buffer in buffers
+        )
+        # The pipeline leaves explicit loops alone; the tile sizes only describe them.
+        info = annotation(
+            function,
+            "mnk",
+            "#iree_cpu.pipeline<Default>",
+            vector_common_parallel={"m": self.config["mr"], "n": self.config["nr"]},
+            vector_reduction={"k": self.config["kr"]},
+        )
+        return f"""\
+stream.executable private @{symbol} {{
+  stream.executable.export public @{symbol} workgroups() -> (index, index, index) {{
+    %count = arith.constant {prod(self._grid)} : index
+    %one = arith.constant 1 : index
+    stream.return %count, %one, %one : index, index, index
+  }}
+  builtin.module {{
+    func.func @{symbol}({arguments})
+    attributes {{{info}}} {{
+      %origin = arith.constant 0 : index
+{subspans}
+{self.code.text(6)}
+      return
+    }}
+  }}
+}}"""
