@@ -1,7 +1,7 @@
 """What is computed, never how."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from .dtypes import BYTES, TYPE_PAIRS, parse_type_pair
@@ -132,6 +132,10 @@ class Operation:
         """The size of both inputs and the result."""
         inputs = prod(self.lhs_shape) + prod(self.rhs_shape)
         return inputs * BYTES[self.input_type] + prod(self.result_shape) * BYTES[self.result_type]
+
+    def flipped(self) -> "Operation":
+        """A transposed vector product as `rhs' @ lhs'`, which reads and writes the same bytes."""
+        return replace(self, m=1, n=self.m, layout="tt")
 
     def gflops(self, seconds: float) -> float:
         return self.flops / seconds / 1e9

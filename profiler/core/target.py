@@ -34,6 +34,13 @@ class Target:
         }
 
     @property
+    def driver(self) -> str:
+        """The runtime driver that it is timed with."""
+        if self.backend != "cpu":
+            return self.backend
+        return "local-sync" if self.threads == 1 else "local-task"
+
+    @property
     def key(self) -> str:
         return hashlib.sha256(json.dumps(self.to_dict(), sort_keys=True).encode()).hexdigest()[:16]
 
@@ -42,3 +49,20 @@ class Target:
         if self.backend == "cpu":
             details.append(f"{self.threads} thread{'s' * (self.threads != 1)}")
         return f"{self.backend} {self.arch}" + (f" ({', '.join(details)})" if details else "")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How IREE's runtime is set up for a target on this machine."""
+
+    driver: str
+    index: int = 0
+    cpus: tuple[int, ...] = ()
+    """The cores that timing threads are pinned to; empty for a GPU."""
+    last_cache_bytes: int = 0
+
+    @property
+    def flags(self) -> list[str]:
+        if self.driver != "local-task":
+            return []
+        return [f"--task_topology_cpu_ids={','.join(map(str, self.cpus))}"]

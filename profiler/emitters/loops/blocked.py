@@ -27,12 +27,9 @@ from .packing import Packer, Range, words_across
 def blocked(function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs: Tensor) -> Tensor:
     operation = dispatch.operation
     if operation.is_transposed_vector_product:
-        # A column is also a row, so result = rhs' @ lhs' has the same bytes and wide vectors.
-        flipped = replace(operation, m=1, n=operation.m, layout="tt")
-        executable = Executable(replace(dispatch, operation=flipped), target, operation.result_shape)
-        lhs, rhs = rhs, lhs
-    else:
-        executable = Executable(dispatch, target, operation.result_shape)
+        # Vectors run along N, so the long side goes there.
+        dispatch, lhs, rhs = replace(dispatch, operation=operation.flipped()), rhs, lhs
+    executable = Executable(dispatch, target, operation.result_shape)
     _Nest(executable).emit()
     return executable.call(function, lhs, rhs)
 

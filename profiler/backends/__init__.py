@@ -1,0 +1,1 @@
+"""Devices: their detection, compiler flags, limits and spaces of configs."""

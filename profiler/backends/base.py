@@ -1,0 +1,51 @@
+"""What every backend provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ..core.config import DEFAULT_CONFIG, Config, Dispatch
+from ..core.operation import Operation
+from ..core.target import Runtime, Target
+
+
+@dataclass(frozen=True)
+class Candidate:
+    config: Config
+    cost: float
+    """A model's guess at the time, in its own units. It ranks, and is never shown as a time."""
+
+
+class Backend(ABC):
+    default_suite = "default"
+    default_max_configs: int
+    """How many configs `generate` keeps for an operation."""
+
+    @abstractmethod
+    def target(self, arch: str | None, threads: int | None, index: int) -> Target:
+        """The named architecture, or that of this machine's device `index`."""
+
+    @abstractmethod
+    def flags(self, target: Target, dispatch: Dispatch) -> list[str]:
+        """What iree-compile needs to build the dispatch."""
+
+    @abstractmethod
+    def runtime(self, target: Target, index: int) -> Runtime:
+        """How to run on this machine. Refuses a target that it cannot run."""
+
+    @abstractmethod
+    def space(
+        self, operation: Operation, target: Target, slices: int
+    ) -> Iterable[Candidate]:
+        """Every valid config that cuts K into `slices`."""
+
+    def worthwhile_slices(self, operation: Operation, target: Target) -> Sequence[int]:
+        """Slice counts that a search should try although the operation does not ask to split."""
+        return ()
+
+    def stock_configs(self, operation: Operation) -> list[Config]:
+        """IREE's own modes, the default first."""
+        return [DEFAULT_CONFIG]
+
+    def check_compilable(self, target: Target) -> None:  # noqa: B027
+        """Refuse a target that this machine's compiler would get wrong."""

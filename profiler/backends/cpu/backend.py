@@ -1,0 +1,130 @@
+"""CPU targets and their compiler flags."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ...core.child import usable_cpus
+from ...core.config import Config, Dispatch
+from ...core.errors import ProfilerError, unknown
+from ...core.operation import Operation
+from ...core.target import Runtime, Target
+from ..base import Backend, Candidate
+from .blocked_space import blocked_space
+from .host import TYPICAL_CACHES, host, timing_cpus
+from .machine import Machine
+from .spaces import dot_space, linalg_space
+
+MAX_THREADS = 64  # IREE's task executor has no more workers.
+
+
+@dataclass(frozen=True)
+class _Architecture:
+    features: tuple[str, ...]
+    vector_bytes: int
+    vector_registers: int
+    cache_bytes: tuple[int, ...]
+    triple: str
+    llvm_cpu: str
+
+
+# Widest first, so that a host takes the first that it has.
+_ARCHITECTURES = {
+    "avx512": _Architecture(
+        ("avx512bw", "avx512dq", "avx512f", "avx512vl"),
+        64, 32, (32 << 10, 1 << 20, 32 << 20), "x86_64", "x86-64-v4",
+    ),
+    "avx2": _Architecture(("avx2", "fma"), 32, 16, TYPICAL_CACHES, "x86_64", "x86-64-v3"),
+    "neon": _Architecture(("asimd",), 16, 32, (64 << 10, 1 << 20, 16 << 20), "aarch64", "generic"),
+}  # fmt: skip
+_ALIASES = {
+    "avx-512": "avx512",
+    "x86-64-v4": "avx512",
+    "x86-64-v3": "avx2",
+    "aarch64": "neon",
+    "arm64": "neon",
+    "native": "host",
+}
+_STOCK_FLAGS = {
+    "default": [],
+    "o3": ["--iree-opt-level=O3"],
+    "data_tiling": ["--iree-opt-data-tiling"],
+}
+
+
+class CpuBackend(Backend):
+    default_max_configs = 9
+
+    def target(self, arch: str | None, threads: int | None, index: int) -> Target:
+        threads = 1 if threads is None else threads
+        if not 1 <= threads <= MAX_THREADS:
+            raise ProfilerError(f"--threads must be from 1 to {MAX_THREADS}, not {threads}.")
+        name = (arch or "host").strip().lower()
+        name = _ALIASES.get(name, name)
+        if name == "host":
+            cpu = host()
+            runnable = [a for a in _ARCHITECTURES.values() if set(a.features) <= set(cpu.features)]
+            vectors = (runnable[0].vector_bytes, runnable[0].vector_registers) if runnable else (16, 16)
+            return Target("cpu", name, cpu.model, cpu.features, threads, *vectors, cpu.cache_bytes)
+        if name not in _ARCHITECTURES:
+            raise unknown("CPU architecture", arch, ["host", *_ARCHITECTURES])
+        known = _ARCHITECTURES[name]
+        vectors = (known.vector_bytes, known.vector_registers)
+        return Target("cpu", name, "", known.features, threads, *vectors, known.cache_bytes)
+
+    def target_flags(self, target: Target) -> list[str]:
+        flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+        if target.arch == "host":
+            return [*flags, "--iree-llvmcpu-target-cpu=host"]
+        known = _ARCHITECTURES[target.arch]
+        return [
+            *flags,
+            f"--iree-llvmcpu-target-triple={known.triple}-unknown-unknown-eabi-elf",
+            f"--iree-llvmcpu-target-cpu={known.llvm_cpu}",
+        ]
+
+    def flags(self, target: Target, dispatch: Dispatch) -> list[str]:
+        config, flags = dispatch.config, self.target_flags(target)
+        if config.is_stock:
+            if config.word("mode") not in _STOCK_FLAGS:
+                raise unknown("stock mode", config.word("mode"), _STOCK_FLAGS)
+            return flags + _STOCK_FLAGS[config.word("mode")]
+        if config.recipe == "packed" and config.word("pack") == "both":
+            # Or mmt4d goes to a library routine, which is scalar for tiles that it doesn't know.
+            flags.append("--iree-llvmcpu-enable-ukernels=none")
+        return flags
+
+    def stock_configs(self, operation: Operation) -> list[Config]:
+        return [Config.of("stock", mode=mode) for mode in _STOCK_FLAGS]
+
+    def check_compilable(self, target: Target) -> None:
+        cpu = host()
+        if target.arch == "host" and (target.model, target.features) != (cpu.model, cpu.features):
+            raise ProfilerError(
+                f"these dispatches are for the host CPU {target.model!r}, and this machine has "
+                f"{cpu.model!r} with other features. Generate them here, or with --cpu-arch."
+            )
+
+    def runtime(self, target: Target, index: int) -> Runtime:
+        self.check_compilable(target)
+        cpu = host()
+        if missing := sorted(set(target.features) - set(cpu.features)):
+            raise ProfilerError(
+                f"the target is {target.arch}, and this CPU ({cpu.model}) lacks "
+                f"{', '.join(missing)}. Profile on a machine that has it, or generate again "
+                "without --cpu-arch."
+            )
+        if target.threads > len(usable_cpus()):
+            raise ProfilerError(
+                f"the target has {target.threads} threads, and {len(usable_cpus())} CPUs are "
+                "usable here. Use a smaller --threads."
+            )
+        return Runtime(target.driver, 0, timing_cpus(target.threads), max(cpu.cache_bytes))
+
+    def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
+        machine = Machine(operation, target)
+        for recipe_space in (blocked_space, dot_space, linalg_space):
+            yield from recipe_space(machine, slices)
+
+    def worthwhile_slices(self, operation: Operation, target: Target) -> Sequence[int]:
+        is_deep = operation.k >= 4 * min(operation.m, operation.n) and operation.k >= 1024
+        return [target.threads] if target.threads > operation.batch and is_deep else []

@@ -1,0 +1,84 @@
+"""A rough model of a core's registers and caches, as one operation sees them."""
+
+from ...core.arithmetic import ceil_div, even_block
+from ...core.dtypes import BYTES
+from ...core.operation import Operation
+from ...core.target import Target
+from ...core.words import Word
+
+# Common to the cores of the last decade: two FMAs and two loads a cycle, and this latency.
+_PORTS = 2
+_FMA_LATENCY = 4
+_MEMORY_BYTES_A_CYCLE = 10
+
+Grid = tuple[int, int, int]
+"""Workgroups along the batch, M and N."""
+
+
+class Machine:
+    def __init__(self, operation: Operation, target: Target) -> None:
+        self.operation, self.target = operation, target
+        self.word = Word.of(operation.input_type)
+        self.lanes = target.vector_bytes // self.word.bytes
+        self.l1, self.l2, self.l3 = target.cache_bytes
+        self.k_words = ceil_div(operation.k, self.word.depth)
+        self.widens = BYTES[operation.input_type] != self.word.bytes
+
+    def register_tiles(self, count: int) -> list[tuple[int, int]]:
+        """The best (rows, columns) whose sums, one row of rhs and one broadcast fit in registers."""
+        operation, tiles = self.operation, set()
+        spare = 1 if self.word.element.startswith("f") else 2
+        for vectors in (1, 2, 3, 4, 6, 8):
+            vectors = min(vectors, ceil_div(operation.n, self.lanes))
+            rows = min(14, (self.target.vector_registers - vectors - spare) // vectors)
+            if rows:
+                tiles.add((even_block(operation.m, rows), vectors * self.lanes))
+
+        def merit(tile: tuple[int, int]) -> tuple[float, int, int]:
+            return self.fma_cycles(*tile), tile[1] // self.lanes + tile[0], tile[1]
+
+        return sorted(tiles, key=merit)[:count]
+
+    def fma_cycles(self, mr: int, nr: int) -> float:
+        """The whole operation's inner loops, with every operand in the first cache."""
+        operation = self.operation
+        tiles = ceil_div(operation.m, mr)
+        height = operation.m / tiles
+
+        def step(width: int) -> float:
+            vectors = ceil_div(width, self.lanes)
+            fmas, loads = height * vectors, height + vectors
+            # Loads that nearly fill their ports get in the way before they are the limit.
+            return max(fmas / _PORTS, loads / _PORTS * 1.2, _FMA_LATENCY * 1.1) if width else 0
+
+        panels, rest = divmod(operation.n, nr)
+        return operation.batch * tiles * self.k_words * (panels * step(nr) + step(rest))
+
+    def with_memory(self, cycles: float, workgroups: int, slices: int) -> float:
+        """Share `cycles` among the threads, and add what any config pays."""
+        operation, threads = self.operation, self.target.threads
+        rounds = ceil_div(workgroups * slices, threads)
+        cycles *= rounds / (workgroups * slices)
+        if slices > 1:
+            cycles += 3000 + slices * operation.batch * operation.m * operation.n / 2
+        streaming = operation.bytes / _MEMORY_BYTES_A_CYCLE / threads
+        return max(cycles, streaming) + 0.3 * min(cycles, streaming) + 500 * rounds + 10_000
+
+    def grids(self, tiles: int, panels: int, slices: int) -> list[Grid]:
+        """Ways to share work out: one piece a thread, or several to absorb a late start."""
+        threads = ceil_div(self.target.threads, slices)
+        if threads == 1:
+            return [(1, 1, 1)]
+        grids: dict[Grid, None] = {}
+        for pieces in (threads, 4 * threads):
+            gb = min(self.operation.batch, pieces)
+            rest = ceil_div(pieces, gb)
+            square = max(d for d in range(1, rest + 1) if rest % d == 0 and d * d <= rest)
+            for gm in (1, rest, *([square, rest // square] if threads >= 4 else [])):
+                grids[gb, min(gm, tiles), min(rest // gm, panels)] = None
+        busy = [grid for grid in grids if grid[0] * grid[1] * grid[2] >= threads]
+        return busy or list(grids)
+
+
+def grid_knobs(grid: Grid) -> dict[str, int]:
+    return {knob: count for knob, count in zip(("gb", "gm", "gn"), grid, strict=True) if count > 1}

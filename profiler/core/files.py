@@ -1,0 +1,98 @@
+"""Reading users' files, and writing ours so that a failure loses nothing."""
+
+import codecs
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import ProfilerError
+from .operation import Operation
+
+StrPath = str | os.PathLike[str]
+
+
+def describe_os_error(error: OSError, path: object = None) -> str:
+    place = path or error.filename
+    cure = "Free some space" if error.errno in (28, 122) else "Check the path and its permissions"
+    return f"{f'{place}: ' if place else ''}{error.strerror or error}. {cure}, then run it again."
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # A pipe or a device must not be replaced.
+            return
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ProfilerError(f"cannot write {describe_os_error(error, path)}") from error
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output path before the work that would fill it is done."""
+    if path.is_dir():
+        raise ProfilerError(f"cannot write {path}: it is a folder. Name a file.")
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if (nearest != path and not nearest.is_dir()) or not os.access(nearest, os.W_OK):
+        raise ProfilerError(f"cannot write {path}: {nearest} is not writable. Choose another path.")
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, else Windows-1252."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise ProfilerError(f"cannot read {describe_os_error(error, path)}") from error
+    if len(data) > limit_bytes:
+        raise ProfilerError(f"{path} is larger than the limit of {limit_bytes:,} bytes.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def refuse_newer(what: str, version: object, known: int) -> None:
+    if type(version) is int and version > known:
+        raise ProfilerError(
+            f"{what} has format version {version}, and this release reads up to {known}. "
+            "Upgrade dispatch-profiler."
+        )
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The `generated` folder. Nothing stored in it holds its path, so it can be moved."""
+
+    root: Path
+
+    @classmethod
+    def under(cls, generated_dir: StrPath) -> "Workspace":
+        return cls(Path(generated_dir).absolute() / "generated")
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / "linalg" / "serialized_file.pkl"
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def store(self) -> Path:
+        return self.root / "results.sqlite"
+
+    def folder(self, operation: Operation) -> Path:
+        return self.root / "linalg" / operation.kind / operation.name
+
+    def source(self, operation: Operation) -> Path:
+        return self.folder(operation) / f"{operation.name}.mlir"

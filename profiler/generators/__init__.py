@@ -1,0 +1,1 @@
+"""Operations, from flags or suites, and the configs that are valid for them."""

@@ -1,0 +1,1 @@
+"""Running the compiler, caching what it builds, and reading what it did."""

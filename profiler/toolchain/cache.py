@@ -1,0 +1,64 @@
+"""Compiled modules, and what became of each program, by content."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from ..core.files import write_atomically
+from ..core.measurement import Status
+from ..core.program import Program
+from ..core.target import Target
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Build:
+    """A program's place in a compiled module, or why it has none."""
+
+    function: str
+    module: str = ""
+    """A file name in the cache. Programs that were compiled together share it."""
+    failure: Status | None = None
+    reason: str = ""
+    alone: bool = False
+    fingerprint: str = ""
+    """Equal for programs with the same machine code; empty when that is not known."""
+    facts: dict[str, int] = field(default_factory=dict)
+    """What the backend read from the machine code."""
+    time_limit: float = 0
+    """The limit that it ran into, if it did; a longer one is worth another try."""
+
+
+def program_key(program: Program, target: Target, compiler_identity: str) -> str:
+    parts = [_FORMAT_VERSION, program.mlir, program.flags, target.key, compiler_identity]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, build: Build) -> Path:
+        return self.folder / build.module
+
+    def get(self, key: str) -> Build | None:
+        """A damaged entry is a miss."""
+        try:
+            record = json.loads((self.folder / f"{key}.json").read_bytes())
+            size, failure = record.pop("module_bytes"), record.pop("failure")
+            build = Build(**record, failure=Status(failure) if failure else None)
+            return build if build.failure or self.path(build).stat().st_size == size else None
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            return None
+
+    def put(self, key: str, build: Build) -> None:
+        size = self.path(build).stat().st_size if build.module else 0
+        record = {**asdict(build), "module_bytes": size}
+        write_atomically(self.folder / f"{key}.json", json.dumps(record))
+
+    def add_module(self, content: bytes) -> str:
+        name = hashlib.sha256(content).hexdigest()[:32] + ".vmfb"
+        write_atomically(self.folder / name, content)
+        return name

@@ -1,0 +1,182 @@
+"""The compiler driver: parallel, cached, and many programs to a run."""
+
+import errno
+import os
+import shlex
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..core.arithmetic import ceil_div
+from ..core.child import Child, ChildError, usable_cpus, usable_memory
+from ..core.errors import ProfilerError
+from ..core.files import describe_os_error, write_atomically
+from ..core.measurement import Status
+from ..core.program import Program
+from ..core.target import Target
+from .cache import Build, Cache, program_key
+from .dumps import Dumps, first_error
+from .installation import find_compiler
+
+_LARGEST_BATCH = 16
+
+Batch = list[Program]
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    jobs: int | None = None
+    """Compilers at once; one for each CPU when None."""
+    force: bool = False
+    bin_dir: Path | None = None
+    timeout: float = 60
+    """Seconds for one program."""
+    ir_log: Callable[[Program], Path] | None = None
+    """Where to keep a program's IR after every pass."""
+    on_command: Callable[[str], None] | None = None
+
+
+class Compiler:
+    def __init__(self, cache_folder: Path, target: Target, options: CompileOptions) -> None:
+        self.cache, self.target, self.options = Cache(cache_folder), target, options
+        self.installation = find_compiler(options.bin_dir)
+        self.jobs = options.jobs or len(usable_cpus())
+        self._cancelled = threading.Event()
+
+    def key(self, program: Program) -> str:
+        return program_key(program, self.target, self.installation.identity)
+
+    def cached(self, program: Program, *, alone: bool = False) -> Build | None:
+        if self.options.force or self.options.ir_log:
+            return None
+        build = self.cache.get(self.key(program))
+        if build is None or (alone and not build.alone):
+            return None
+        if 0 < build.time_limit < self.options.timeout and self.installation.path:
+            return None
+        return build
+
+    def build(self, programs: Sequence[Program], *, alone: bool = False) -> list[Build]:
+        builds = dict(self.stream(programs, alone=alone))
+        return [builds[program] for program in programs]
+
+    def stream(
+        self, programs: Sequence[Program], *, alone: bool = False
+    ) -> Iterator[tuple[Program, Build]]:
+        """Each distinct program's build, as soon as it is known."""
+        missing = []
+        for program in dict.fromkeys(programs):
+            if build := self.cached(program, alone=alone):
+                yield program, build
+            else:
+                missing.append(program)
+        if not missing:
+            return
+        self.installation.require()
+        self._cancelled.clear()
+        with ThreadPoolExecutor(self.jobs) as pool:
+            running = {pool.submit(self._run, b) for b in self.batches(missing, alone=alone)}
+            try:
+                while running:
+                    finished, running = wait(running, return_when=FIRST_COMPLETED)
+                    for future in finished:
+                        builds, retries = future.result()
+                        running |= {pool.submit(self._run, batch) for batch in retries}
+                        yield from builds.items()
+            finally:
+                self._cancelled.set()
+                pool.shutdown(cancel_futures=True)
+
+    def batches(self, programs: Sequence[Program], *, alone: bool = False) -> list[Batch]:
+        """Starting the compiler costs more than most kernels, so programs share a run."""
+        if alone or self.options.ir_log:
+            return [[program] for program in programs]
+        # A module has one set of flags, and holds each function name once.
+        groups: dict[tuple[tuple[str, ...], int], Batch] = defaultdict(list)
+        uses: dict[tuple[tuple[str, ...], str], int] = defaultdict(int)
+        for program in programs:
+            groups[program.flags, uses[program.flags, program.function]].append(program)
+            uses[program.flags, program.function] += 1
+        size = min(_LARGEST_BATCH, ceil_div(len(programs), self.jobs))
+        batches = []
+        for group in groups.values():
+            count = ceil_div(len(group), size)
+            batches += [group[start::count] for start in range(count)]
+        return sorted(batches, key=len, reverse=True)
+
+    def command(self, source: Path, flags: Sequence[str], output: Path) -> list[str]:
+        return [str(self.installation.path or "iree-compile"), str(source), *flags, "-o", str(output)]
+
+    def _run(self, batch: Batch) -> tuple[dict[Program, Build], list[Batch]]:
+        """Compile one batch. Returns what is settled, and smaller batches for what is not."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
+                builds = self._compile(batch, Path(folder))
+        except OSError as error:
+            raise ProfilerError(f"cannot compile: {describe_os_error(error)}") from error
+        failed = [program for program in batch if builds[program].failure]
+        retries: list[Batch] = []
+        if len(batch) > 1 and failed:
+            # Only a run of its own shows whose fault it was.
+            for program in failed:
+                del builds[program]
+            halves = [failed[: len(failed) // 2], failed[len(failed) // 2 :]]
+            retries = [half for half in halves if half]
+        for program, build in builds.items():
+            self.cache.put(self.key(program), replace(build, alone=len(batch) == 1))
+        return builds, retries
+
+    def _compile(self, batch: Batch, folder: Path) -> dict[Program, Build]:
+        source, output, dumps = folder / "module.mlir", folder / "module.vmfb", Dumps(folder)
+        source.write_text("\n".join(program.mlir for program in batch))
+        failure = self._invoke(batch, self.command(source, [*batch[0].flags, *dumps.flags], output))
+        if failure is None and not output.is_file():
+            failure = _failure("the compiler wrote no output")
+        if failure:
+            return {program: replace(failure, function=program.function) for program in batch}
+        module = self.cache.add_module(output.read_bytes())
+        return {program: self._inspect(program, module, dumps) for program in batch}
+
+    def _inspect(self, program: Program, module: str, dumps: Dumps) -> Build:
+        if missing := dumps.missing_evidence(program):
+            reason = f"the config did not reach code generation: no {missing[0]!r} in the IR"
+            return Build(program.function, failure=Status.NOT_APPLIED, reason=reason)
+        return Build(program.function, module, fingerprint=dumps.fingerprint(program))
+
+    def _invoke(self, batch: Batch, command: list[str]) -> Build | None:
+        """Run the compiler, and return its failure if it fails."""
+        options = self.options
+        if options.ir_log:
+            command += ["--mlir-print-ir-after-all", "--mlir-disable-threading"]
+        if options.on_command:
+            options.on_command(shlex.join(command))
+        timeout = options.timeout * (1 + (len(batch) - 1) / _LARGEST_BATCH)
+        memory = max(usable_memory() // (self.jobs + 1), 2**31)
+        with closing(Child(command, memory)) as child:
+
+            def is_over(patience: float) -> bool:
+                if self._cancelled.is_set():
+                    raise InterruptedError
+                return child.has_exited(patience)
+
+            try:
+                child.wait_until(is_over, timeout)
+            except ChildError as error:
+                return replace(_failure(f"the compiler {error}"), time_limit=options.timeout)
+            log = child.output()
+            if options.ir_log:
+                write_atomically(options.ir_log(batch[0]), log)
+            if child.succeeded:
+                return None
+            if os.strerror(errno.ENOSPC) in log:  # Not the program's fault, so not to be cached.
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
+            return _failure(f"the compiler {child.fate}: {first_error(log)}".rstrip(": "))
+
+
+def _failure(reason: str) -> Build:
+    return Build("", failure=Status.COMPILE_FAILED, reason=reason)
