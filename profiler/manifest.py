@@ -19,9 +19,31 @@ FORMAT_VERSION = 1
 _FORMAT = "dispatch-profiler manifest"
 _PROTOCOL = 4
 _PLAIN_OPCODES = frozenset(
-    "PROTO FRAME STOP MARK MEMOIZE BINGET LONG_BINGET NONE NEWTRUE NEWFALSE BININT BININT1 BININT2 "
-    "LONG1 BINFLOAT SHORT_BINUNICODE BINUNICODE EMPTY_LIST APPEND APPENDS EMPTY_DICT SETITEM "
-    "SETITEMS".split()
+    [
+        "PROTO",
+        "FRAME",
+        "STOP",
+        "MARK",
+        "MEMOIZE",
+        "BINGET",
+        "LONG_BINGET",
+        "NONE",
+        "NEWTRUE",
+        "NEWFALSE",
+        "BININT",
+        "BININT1",
+        "BININT2",
+        "LONG1",
+        "BINFLOAT",
+        "SHORT_BINUNICODE",
+        "BINUNICODE",
+        "EMPTY_LIST",
+        "APPEND",
+        "APPENDS",
+        "EMPTY_DICT",
+        "SETITEM",
+        "SETITEMS",
+    ]
 )
 
 
@@ -70,7 +92,10 @@ class Manifest:
         return groups
 
     def filter(
-        self, operation_kind: Names = None, dispatches: Names = None, ignore_dispatches: Names = None
+        self,
+        operation_kind: Names = None,
+        dispatches: Names = None,
+        ignore_dispatches: Names = None,
     ) -> "Manifest":
         """Select as the flags of the same names do. Selecting nothing is an error."""
         selection = Filter.parse(operation_kind, dispatches, ignore_dispatches)

@@ -22,6 +22,10 @@ class Backend(ABC):
     """How many configs `generate` keeps for an operation."""
 
     @abstractmethod
+    def arch_name(self, text: str) -> str:
+        """The usual spelling of an architecture. Refuses one that is not supported."""
+
+    @abstractmethod
     def target(self, arch: str | None, threads: int | None, index: int) -> Target:
         """The named architecture, or that of this machine's device `index`."""
 
@@ -34,9 +38,7 @@ class Backend(ABC):
         """How to run on this machine. Refuses a target that it cannot run."""
 
     @abstractmethod
-    def space(
-        self, operation: Operation, target: Target, slices: int
-    ) -> Iterable[Candidate]:
+    def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
         """Every valid config that cuts K into `slices`."""
 
     def worthwhile_slices(self, operation: Operation, target: Target) -> Sequence[int]:

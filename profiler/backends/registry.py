@@ -1,14 +1,19 @@
 """Choosing a backend and a target."""
 
+from collections.abc import Mapping
+
 from ..core.config import Dispatch
-from ..core.errors import unknown
+from ..core.errors import ProfilerError, unknown
 from ..core.program import Program
-from ..core.target import Target
+from ..core.target import Runtime, Target
 from ..emitters.recipes import emit
 from .base import Backend
 from .cpu.backend import CpuBackend
 
 BACKENDS: dict[str, Backend] = {"cpu": CpuBackend()}
+
+TargetFlags = Mapping[str, str | int | None]
+"""Values of --device, --threads and the architecture flags, by their Python names."""
 
 _ALIASES = {"llvm-cpu": "cpu", "local": "cpu", "local-sync": "cpu", "local-task": "cpu"}
 
@@ -34,6 +39,36 @@ def resolve_target(
 ) -> Target:
     name, index = parse_device(device or "cpu")
     return BACKENDS[name].target(cpu_arch, threads, index)
+
+
+def conflicts(target: Target, flags: TargetFlags) -> list[str]:
+    """The flags, as typed, that name another target."""
+    backend = backend_of(target)
+
+    def agrees(flag: str, value: str | int) -> bool:
+        if flag == "device":
+            return parse_device(str(value))[0] == target.backend
+        if flag == "threads":
+            return value == target.threads
+        return flag == f"{target.backend}_arch" and backend.arch_name(str(value)) == target.arch
+
+    return [
+        f"--{flag.replace('_', '-')}={value}"
+        for flag, value in flags.items()
+        if value is not None and not agrees(flag, value)
+    ]
+
+
+def check_same_target(target: Target, flags: TargetFlags) -> None:
+    if wrong := " ".join(conflicts(target, flags)):
+        raise ProfilerError(
+            f"the Manifest is for {target}, which {wrong} contradicts. Drop that, or run "
+            "`generate` with it."
+        )
+
+
+def runtime_for(target: Target, device: str | None) -> Runtime:
+    return backend_of(target).runtime(target, parse_device(device)[1] if device else 0)
 
 
 def program_for(dispatch: Dispatch, target: Target, symbol: str | None = None) -> Program:

@@ -56,9 +56,11 @@ class Filter:
         return not self.kinds or operation.kind in self.kinds
 
     def accepts(self, dispatch: Dispatch) -> bool:
-        name = dispatch.name
+        return self.accepts_named(dispatch.operation, dispatch.name)
+
+    def accepts_named(self, operation: Operation, name: str) -> bool:
         return (
-            self.accepts_kind(dispatch.operation)
+            self.accepts_kind(operation)
             and (not self.patterns or any(matches(pattern, name) for pattern in self.patterns))
             and not any(matches(pattern, name) for pattern in self.ignored)
         )

@@ -60,9 +60,12 @@ class Runtime:
     cpus: tuple[int, ...] = ()
     """The cores that timing threads are pinned to; empty for a GPU."""
     last_cache_bytes: int = 0
+    pinned: bool = True
 
     @property
     def flags(self) -> list[str]:
         if self.driver != "local-task":
             return []
+        if not self.pinned:
+            return [f"--task_topology_group_count={len(self.cpus)}"]
         return [f"--task_topology_cpu_ids={','.join(map(str, self.cpus))}"]

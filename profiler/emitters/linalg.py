@@ -51,7 +51,9 @@ def _braced(attributes: Attributes) -> str:
     return "\n    {" + ",\n     ".join(attributes) + "}" if attributes else ""
 
 
-def named(function: Function, op: str, lhs: Tensor, rhs: Tensor, out: Tensor, attrs: Attributes) -> Tensor:
+def named(
+    function: Function, op: str, lhs: Tensor, rhs: Tensor, out: Tensor, attrs: Attributes
+) -> Tensor:
     text = f"{op}{_braced(attrs)}\n    {_ins_outs(lhs, rhs, out)} ->"
     return function.tensor("product", text, out.shape, out.element)
 
@@ -94,7 +96,9 @@ def contraction(
     return function.tensor("product", text, out.shape, wide)
 
 
-def pack(function: Function, source: Tensor, dims: str, outer: str, tiles: Mapping[str, int]) -> Tensor:
+def pack(
+    function: Function, source: Tensor, dims: str, outer: str, tiles: Mapping[str, int]
+) -> Tensor:
     """Cut `source` into `tiles`, padded with zeros, with the outer dimensions in order `outer`."""
     sizes = dict(zip(dims, source.shape, strict=True))
     shape = [ceil_div(sizes[dim], tiles.get(dim, 1)) for dim in outer] + list(tiles.values())
@@ -115,8 +119,9 @@ def pack(function: Function, source: Tensor, dims: str, outer: str, tiles: Mappi
 def unpack(function: Function, source: Tensor, shape: Sequence[int]) -> Tensor:
     """Undo a packing of the last two dimensions of `shape`."""
     into = function.empty(shape, source.element)
+    last_two = int_list([len(shape) - 2, len(shape) - 1])
     text = (
-        f"linalg.unpack {source.name} inner_dims_pos = {int_list([len(shape) - 2, len(shape) - 1])} "
+        f"linalg.unpack {source.name} inner_dims_pos = {last_two} "
         f"inner_tiles = {int_list(source.shape[-2:])} into {into.name} : {source.type} ->"
     )
     return function.tensor("result", text, shape, source.element)

@@ -33,11 +33,12 @@ def promising(
 ) -> list[Dispatch]:
     """The stock modes and `limit` more configs, taken in turn from each recipe and slice count."""
     backend = backend_of(target)
-    families: dict[tuple[str, int], list[Config]] = defaultdict(list)
+    families: dict[tuple[str, str, int], list[Config]] = defaultdict(list)
     for candidate in candidates(operation, target, slices):
         config = candidate.config
         if config.slices == 1 or operation.kind == "matmul_splitk":
-            families[config.recipe, config.slices].append(config)
+            form = config.word("pack") if config.recipe == "packed" else ""
+            families[config.recipe, form, config.slices].append(config)
     turns = zip_longest(*map(_varied, families.values()))
     chosen = [config for turn in turns for config in turn if config]
     kept = chosen[: limit or max(backend.default_max_configs, len(families))]

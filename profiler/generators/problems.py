@@ -53,7 +53,9 @@ def problems_for(shapes: Shapes, kinds: Sequence[str], default_suite: str) -> li
     if shapes.layout is not None:
         sweeps = [replace(sweep, layouts=parse_layouts(shapes.layout)) for sweep in sweeps]
     if not sweeps and (shapes.dtype or shapes.layout):
-        raise ProfilerError("an operation's name holds its types and layout; drop --dtype and --layout.")
+        raise ProfilerError(
+            "an operation's name holds its types and layout; drop --dtype and --layout."
+        )
     sweeps = [*map(sweep_of, shapes.operations), *sweeps]
     if shapes.slices is not None:
         slices = parse_slices(shapes.slices, "--split-k-slices")

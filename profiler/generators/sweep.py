@@ -89,6 +89,16 @@ def check_fits_memory(operation: Operation) -> None:
         )
 
 
+def check_problem(problem: Problem) -> None:
+    operation, fewest = problem.operation, min(problem.slices, default=1)
+    if operation.kind == "matmul_splitk" and fewest > operation.k:
+        raise ProfilerError(
+            f"{operation.name} cannot be cut into {fewest} slices, since K is {operation.k}. "
+            "Use fewer slices."
+        )
+    check_fits_memory(operation)
+
+
 @dataclass(frozen=True)
 class Sweep:
     """Every combination of its lists."""

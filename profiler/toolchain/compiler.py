@@ -15,7 +15,7 @@ from pathlib import Path
 from ..core.arithmetic import ceil_div
 from ..core.child import Child, ChildError, usable_cpus, usable_memory
 from ..core.errors import ProfilerError
-from ..core.files import describe_os_error, write_atomically
+from ..core.files import describe_os_error, locked, write_atomically
 from ..core.measurement import Status
 from ..core.program import Program
 from ..core.target import Target
@@ -31,7 +31,7 @@ Batch = list[Program]
 @dataclass(frozen=True)
 class CompileOptions:
     jobs: int | None = None
-    """Compilers at once; one for each CPU when None."""
+    """Compilers at once; one for each CPU when None or -1."""
     force: bool = False
     bin_dir: Path | None = None
     timeout: float = 60
@@ -45,7 +45,9 @@ class Compiler:
     def __init__(self, cache_folder: Path, target: Target, options: CompileOptions) -> None:
         self.cache, self.target, self.options = Cache(cache_folder), target, options
         self.installation = find_compiler(options.bin_dir)
-        self.jobs = options.jobs or len(usable_cpus())
+        if options.jobs is not None and options.jobs < 1 and options.jobs != -1:
+            raise ProfilerError(f"--num-cpu must be 1 or more, not {options.jobs}.")
+        self.jobs = len(usable_cpus()) if options.jobs in (None, -1) else options.jobs or 1
         self._cancelled = threading.Event()
 
     def key(self, program: Program) -> str:
@@ -79,7 +81,7 @@ class Compiler:
             return
         self.installation.require()
         self._cancelled.clear()
-        with ThreadPoolExecutor(self.jobs) as pool:
+        with locked(self.cache.folder, exclusive=False), ThreadPoolExecutor(self.jobs) as pool:
             running = {pool.submit(self._run, b) for b in self.batches(missing, alone=alone)}
             try:
                 while running:
@@ -110,7 +112,13 @@ class Compiler:
         return sorted(batches, key=len, reverse=True)
 
     def command(self, source: Path, flags: Sequence[str], output: Path) -> list[str]:
-        return [str(self.installation.path or "iree-compile"), str(source), *flags, "-o", str(output)]
+        return [
+            str(self.installation.path or "iree-compile"),
+            str(source),
+            *flags,
+            "-o",
+            str(output),
+        ]
 
     def _run(self, batch: Batch) -> tuple[dict[Program, Build], list[Batch]]:
         """Compile one batch. Returns what is settled, and smaller batches for what is not."""

@@ -50,7 +50,8 @@ def runtime_version() -> str:
     version = _package_version("iree-base-runtime")
     if version is None:
         raise ProfilerError(
-            f"IREE's runtime is not installed. Run: pip install 'iree-base-runtime=={SUPPORTED_IREE}.*'"
+            f"IREE's runtime is not installed. "
+            f"Run: pip install 'iree-base-runtime=={SUPPORTED_IREE}.*'"
         )
     return version
 
@@ -74,7 +75,9 @@ def find_compiler(bin_dir: Path | None = None) -> Installation:
 def _in_folder(bin_dir: Path) -> Installation:
     path = bin_dir.absolute() / "iree-compile"
     if not path.is_file() or not os.access(path, os.X_OK):
-        raise ProfilerError(f"{bin_dir} holds no iree-compile. Point --iree-bin-dir at IREE's tools.")
+        raise ProfilerError(
+            f"{bin_dir} holds no iree-compile. Point --iree-bin-dir at IREE's tools."
+        )
     try:
         banner = subprocess.run(
             [path, "--version"], capture_output=True, text=True, errors="replace", timeout=30
@@ -84,6 +87,10 @@ def _in_folder(bin_dir: Path) -> Installation:
     match = re.search(r"IREE compiler version (\d+\.\d+\.\d+)", banner)
     version = match[1] if match else "unknown"
     # A developer's build changes without its version, and most of it is in the shared library.
-    parts = [path, *path.parent.glob("libIREECompiler*"), *path.parent.glob("../lib/libIREECompiler*")]
+    parts = [
+        path,
+        *path.parent.glob("libIREECompiler*"),
+        *path.parent.glob("../lib/libIREECompiler*"),
+    ]
     stamps = [(part.stat().st_size, part.stat().st_mtime_ns) for part in parts]
     return Installation(path, version, f"{version} {stamps}")

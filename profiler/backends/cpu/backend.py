@@ -54,25 +54,33 @@ _STOCK_FLAGS = {
 class CpuBackend(Backend):
     default_max_configs = 9
 
+    def arch_name(self, text: str) -> str:
+        name = _ALIASES.get(text.strip().lower(), text.strip().lower())
+        if name not in ("host", *_ARCHITECTURES):
+            raise unknown("CPU architecture", text, ["host", *_ARCHITECTURES])
+        return name
+
     def target(self, arch: str | None, threads: int | None, index: int) -> Target:
         threads = 1 if threads is None else threads
         if not 1 <= threads <= MAX_THREADS:
             raise ProfilerError(f"--threads must be from 1 to {MAX_THREADS}, not {threads}.")
-        name = (arch or "host").strip().lower()
-        name = _ALIASES.get(name, name)
+        name = self.arch_name(arch or "host")
         if name == "host":
             cpu = host()
             runnable = [a for a in _ARCHITECTURES.values() if set(a.features) <= set(cpu.features)]
-            vectors = (runnable[0].vector_bytes, runnable[0].vector_registers) if runnable else (16, 16)
+            vectors = (
+                (runnable[0].vector_bytes, runnable[0].vector_registers) if runnable else (16, 16)
+            )
             return Target("cpu", name, cpu.model, cpu.features, threads, *vectors, cpu.cache_bytes)
-        if name not in _ARCHITECTURES:
-            raise unknown("CPU architecture", arch, ["host", *_ARCHITECTURES])
         known = _ARCHITECTURES[name]
         vectors = (known.vector_bytes, known.vector_registers)
         return Target("cpu", name, "", known.features, threads, *vectors, known.cache_bytes)
 
     def target_flags(self, target: Target) -> list[str]:
-        flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+        flags = [
+            "--iree-hal-target-device=local",
+            "--iree-hal-local-target-device-backends=llvm-cpu",
+        ]
         if target.arch == "host":
             return [*flags, "--iree-llvmcpu-target-cpu=host"]
         known = _ARCHITECTURES[target.arch]

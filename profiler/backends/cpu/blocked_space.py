@@ -56,7 +56,10 @@ def blocked_space(machine: Machine, slices: int) -> Iterator[Candidate]:
                     )
                     cycles = _cycles(machine, (mr, nr, kr), blocking, grid, bool(prefetch))
                     workgroups = grid[0] * grid[1] * grid[2]
-                    yield Candidate(config, machine.with_memory(cycles, workgroups, slices))
+                    cost = machine.with_memory(cycles, workgroups, slices)
+                    # Hardware prefetchers follow only so many rows at once.
+                    too_many_streams = not blocking.packs_rhs and tiles <= 2 and blocking.kc > 8
+                    yield Candidate(config, cost * (1.15 if too_many_streams else 1))
 
 
 def _blockings(
@@ -119,7 +122,9 @@ def _cycles(
         cycles *= 1.25
     if not blocking.packs_rhs and kc > 16:
         cycles *= 1.3 if kc * n * word > machine.l1 else 1.0
-    cycles += batch * tiles * ceil_div(n, nr) * k_blocks * (mr * nr / lanes + (20 if kc > 16 else 4))
+    cycles += (
+        batch * tiles * ceil_div(n, nr) * k_blocks * (mr * nr / lanes + (20 if kc > 16 else 4))
+    )
 
     def traffic(vectors: float, total_bytes: int, near: float, far: float) -> float:
         return batch * vectors * (near if total_bytes <= machine.l2 // 2 else far)

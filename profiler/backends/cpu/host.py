@@ -41,7 +41,9 @@ def host() -> Host:
 
 def timing_cpus(count: int) -> tuple[int, ...]:
     """Cores to pin to: distinct physical ones first, from the end, away from interrupts."""
-    firsts, siblings, seen = [], [], set()
+    firsts: list[int] = []
+    siblings: list[int] = []
+    seen = set()
     for cpu in reversed(usable_cpus()):
         try:
             core = (_CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text()
@@ -67,6 +69,8 @@ def _mac() -> Host:
         return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
 
     names = ("hw.l1dcachesize", "hw.l2cachesize", "hw.l3cachesize")
-    caches = (int(sysctl(name) or 0) or size for name, size in zip(names, TYPICAL_CACHES, strict=True))
+    caches = (
+        int(sysctl(name) or 0) or size for name, size in zip(names, TYPICAL_CACHES, strict=True)
+    )
     features = ("asimd",) if platform.machine() == "arm64" else ("avx2", "fma")
     return Host(sysctl("machdep.cpu.brand_string"), features, tuple(caches))

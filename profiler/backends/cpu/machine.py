@@ -25,7 +25,7 @@ class Machine:
         self.widens = BYTES[operation.input_type] != self.word.bytes
 
     def register_tiles(self, count: int) -> list[tuple[int, int]]:
-        """The best (rows, columns) whose sums, one row of rhs and one broadcast fit in registers."""
+        """The best (rows, columns) whose sums, a row of rhs and a broadcast fit in registers."""
         operation, tiles = self.operation, set()
         spare = 1 if self.word.element.startswith("f") else 2
         for vectors in (1, 2, 3, 4, 6, 8):

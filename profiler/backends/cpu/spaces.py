@@ -16,9 +16,12 @@ def linalg_space(machine: Machine, slices: int) -> Iterator[Candidate]:
     if ceil_div(operation.k, depth) != slices:  # IREE takes a slice's length, not their number.
         return
     split = {"slices": slices} if slices > 1 else {}
-    for mr, nr in machine.register_tiles(2):
+    # IREE's vectorizer makes scalar code of widths that are not powers of two.
+    for mr, nr in [tile for tile in machine.register_tiles(6) if tile[1].bit_count() == 1][:1]:
         heights = {even_block(m, ceil_div(m, threads), mr), even_block(m, 16 * mr, mr)}
-        widths = {even_block(n, max(nr, machine.l2 // part // (depth * word)), nr) for part in (2, 8)}
+        widths = {
+            even_block(n, max(nr, machine.l2 // part // (depth * word)), nr) for part in (2, 8)
+        }
         for mc, nc in product(sorted(heights), sorted(widths)):
             cycles = machine.fma_cycles(mr, nr) * (1.8 if machine.widens else 1.08)
             cycles += operation.batch * m * operation.k / machine.lanes * ceil_div(n, nc)
@@ -29,7 +32,9 @@ def linalg_space(machine: Machine, slices: int) -> Iterator[Candidate]:
             clipped = {**tiles, "nr": min(nr, n), "mc": min(mc, m), "nc": min(nc, n)}
             forms = []
             for kr in sorted({1, min(4, depth)}):
-                forms.append((Config.of("tiled", **clipped, kr=kr), cycles * (1.1 if is_near else 1.8)))
+                forms.append(
+                    (Config.of("tiled", **clipped, kr=kr), cycles * (1.1 if is_near else 1.8))
+                )
                 if n > 1:
                     config = Config.of("packed", **{**tiles, "mc": min(mc, m)}, kr=kr, pack="rhs")
                     forms.append((config, cycles + copy_rhs))

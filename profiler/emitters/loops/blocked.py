@@ -24,7 +24,9 @@ from .executable import Executable, Matrix
 from .packing import Packer, Range, words_across
 
 
-def blocked(function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs: Tensor) -> Tensor:
+def blocked(
+    function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs: Tensor
+) -> Tensor:
     operation = dispatch.operation
     if operation.is_transposed_vector_product:
         # Vectors run along N, so the long side goes there.
@@ -158,15 +160,21 @@ class _Nest:
         if self.config.word("order") == "nm":
             self._each_panel(
                 block,
-                lambda *panel: self._each_tile(block, lambda *tile: self._multiply(block, tile, panel)),
+                lambda *panel: self._each_tile(
+                    block, lambda *tile: self._multiply(block, tile, panel)
+                ),
             )
         else:
             self._each_tile(
                 block,
-                lambda *tile: self._each_panel(block, lambda *panel: self._multiply(block, tile, panel)),
+                lambda *tile: self._each_panel(
+                    block, lambda *panel: self._multiply(block, tile, panel)
+                ),
             )
 
-    def _multiply(self, block: _Block, rows: tuple[Index, Index, int], columns: tuple[Index, int]) -> None:
+    def _multiply(
+        self, block: _Block, rows: tuple[Index, Index, int], columns: tuple[Index, int]
+    ) -> None:
         """One register tile, over one block of K."""
         code, result, lanes = self.code, self.executable.result, self.code.lanes
         (tile, first_row, height), (panel, width) = rows, columns
@@ -193,7 +201,9 @@ class _Nest:
 
         def earlier_sums() -> Values:
             return [
-                code.convert(code.load(result, at, valid, lanes), lanes, result.element, code.word.element)
+                code.convert(
+                    code.load(result, at, valid, lanes), lanes, result.element, code.word.element
+                )
                 for at, valid in places
             ]
 

@@ -132,7 +132,9 @@ class Loops(Block):
             yield counter
 
     @contextmanager
-    def blocks(self, hint: str, start: Index, stop: Index, step: int) -> Iterator[tuple[Index, Index]]:
+    def blocks(
+        self, hint: str, start: Index, stop: Index, step: int
+    ) -> Iterator[tuple[Index, Index]]:
         """A loop over ranges of `step`, the last of which may be shorter."""
         span = stop - start
         with self.loop(hint, start, stop, step) as begin:
@@ -187,7 +189,9 @@ class Loops(Block):
         return _variable(name), f"scf.for {name} = {bounds}"
 
     def _is_less(self, left: Index, right: Index) -> str:
-        return self.value("less", f"arith.cmpi slt, {self.index(left)}, {self.index(right)} : index")
+        return self.value(
+            "less", f"arith.cmpi slt, {self.index(left)}, {self.index(right)} : index"
+        )
 
     def _results(self, count: int, value_type: str) -> tuple[Values, str]:
         return [self.fresh("acc") for _ in range(count)], ", ".join([value_type] * count)

@@ -43,7 +43,9 @@ def dot(function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs
     return executable.call(function, lhs, rhs)
 
 
-def _multiply(executable: Executable, batch: Index, rows: list[Index], columns: list[Index]) -> None:
+def _multiply(
+    executable: Executable, batch: Index, rows: list[Index], columns: list[Index]
+) -> None:
     """The dot products of some rows with some columns."""
     code, result, unroll = executable.code, executable.result, executable.config["kr"]
     lhs, rhs = executable.lhs.in_batch(batch), executable.rhs.in_batch(batch)

@@ -8,7 +8,9 @@ from .vectors import Buffer, Vectors
 Range = tuple[Index, Index]
 
 
-def words_across(code: Vectors, matrix: Matrix, line: Index, k: Index, valid: int, lanes: int, depth: int) -> str:
+def words_across(
+    code: Vectors, matrix: Matrix, line: Index, k: Index, valid: int, lanes: int, depth: int
+) -> str:
     """Word `k` of `valid` lines that lie side by side; the word has `depth` real elements."""
     starts = [matrix.at(line, k * code.word.depth + step) for step in range(depth)]
     return code.words_across(matrix.buffer, starts, valid, lanes)
@@ -32,7 +34,11 @@ class Packer:
                 words = code.words_along_k(matrix.buffer, at, valid, lanes)
                 code.store(words, self.scratch, to + line * stride + k - start, lanes, lanes)
 
-            whole = start + code.divide(code.minimum(stop, matrix.k // depth) - start, code.lanes) * code.lanes
+            whole = (
+                start
+                + code.divide(code.minimum(stop, matrix.k // depth) - start, code.lanes)
+                * code.lanes
+            )
             with code.loop("k", start, whole, code.lanes) as k:
                 copy(k, code.lanes * depth, code.lanes)
             with code.loop("k", whole, stop) as k:

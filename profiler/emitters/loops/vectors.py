@@ -80,9 +80,7 @@ class Vectors(Loops):
         elements = lanes * self.word.depth
         return self._to_words(self.load(buffer, at, valid, elements), buffer.element, lanes)
 
-    def words_across(
-        self, buffer: Buffer, starts: Sequence[Index], valid: int, lanes: int
-    ) -> str:
+    def words_across(self, buffer: Buffer, starts: Sequence[Index], valid: int, lanes: int) -> str:
         """One word for each of `valid` neighbours. `starts` has an address for each k in a word."""
         rows = [self.load(buffer, at, valid, lanes) for at in starts]
         if self.word.depth == 2:

@@ -1,0 +1,6 @@
+"""`dispatch-profiler generate`, from a checkout."""
+
+from profiler.cli.launch import launch
+
+if __name__ == "__main__":
+    launch("generate")

@@ -1,0 +1,45 @@
+"""What `compile` and `profile` share: opening a Manifest and compiling it."""
+
+from pathlib import Path
+
+from ..backends.registry import check_same_target
+from ..core.config import Dispatch
+from ..core.errors import ProfilerError
+from ..core.files import Workspace
+from ..core.filters import Names
+from ..manifest import Manifest
+from ..steps.compile import compile_manifest
+from ..toolchain.cache import Build
+from ..toolchain.compiler import Compiler
+from .console import counted, note, progress_bar
+
+
+def open_manifest(
+    generated_dir: Path, filters: tuple[Names, Names, Names], **target_flags: str | int | None
+) -> Manifest:
+    if generated_dir.is_file():
+        raise ProfilerError(f"--generated-dir: {generated_dir} is a file. Name a folder.")
+    manifest = Manifest.load(generated_dir)
+    check_same_target(manifest.target, target_flags)
+    return manifest.filter(*filters).with_defaults()
+
+
+def compile_with_progress(
+    manifest: Manifest, workspace: Workspace, compiler: Compiler
+) -> tuple[dict[Dispatch, Build], str]:
+    """Every dispatch's build, and a line that sums them up."""
+    builds, cached = {}, 0
+    with progress_bar() as bar:
+        task = bar.add_task("Compiling", total=len(manifest))
+        for compiled in compile_manifest(manifest, workspace, compiler):
+            builds[compiled.dispatch] = compiled.build
+            cached += compiled.was_cached and not compiled.build.failure
+            bar.advance(task)
+            if compiled.build.failure:
+                note(f"failed: {compiled.dispatch.name}: {compiled.build.reason}")
+    failed = sum(bool(build.failure) for build in builds.values())
+    summary = (
+        f"{counted(len(builds), 'dispatch')}: {len(builds) - cached - failed} compiled, "
+        f"{cached} cached, {failed} failed."
+    )
+    return builds, summary

@@ -1,0 +1,64 @@
+"""Results go to stdout, and progress to stderr."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def note(text: str) -> None:
+    _stderr.print(text)
+
+
+def is_live() -> bool:
+    return _stderr.is_terminal
+
+
+def progress_bar(*, with_estimate: bool = True) -> Progress:
+    estimate = [TaskProgressColumn(), TimeRemainingColumn()] if with_estimate else []
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        *estimate,
+        console=_stderr,
+        transient=True,
+        # Redrawing takes a core's time, which kernels may be using.
+        refresh_per_second=2,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not is_live(),
+    )
+
+
+def live_line(render: Callable[[], RenderableType]) -> Live:
+    return Live(
+        get_renderable=render,
+        console=_stderr,
+        transient=True,
+        refresh_per_second=1,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """Plain columns that are never cut short, with the first `left` aligned left."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell.ljust(width) if column < left else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip(), flush=True)
+
+
+def number(value: float | None, form: str, unit: str = "") -> str:
+    return "-" if value is None else f"{value:{form}}{unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{plural * (count != 1)}"

@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from . import options as o
+
+
+def export(
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", "--export", metavar="FILE", help="By default, stdout."),
+    ] = None,
+    kinds: o.Kinds = None,
+    patterns: o.Patterns = None,
+    ignored: o.Ignored = None,
+    device: o.Device = None,
+    cpu_arch: o.CpuArch = None,
+    threads: o.Threads = None,
+    cold: Annotated[
+        bool | None,
+        Option("--cold/--warm", help="Take the results that were timed this way."),
+    ] = None,
+    generated_dir: o.GeneratedDir = Path(),
+) -> None:
+    """Write tuned JSON from the store, for the target that was measured last or the one named.
+
+    Example: dispatch-profiler export -o tuned.json
+    """
+    from ..core.files import Workspace, write_atomically
+    from ..core.filters import Filter
+    from ..steps.export import choose_setting, stored_entries
+    from ..tuning.export import tuned_json
+    from ..tuning.store import Store
+    from .console import counted, note
+
+    selection = Filter.parse(kinds, patterns, ignored)
+    with Store(Workspace.under(generated_dir).store, create=False) as store:
+        flags = {"device": device, "cpu_arch": cpu_arch, "threads": threads}
+        setting = choose_setting(store, flags, cold)
+        entries = stored_entries(store, setting, selection)
+    text = tuned_json(setting.target, setting.iree_version, setting.method, entries)
+    if output:
+        write_atomically(output, text)
+    else:
+        print(text, end="")
+    note(f"Exported {counted(len(entries), 'operation')} for {setting.target}.")

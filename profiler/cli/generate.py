@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from . import options as o
+
+
+def generate(
+    suite: o.Suite = None,
+    problem_m: o.ProblemM = None,
+    problem_n: o.ProblemN = None,
+    problem_k: o.ProblemK = None,
+    problem_batch: o.ProblemBatch = None,
+    dtype: o.Dtype = None,
+    layout: o.Layout = None,
+    slices: o.Slices = None,
+    kinds: o.Kinds = None,
+    patterns: o.Patterns = None,
+    ignored: o.Ignored = None,
+    device: o.Device = None,
+    cpu_arch: o.CpuArch = None,
+    threads: o.Threads = None,
+    max_configs: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Configs to keep for an operation, besides IREE's own."),
+    ] = None,
+    generated_dir: o.GeneratedDir = Path(),
+    default_config: o.DefaultConfig = False,
+    dialect: o.Dialect = "linalg",
+    verbose: Annotated[bool, Option("--verbose", help="List every dispatch.")] = False,
+) -> None:
+    """Write MLIR for each operation and config, and a Manifest of them.
+
+    Example: dispatch-profiler generate --problem-m=128:1025:128 --problem-n=512 --problem-k=768
+    """
+    from ..backends.registry import resolve_target
+    from ..core.files import Workspace
+    from ..core.filters import Filter
+    from ..generators.problems import Shapes
+    from ..steps.generate import build_manifest, write
+    from .console import counted
+
+    o.check_dialect(dialect)
+    target = resolve_target(device, cpu_arch=cpu_arch, threads=threads)
+    shapes = Shapes(suite, problem_m, problem_n, problem_k, problem_batch, dtype, layout, slices)
+    manifest = build_manifest(shapes, target, Filter.parse(kinds, patterns, ignored), max_configs)
+    write(manifest, generated_dir)
+    operations = manifest.by_operation()
+    for operation, dispatches in operations.items():
+        print(f"{operation.name}: {counted(len(dispatches), 'dispatch')}")
+        for dispatch in dispatches if verbose else ():
+            print(f"  {dispatch.name}")
+    print(
+        f"Generated {counted(len(manifest), 'dispatch')} of "
+        f"{counted(len(operations), 'operation')} for {target} in "
+        f"{Workspace.under(generated_dir).root}"
+    )

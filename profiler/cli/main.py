@@ -1,0 +1,47 @@
+"""The `dispatch-profiler` command, and its exit statuses."""
+
+import sys
+from collections.abc import Callable
+
+import typer
+
+from ..core.errors import ProfilerError
+from ..core.files import describe_os_error
+from .compile import compile_
+from .export import export
+from .generate import generate
+from .profile import profile
+from .tune import tune
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "generate": generate,
+    "compile": compile_,
+    "profile": profile,
+    "tune": tune,
+    "export": export,
+}
+
+
+def main(command: str | None = None) -> None:
+    """Run the command that the arguments name, or `command` as a program of its own."""
+    app = typer.Typer(
+        help="Generate, compile, verify, time and tune matmul dispatches for IREE.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [command] if command else COMMANDS:
+        app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(COMMANDS[name])
+    try:
+        app()
+    except (ProfilerError, OSError) as error:
+        message = describe_os_error(error) if isinstance(error, OSError) else error
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

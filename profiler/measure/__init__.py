@@ -1,0 +1,1 @@
+"""Running kernels in a worker process: references, verification and timing."""

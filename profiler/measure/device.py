@@ -1,0 +1,121 @@
+"""IREE's runtime: one device, the modules on it, and arrays going to and fro."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from ..core.errors import ProfilerError
+from ..core.target import Runtime
+from .arrays import NUMPY_TYPES, Array
+
+_HAL_TYPES = {
+    "f64": rt.HalElementType.FLOAT_64,
+    "f32": rt.HalElementType.FLOAT_32,
+    "f16": rt.HalElementType.FLOAT_16,
+    "bf16": rt.HalElementType.BFLOAT_16,
+    "i32": rt.HalElementType.INT_32,
+    "i8": rt.HalElementType.INT_8,
+}
+_TO_HAL = {NUMPY_TYPES[name]: hal for name, hal in _HAL_TYPES.items()}
+_FROM_HAL = {int(hal): dtype for dtype, hal in _TO_HAL.items()}
+# A NaN in every float type, and far from any small integer.
+_POISON = np.array([0x7FFF7FFF], np.uint32)
+
+Values = Any
+"""A list of buffers on the device."""
+Launch = Callable[[Values], Values]
+
+
+class Device:
+    def __init__(self, runtime: Runtime) -> None:
+        rt._binding.disable_leak_checker()
+        try:
+            if runtime.flags:
+                rt.flags.parse_flags(*runtime.flags)
+            driver = rt.get_driver(runtime.driver)
+            info = driver.query_available_devices()[runtime.index]
+            self._device = driver.create_device(info, allocators=["caching"])
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise ProfilerError(
+                f"IREE cannot open {runtime.driver} device {runtime.index}: {error}"
+            ) from error
+        self._on_host = runtime.driver.startswith("local")
+        self._instance = rt.VmInstance()
+        self._hal = rt.create_hal_module(self._instance, self._device)
+        self._modules: dict[Path, tuple[Any, Any]] = {}
+
+    def function(self, path: Path, name: str) -> Launch:
+        """A call that returns once the results are complete."""
+        if path not in self._modules:
+            module = rt.VmModule.copy_buffer(self._instance, path.read_bytes())
+            self._modules[path] = module, rt.VmContext(self._instance, [self._hal, module])
+        module, context = self._modules[path]
+        function = module.lookup_function(name)
+        if function is None:
+            raise LookupError(f"the module has no function {name}")
+        invoke, new_list = context.invoke, rt.VmVariantList
+
+        def launch(arguments: Values) -> Values:
+            results = new_list(1)
+            invoke(function, arguments, results)
+            return results
+
+        return launch
+
+    def upload(self, arrays: Sequence[Array]) -> Values:
+        values = rt.VmVariantList(len(arrays))
+        for array in arrays:
+            values.push_ref(
+                self._device.allocator.allocate_buffer_copy(
+                    rt.MemoryType.DEVICE_LOCAL,
+                    rt.BufferUsage.DEFAULT,
+                    self._device,
+                    np.ascontiguousarray(array).view(f"u{array.itemsize}"),
+                    _TO_HAL[array.dtype],
+                )
+            )
+        return values
+
+    def download(self, values: Values) -> list[Array]:
+        return [self._read(view) for view in _views(values)]
+
+    def poison(self, values: Values) -> None:
+        """Spoil buffers, lest the allocator hand their answer to a kernel that writes none."""
+        for view in _views(values):
+            commands = rt.HalCommandBuffer(self._device)
+            if length := view.byte_length // 4 * 4:
+                commands.fill(view.get_buffer(), _POISON, 0, length)
+            commands.end()
+            self._wait_for(self._device.queue_execute, commands)
+
+    def forget(self) -> None:
+        """Free the modules and cached buffers."""
+        self._modules.clear()
+        self._device.allocator.trim()
+
+    def _read(self, view: Any) -> Array:
+        dtype, buffer = _FROM_HAL[int(view.element_type)], view.get_buffer()
+        if not self._on_host:
+            source, buffer = (
+                buffer,
+                self._device.allocator.allocate_buffer(
+                    rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
+                    rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
+                    buffer.byte_length(),
+                ),
+            )
+            self._wait_for(self._device.queue_copy, source, buffer)
+        raw = buffer.map().asarray(view.shape, np.dtype(f"u{dtype.itemsize}"))
+        return np.array(raw).view(dtype)
+
+    def _wait_for(self, enqueue: Callable[..., None], *arguments: Any) -> None:
+        semaphore = self._device.create_semaphore(0)
+        enqueue(*arguments, wait_semaphores=[(semaphore, 0)], signal_semaphores=[(semaphore, 1)])
+        semaphore.wait(1)
+
+
+def _views(values: Values) -> list[Any]:
+    return [values.get_as_object(index, rt.HalBufferView) for index in range(len(values))]

@@ -1,0 +1,43 @@
+"""Comparing rivals by their times in the same rounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import comb
+from statistics import median
+
+CONFIDENCE = 0.95
+MIN_ROUNDS = 6
+"""The fewest that give an interval of that confidence."""
+# Where a kernel's code and buffers land in memory moves its time by about this much.
+_SMALLEST_REAL_DIFFERENCE = 0.01
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """How many times faster, with a 95% confidence interval."""
+
+    ratio: float
+    low: float
+    high: float
+
+    @property
+    def is_tie(self) -> bool:
+        return not self.is_faster and self.high >= 1 / (1 + _SMALLEST_REAL_DIFFERENCE)
+
+    @property
+    def is_faster(self) -> bool:
+        return self.low > 1 + _SMALLEST_REAL_DIFFERENCE
+
+    def __str__(self) -> str:
+        return f"{self.ratio:.2f}× ({self.low:.2f}–{self.high:.2f})"
+
+
+def speedup(times: Sequence[float], baseline_times: Sequence[float]) -> Speedup:
+    """The median of paired ratios, and its interval by the sign test, which outliers don't move."""
+    ratios = sorted(base / own for own, base in zip(times, baseline_times, strict=True))
+    count, outside = len(ratios), 0
+    tail = comb(count, 0) + comb(count, 1)
+    while 2 * tail / 2**count <= 1 - CONFIDENCE:
+        outside += 1
+        tail += comb(count, outside + 1)
+    return Speedup(median(ratios), ratios[outside], ratios[-1 - outside])

@@ -1,0 +1,116 @@
+"""The process that runs kernels, so that a crash or a hang costs only itself."""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from ..core.arithmetic import ceil_div
+from ..core.errors import ProfilerError
+from ..core.target import Runtime
+from .device import Device, Launch, Values
+from .kernel import HostRival, Kernel, Rival
+from .verify import Case, Workload, mismatch
+
+_MAX_COLD_COPIES = 1024
+# OpenBLAS's threads spin for a while after a call, and would slow whatever is timed next.
+_BLAS_SETTLE_SECONDS = 0.005
+
+
+class Session:
+    """Holds one workload at a time. The runner calls the public methods by name."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        if runtime.cpus and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, runtime.cpus)
+        self._device = Device(runtime)
+        self._cases: list[tuple[Case, Values]] = []
+        self._operands: list[Values] = []
+        self._host_rivals: dict[HostRival, Callable[[], object]] = {}
+        self._turn = 0
+        self._evicts = False
+
+    def load(self, workload: Workload, cold: bool) -> None:
+        self._workload, self._cases, self._operands, self._host_rivals = workload, [], [], {}
+        gc.collect()
+        self._device.forget()
+        inputs = workload.inputs()
+        size = max(1, sum(array.nbytes for array in inputs))
+        copies = 1 + ceil_div(2 * self._runtime.last_cache_bytes, size) if cold else 1
+        self._evicts, self._turn = copies > _MAX_COLD_COPIES, 0
+        self._operands = [self._device.upload(inputs) for _ in range(min(copies, _MAX_COLD_COPIES))]
+
+    def prepare_cases(self) -> None:
+        if not self._cases:
+            self._cases = [(c, self._device.upload(c.inputs)) for c in self._workload.cases()]
+
+    def verify(self, kernel: Kernel) -> str:
+        launch = self._device.function(kernel.module, kernel.function)
+        for case, operands in self._cases:
+            results = launch(operands)
+            outputs = self._device.download(results)
+            self._device.poison(results)
+            del results  # So that the next launch is handed the poisoned buffer.
+            if problem := mismatch(case, outputs):
+                return problem
+        return ""
+
+    def sample(self, rival: Rival, launches: int, warm_up: bool) -> float:
+        """The mean seconds of a launch."""
+        if not isinstance(rival, Kernel):
+            if rival not in self._host_rivals:
+                self._host_rivals[rival] = rival.prepare(self._workload)
+            seconds = _time(self._host_rivals[rival], launches, warm_up)
+            if len(self._runtime.cpus) > 1:
+                time.sleep(_BLAS_SETTLE_SECONDS)
+            return seconds
+        launch = self._device.function(rival.module, rival.function)
+        if len(self._operands) > 1:
+            return self._time_cold(launch, launches) / rival.repeats
+        return _time(partial(launch, self._operands[0]), launches, warm_up) / rival.repeats
+
+    def _time_cold(self, launch: Launch, launches: int) -> float:
+        total = 0.0
+        for _ in range(launches):
+            if self._evicts and self._turn == 0:
+                # All the copies of such small operands fit in the cache, so push them out.
+                np.ones(2 * self._runtime.last_cache_bytes, np.uint8).sum()
+            total += _time(partial(launch, self._operands[self._turn]), 1, warm_up=False)
+            self._turn = (self._turn + 1) % len(self._operands)
+        return total / launches
+
+
+def _time(call: Callable[[], object], launches: int, warm_up: bool) -> float:
+    if warm_up:
+        call()
+    start = time.perf_counter()
+    for _ in range(launches):
+        call()
+    return (time.perf_counter() - start) / launches
+
+
+def serve() -> None:
+    """Answer each (method, arguments) with (True, result) or (False, error)."""
+    gc.disable()  # A collection must not land inside a sample.
+    connection, session = Connection(int(sys.argv[1])), None
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            os._exit(0)
+        try:
+            if session is None:
+                session, result = Session(*arguments), None
+            else:
+                result = getattr(session, method)(*arguments)
+            connection.send((True, result))
+        except ProfilerError as error:
+            connection.send((False, error))
+        except Exception as error:
+            connection.send((False, f"{type(error).__name__}: {str(error)[:400]}"))

@@ -1,0 +1,34 @@
+"""Scripts that rebuild and time a dispatch with IREE's own tools."""
+
+import shlex
+
+from ..core.files import Workspace, write_atomically
+from ..core.operation import Operation
+from ..core.target import Runtime
+from ..manifest import Manifest
+from ..tuning.store import as_exported
+from .compile import source_groups
+
+
+def benchmark_flags(operation: Operation, runtime: Runtime) -> list[str]:
+    """What iree-benchmark-module needs to time `main` as we do."""
+    inputs = [
+        f"--input={'x'.join(map(str, shape))}x{operation.input_type}=1"
+        for shape in (operation.lhs_shape, operation.rhs_shape)
+    ]
+    device = [f"--device={runtime.driver}", "--device_allocator=caching", *runtime.flags]
+    return [*device, "--function=main", *inputs]
+
+
+def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) -> None:
+    for programs in source_groups(manifest, workspace):
+        for dispatch, program in programs.items():
+            folder, name = workspace.folder(dispatch.operation) / "commands", dispatch.config.name
+            timing = benchmark_flags(dispatch.operation, runtime)
+            commands = [
+                ["iree-compile", f"{name}.mlir", *program.flags, "-o", f"{name}.vmfb"],
+                ["iree-benchmark-module", f"--module={name}.vmfb", *timing],
+            ]
+            lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *map(shlex.join, commands)]
+            write_atomically(folder / f"{name}.mlir", as_exported(program).mlir)
+            write_atomically(folder / f"{name}.sh", "\n".join(lines) + "\n")

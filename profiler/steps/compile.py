@@ -1,0 +1,46 @@
+"""From a Manifest to compiled kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from ..backends.registry import backend_of
+from ..core.config import Dispatch
+from ..core.files import Workspace
+from ..core.program import Program
+from ..manifest import Manifest
+from ..toolchain.cache import Build
+from ..toolchain.compiler import Compiler
+from .sources import read_source
+
+# Enough to fill batches and cores, and few enough to bound the memory that their text takes.
+_OPERATIONS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Compiled:
+    dispatch: Dispatch
+    program: Program
+    build: Build
+    was_cached: bool
+
+
+def source_groups(manifest: Manifest, workspace: Workspace) -> Iterator[dict[Dispatch, Program]]:
+    operations = iter(manifest.by_operation().values())
+    while group := list(islice(operations, _OPERATIONS_AT_ONCE)):
+        yield {
+            dispatch: program
+            for dispatches in group
+            for dispatch, program in read_source(workspace, manifest.target, dispatches).items()
+        }
+
+
+def compile_manifest(
+    manifest: Manifest, workspace: Workspace, compiler: Compiler
+) -> Iterator[Compiled]:
+    backend_of(manifest.target).check_compilable(manifest.target)
+    for programs in source_groups(manifest, workspace):
+        owners = {program: dispatch for dispatch, program in programs.items()}
+        cached = {program for program in owners if compiler.cached(program)}
+        for program, build in compiler.stream(list(owners)):
+            yield Compiled(owners[program], program, build, program in cached)

@@ -1,0 +1,38 @@
+"""Winners from the store."""
+
+from typing import Any
+
+from ..backends.registry import TargetFlags, conflicts
+from ..core.errors import ProfilerError
+from ..core.filters import Filter
+from ..tuning.export import best_of, entry, exportable
+from ..tuning.store import Store, StoredSetting
+
+
+def choose_setting(store: Store, flags: TargetFlags, cold: bool | None) -> StoredSetting:
+    """The most recently used one that agrees with the flags."""
+    settings = store.settings()
+    for setting in settings:
+        if not conflicts(setting.target, flags) and cold in (None, setting.method.endswith("cold")):
+            return setting
+    known = "".join(f"\n  {setting.target}, {setting.method}" for setting in settings)
+    if known:
+        raise ProfilerError(f"the store has no results for that target. It has:{known}")
+    raise ProfilerError(
+        "the store has no results. Run `dispatch-profiler profile` or `tune` first."
+    )
+
+
+def stored_entries(store: Store, setting: StoredSetting, selection: Filter) -> list[dict[str, Any]]:
+    entries, operations, has_matched = [], store.operations(setting.key), False
+    for operation in operations:
+        records = exportable(store.records(setting.key, operation))
+        records = [record for record in records if selection.accepts(record.measurement.dispatch)]
+        has_matched |= bool(records)
+        if winner := best_of(records):
+            entries.append(entry(store, winner, records))
+    if not has_matched:
+        raise selection.nothing_matches([operation.name for operation in operations])
+    if not entries:
+        raise ProfilerError("the store has no timed dispatch that works. Run `profile` or `tune`.")
+    return entries

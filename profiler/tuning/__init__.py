@@ -1,0 +1,1 @@
+"""The results store, the search, and exporting winners."""

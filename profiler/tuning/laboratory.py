@@ -1,0 +1,73 @@
+"""The compiler, the worker and the store that one command measures with."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from ..core.config import DEFAULT_CONFIG
+from ..core.files import locked
+from ..core.target import Target
+from ..measure.runner import Runner
+from ..measure.timer import Lane, calibrate, method_name, race
+from ..toolchain.compiler import Compiler
+from .entrant import Entrant
+from .store import Phase, Record, Run, Setting, Store
+
+
+def setting_of(compiler: Compiler, cold: bool) -> Setting:
+    installation = compiler.installation
+    return Setting(compiler.target, installation.version, installation.identity, method_name(cold))
+
+
+def default_among(entrants: Sequence[Entrant]) -> Entrant | None:
+    return next((e for e in entrants if e.dispatch.config == DEFAULT_CONFIG), None)
+
+
+@dataclass(frozen=True)
+class Laboratory:
+    compiler: Compiler
+    runner: Runner
+    store: Store
+    run: Run
+
+    @property
+    def target(self) -> Target:
+        return self.compiler.target
+
+    def quiet(self) -> AbstractContextManager[None]:
+        """While this is held, no other run in the same folder compiles or times."""
+        return locked(self.compiler.cache.folder, exclusive=True)
+
+    def calibrate(self, entrant: Entrant, timeout: float | None) -> None:
+        if entrant.is_running:
+            calibrate(self.runner, entrant.lane, timeout)
+
+    def race(
+        self,
+        entrants: Sequence[Entrant],
+        rounds: int,
+        max_rounds: int = 0,
+        deadline: float = 0.0,
+        *,
+        beside: Sequence[Lane] = (),
+        on_round: Callable[[], None] = lambda: None,
+    ) -> None:
+        lanes = [*(entrant.lane for entrant in entrants if entrant.is_running), *beside]
+        race(
+            self.runner, lanes, rounds, max_rounds=max_rounds, deadline=deadline, on_round=on_round
+        )
+
+    def save(
+        self, phase: Phase, entrants: Sequence[Entrant], winner: Entrant | None = None
+    ) -> list[Record]:
+        """Store entrants that were timed in the same rounds."""
+        default = default_among(entrants)
+        return [
+            self.store.add(
+                self.run,
+                Phase.WINNER if entrant is winner else phase,
+                entrant.measurement(default),
+                entrant.program,
+            )
+            for entrant in entrants
+        ]
