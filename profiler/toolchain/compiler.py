@@ -159,6 +159,8 @@ class Compiler:
     def _invoke(self, batch: Batch, command: list[str]) -> Build | None:
         """Run the compiler, and return its failure if it fails."""
         options = self.options
+        if len(batch) > 1:
+            command.append("--verify=false")  # Checking the IR after each pass takes a quarter.
         if options.ir_log:
             command += ["--mlir-print-ir-after-all", "--mlir-disable-threading"]
         if options.on_command:

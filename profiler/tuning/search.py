@@ -23,7 +23,7 @@ from .store import text_key
 from .strategies import STRATEGIES, Strategy, check_strategy
 from .trials import Trials
 
-_CONFIGS_A_JOB = 5
+_CONFIGS_A_JOB = 6
 _LARGEST_BATCH = 24
 _HINTS = 2
 _PLAY_OFF_CONFIGS = 6
@@ -55,6 +55,11 @@ class SearchProgress:
 
 
 Observer = Callable[[SearchProgress], None]
+
+
+def batch_size(jobs: int) -> int:
+    """Enough configs to spread the compiler's start-up, and few enough to learn between batches."""
+    return min(_LARGEST_BATCH, _CONFIGS_A_JOB * jobs)
 
 
 class Search:
@@ -109,7 +114,7 @@ class Search:
             # The first batch is small, since nothing is known yet of what a trial costs.
             trials.attempt([*strategy.propose(1 if options.budget < 5 else 4), *untried])
             self._checkpoint(trials, strategy)
-        full_batch = min(_LARGEST_BATCH, _CONFIGS_A_JOB * self._laboratory.compiler.jobs)
+        full_batch = batch_size(self._laboratory.compiler.jobs)
         trial_seconds = 0.25 + 6 * min(trials.best_score, 60)
         while True:
             reserve = self._final_seconds(trials) + _PLAY_OFF_SHARE * options.budget

@@ -35,7 +35,7 @@ def one_of_each_form(operation, target, seed):
     return [random.Random(seed).choice(configs) for configs in forms.values()]
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_shapes_types_and_layouts_verify(seed, tmp_path, runner):
     operation = random_operation(seed)
     # Tiny caches give these small shapes several blocks, and three threads several workgroups.

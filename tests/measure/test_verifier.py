@@ -37,11 +37,24 @@ def with_element(operation, index, argument, literal):
     program, element = right_program(operation), operation.result_type
     shape = operation.lhs_shape if argument == "%lhs" else operation.result_shape
     tensor = f"tensor<{shape[0]}x{shape[1]}x{element}>"
-    patch = (
-        f"%i = arith.constant {index[0]} : index\n%j = arith.constant {index[1]} : index\n"
-        f"%bad = arith.constant {literal} : {element}\n"
-        f"%patched = tensor.insert %bad into {argument}[%i, %j] : {tensor}\n"
-    )
+    patch = f"""
+      %bad = arith.constant {literal} : {element}
+      %row = arith.constant {index[0]} : index
+      %column = arith.constant {index[1]} : index
+      %patched = linalg.generic {{
+          indexing_maps = [affine_map<(i, j) -> (i, j)>],
+          iterator_types = ["parallel", "parallel"]}}
+          outs({argument} : {tensor}) {{
+      ^bb0(%good: {element}):
+        %i = linalg.index 0 : index
+        %j = linalg.index 1 : index
+        %in_row = arith.cmpi eq, %i, %row : index
+        %in_column = arith.cmpi eq, %j, %column : index
+        %here = arith.andi %in_row, %in_column : i1
+        %value = arith.select %here, %bad, %good : {element}
+        linalg.yield %value : {element}
+      }} -> {tensor}
+    """
     if argument == "%lhs":
         mlir = program.mlir.replace("  %product =", patch + "%product =").replace(
             "ins(%lhs", "ins(%patched"

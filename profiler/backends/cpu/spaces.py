@@ -18,6 +18,8 @@ def linalg_space(machine: Machine, slices: int) -> Iterator[Candidate]:
     split = {"slices": slices} if slices > 1 else {}
     # IREE's vectorizer makes scalar code of widths that are not powers of two.
     for mr, nr in [tile for tile in machine.register_tiles(6) if tile[1].bit_count() == 1][:1]:
+        # IREE rebuilds a generic op that has a loop of one step, and loses its config.
+        has_unit_loop = 1 in (*operation.result_shape[:-1], ceil_div(n, nr), operation.k)
         heights = {even_block(m, ceil_div(m, threads), mr), even_block(m, 16 * mr, mr)}
         widths = {
             even_block(n, max(nr, machine.l2 // part // (depth * word)), nr) for part in (2, 8)
@@ -35,7 +37,7 @@ def linalg_space(machine: Machine, slices: int) -> Iterator[Candidate]:
                 forms.append(
                     (Config.of("tiled", **clipped, kr=kr), cycles * (1.1 if is_near else 1.8))
                 )
-                if n > 1:
+                if not has_unit_loop:
                     config = Config.of("packed", **{**tiles, "mc": min(mc, m)}, kr=kr, pack="rhs")
                     forms.append((config, cycles + copy_rhs))
             if not split and min(m, n) > 1:
