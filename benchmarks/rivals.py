@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from profiler.backends.cpu.backend import CpuBackend
 from profiler.core.operation import Operation
@@ -26,6 +27,58 @@ class Torch:
         rhs = rhs.mT if operation.rhs_transposed else rhs
         out = torch.empty(operation.result_shape)
         return lambda: torch.matmul(lhs, rhs, out=out)
+
+
+def torch_has_cuda() -> bool:
+    try:
+        import torch
+    except ImportError:
+        return False
+    return torch.cuda.is_available()
+
+
+@dataclass(frozen=True)
+class CuBlas:
+    """`repeats` products in one CUDA graph, which spreads a call's cost as IREE's repeats do."""
+
+    device_index: int
+    repeats: int
+
+    def prepare(self, workload: OperationWorkload) -> Callable[[], object]:
+        import torch
+
+        operation, settings = workload.operation, torch.backends.cuda.matmul
+        settings.allow_tf32 = False
+        settings.allow_fp16_reduced_precision_reduction = False
+        settings.allow_bf16_reduced_precision_reduction = False
+        torch.cuda.set_device(self.device_index)
+        types = {
+            "f64": torch.float64,
+            "f32": torch.float32,
+            "f16": torch.float16,
+            "bf16": torch.bfloat16,
+        }
+        lhs, rhs = (
+            torch.from_numpy(array.astype("float64")).to("cuda", types[operation.input_type])
+            for array in workload.inputs()
+        )
+        lhs = lhs.mT if operation.lhs_transposed else lhs
+        rhs = rhs.mT if operation.rhs_transposed else rhs
+        multiply = torch.bmm if operation.batched else torch.mm
+        if operation.result_type != operation.input_type:
+            multiply = partial(multiply, out_dtype=types[operation.result_type])
+        multiply(lhs, rhs)  # cuBLAS cannot start up inside a capture.
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            for _ in range(self.repeats):
+                multiply(lhs, rhs)
+
+        def replay(_keep_alive: object = (lhs, rhs)) -> None:
+            graph.replay()
+            torch.cuda.synchronize()
+
+        return replay
 
 
 def peak_program(operation: Operation, target: Target) -> tuple[Program, int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
-from .backends.registry import resolve_target
+from .backends.registry import resolve_target, runtime_for
 from .core.files import StrPath, Workspace, write_atomically
 from .core.filters import Filter
 from .core.operation import Operation
@@ -72,6 +72,7 @@ def tune(
     suite: StrPath | None = None,
     device: str | None = None,
     cpu_arch: str | None = None,
+    cuda_arch: str | None = None,
     threads: int | None = None,
     budget: float = 30.0,
     strategy: str = "default",
@@ -87,10 +88,10 @@ def tune(
     given = [operations] if isinstance(operations, str | Operation) else operations
     named = [Operation.parse(each) if isinstance(each, str) else each for each in given]
     options = SearchOptions(budget, strategy, seed)
-    target = resolve_target(device, cpu_arch=cpu_arch, threads=threads)
+    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
     shapes = Shapes(suite=None if suite is None else str(suite), operations=named)
     problems = select_problems(shapes, target, Filter())
-    workspace = Workspace.under(generated_dir)
+    workspace, runtime = Workspace.under(generated_dir), runtime_for(target, device)
     compiler = Compiler(workspace.cache, target, CompileOptions(jobs))
-    tuned = tune_problems(problems, workspace, compiler, options, device=device, cold=cold)
-    return TuneResults(setting_of(compiler, cold), tuned)
+    tuned = tune_problems(problems, workspace, compiler, options, runtime=runtime, cold=cold)
+    return TuneResults(setting_of(compiler, runtime, cold), tuned)

@@ -1,11 +1,15 @@
 """Helpers that several test files share."""
 
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from profiler.backends.registry import program_for, resolve_target
+import pytest
+
+from profiler import ProfilerError
+from profiler.backends.registry import program_for, resolve_target, runtime_for
 from profiler.core.config import Dispatch
 from profiler.measure.reference import OperationWorkload
 from profiler.toolchain.installation import find_compiler
@@ -53,3 +57,16 @@ def wait_for(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def _vulkan_problem():
+    try:
+        runtime_for(resolve_target("vulkan"), None)
+    except ProfilerError as error:
+        return str(error)
+    return ""
+
+
+_NO_VULKAN = _vulkan_problem()
+# CI installs lavapipe, so there its absence is a failure.
+needs_vulkan = pytest.mark.skipif(bool(_NO_VULKAN) and not os.getenv("CI"), reason=_NO_VULKAN)

@@ -1,7 +1,7 @@
 """What every backend provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..core.config import DEFAULT_CONFIG, Config, Dispatch
@@ -51,3 +51,15 @@ class Backend(ABC):
 
     def check_compilable(self, target: Target) -> None:  # noqa: B027
         """Refuse a target that this machine's compiler would get wrong."""
+
+    def repeats(self, operation: Operation) -> int:
+        """How often the build that is timed runs each dispatch."""
+        return 1
+
+    def review(self, target: Target, facts: Mapping[str, int]) -> tuple[dict[str, int], str]:
+        """A compiled kernel's facts with those that follow from them, and any limit it breaks."""
+        return dict(facts), ""
+
+    def reason_to_prune(self, facts: Mapping[str, int]) -> str:
+        """Why a search need not time a compiled kernel; empty when it should."""
+        return ""

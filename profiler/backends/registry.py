@@ -1,6 +1,7 @@
 """Choosing a backend and a target."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ..core.config import Dispatch
 from ..core.errors import ProfilerError, unknown
@@ -9,13 +10,25 @@ from ..core.target import Runtime, Target
 from ..emitters.recipes import emit
 from .base import Backend
 from .cpu.backend import CpuBackend
+from .cuda.backend import CudaBackend, has_usable_gpu
+from .vulkan import VulkanBackend
 
-BACKENDS: dict[str, Backend] = {"cpu": CpuBackend()}
+BACKENDS: dict[str, Backend] = {
+    "cpu": CpuBackend(),
+    "cuda": CudaBackend(),
+    "vulkan": VulkanBackend(),
+}
 
 TargetFlags = Mapping[str, str | int | None]
 """Values of --device, --threads and the architecture flags, by their Python names."""
 
-_ALIASES = {"llvm-cpu": "cpu", "local": "cpu", "local-sync": "cpu", "local-task": "cpu"}
+_ALIASES = {
+    "llvm-cpu": "cpu",
+    "local": "cpu",
+    "local-sync": "cpu",
+    "local-task": "cpu",
+    "vulkan-spirv": "vulkan",
+}
 
 
 def backend_of(target: Target) -> Backend:
@@ -35,10 +48,25 @@ def parse_device(device: str) -> tuple[str, int]:
 
 
 def resolve_target(
-    device: str | None = None, *, cpu_arch: str | None = None, threads: int | None = None
+    device: str | None = None,
+    *,
+    cpu_arch: str | None = None,
+    cuda_arch: str | None = None,
+    threads: int | None = None,
 ) -> Target:
-    name, index = parse_device(device or "cpu")
-    return BACKENDS[name].target(cpu_arch, threads, index)
+    """Without a device: the one that the other flags imply, else a usable GPU, else the CPU."""
+    if device is None:
+        implies_cpu = cpu_arch is not None or threads is not None
+        device = (
+            "cuda" if cuda_arch is not None or (not implies_cpu and has_usable_gpu()) else "cpu"
+        )
+    name, index = parse_device(device)
+    archs = {"cpu": cpu_arch, "cuda": cuda_arch}
+    foreign = [f"--{other}-arch" for other, arch in archs.items() if arch and other != name]
+    foreign += ["--threads"] if name != "cpu" and threads not in (None, 1) else []
+    if foreign:
+        raise ProfilerError(f"{foreign[0]} does not apply to --device={name}. Drop one of them.")
+    return BACKENDS[name].target(archs.get(name), threads, index)
 
 
 def conflicts(target: Target, flags: TargetFlags) -> list[str]:
@@ -72,7 +100,9 @@ def runtime_for(target: Target, device: str | None) -> Runtime:
 
 
 def program_for(dispatch: Dispatch, target: Target, symbol: str | None = None) -> Program:
-    flags = backend_of(target).flags(target, dispatch)
+    backend = backend_of(target)
+    flags = backend.flags(target, dispatch)
     if dispatch.operation.input_type == "f64":
         flags.append("--iree-input-demote-f64-to-f32=false")
-    return emit(dispatch, target, symbol or dispatch.name, flags)
+    program = emit(dispatch, target, symbol or dispatch.name, flags)
+    return replace(program, repeats=backend.repeats(dispatch.operation))

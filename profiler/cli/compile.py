@@ -26,6 +26,8 @@ def compile_(
     ] = False,
     device: o.Device = None,
     cpu_arch: o.CpuArch = None,
+    cuda_arch: o.CudaArch = None,
+    use_mma_sync: o.UseMmaSync = False,
     threads: o.Threads = None,
     generated_dir: o.GeneratedDir = Path(),
     default_config: o.DefaultConfig = False,
@@ -41,13 +43,18 @@ def compile_(
     from ..core.files import Workspace
     from ..steps.compile import source_groups
     from ..toolchain.compiler import CompileOptions, Compiler
-    from .compiling import compile_with_progress, open_manifest
+    from .compiling import compile_with_progress, open_manifest, print_kernel_tables
     from .console import note
 
     o.check_dialect(dialect)
     filters = (kinds, patterns, ignored)
     manifest = open_manifest(
-        generated_dir, filters, device=device, cpu_arch=cpu_arch, threads=threads
+        generated_dir,
+        filters,
+        device=device,
+        cpu_arch=cpu_arch,
+        cuda_arch=cuda_arch,
+        threads=threads,
     )
     workspace = Workspace.under(generated_dir)
     logs = {d.name: workspace.folder(d.operation) / f"{d.config.name}.ir.log" for d in manifest}
@@ -63,6 +70,7 @@ def compile_(
                 print(shlex.join(compiler.command(source, program.flags, output)))
         return
     builds, summary = compile_with_progress(manifest, workspace, compiler)
+    print_kernel_tables(manifest, builds)
     print(summary)
     if print_ir:
         print(f"The IR after each pass is in {workspace.manifest.parent}/*/*/*.ir.log")

@@ -1,5 +1,6 @@
 """What `compile` and `profile` share: opening a Manifest and compiling it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..backends.registry import check_same_target
@@ -11,7 +12,7 @@ from ..manifest import Manifest
 from ..steps.compile import compile_manifest
 from ..toolchain.cache import Build
 from ..toolchain.compiler import Compiler
-from .console import counted, note, progress_bar
+from .console import counted, note, number, print_table, progress_bar
 
 
 def open_manifest(
@@ -43,3 +44,37 @@ def compile_with_progress(
         f"{cached} cached, {failed} failed."
     )
     return builds, summary
+
+
+def print_kernel_tables(manifest: Manifest, builds: Mapping[Dispatch, Build]) -> None:
+    """What each GPU kernel asks of the hardware. These are read from the code, not measured."""
+    header = [
+        "Config",
+        "Threads",
+        "Shared(B)",
+        "Tensor cores",
+        "Registers",
+        "Spills(B)",
+        "Occupancy",
+    ]
+    known = [build.facts for build in builds.values() if build.facts]
+    for operation, dispatches in manifest.by_operation().items() if known else ():
+        rows = [
+            [
+                dispatch.config.name,
+                *(number(facts[name], "d") for name in ("threads", "shared_bytes")),
+                "yes" if facts["mma"] else "no",
+                *(number(facts.get(name), "d") for name in ("registers", "spill_bytes")),
+                number(facts.get("occupancy"), "d", "%"),
+            ]
+            for dispatch in dispatches
+            if (facts := builds[dispatch].facts)
+        ]
+        print(operation.name)
+        print_table(header, rows)
+        print()
+    if any("registers" not in facts for facts in known):
+        note(
+            "Registers, spills and occupancy need a ptxas that knows the architecture: "
+            "pip install nvidia-cuda-nvcc, then compile with --force-compile."
+        )

@@ -16,6 +16,7 @@ def export(
     ignored: o.Ignored = None,
     device: o.Device = None,
     cpu_arch: o.CpuArch = None,
+    cuda_arch: o.CudaArch = None,
     threads: o.Threads = None,
     cold: Annotated[
         bool | None,
@@ -36,7 +37,7 @@ def export(
 
     selection = Filter.parse(kinds, patterns, ignored)
     with Store(Workspace.under(generated_dir).store, create=False) as store:
-        flags = {"device": device, "cpu_arch": cpu_arch, "threads": threads}
+        flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
         setting = choose_setting(store, flags, cold)
         entries = stored_entries(store, setting, selection)
     text = tuned_json(setting.target, setting.iree_version, setting.method, entries)

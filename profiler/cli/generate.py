@@ -20,6 +20,8 @@ def generate(
     ignored: o.Ignored = None,
     device: o.Device = None,
     cpu_arch: o.CpuArch = None,
+    cuda_arch: o.CudaArch = None,
+    use_mma_sync: o.UseMmaSync = False,
     threads: o.Threads = None,
     max_configs: Annotated[
         int | None,
@@ -42,7 +44,7 @@ def generate(
     from .console import counted
 
     o.check_dialect(dialect)
-    target = resolve_target(device, cpu_arch=cpu_arch, threads=threads)
+    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
     shapes = Shapes(suite, problem_m, problem_n, problem_k, problem_batch, dtype, layout, slices)
     manifest = build_manifest(shapes, target, Filter.parse(kinds, patterns, ignored), max_configs)
     write(manifest, generated_dir)

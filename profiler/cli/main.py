@@ -10,6 +10,7 @@ from ..core.files import describe_os_error
 from .compile import compile_
 from .export import export
 from .generate import generate
+from .merge import merge
 from .profile import profile
 from .tune import tune
 
@@ -19,6 +20,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "profile": profile,
     "tune": tune,
     "export": export,
+    "merge": merge,
 }
 
 

@@ -34,7 +34,7 @@ Ignored = Annotated[
 
 Suite = Annotated[
     str | None,
-    Option("--suite", metavar="NAME|FILE", help="default, smoke, bert, llm, or a YAML file."),
+    Option("--suite", metavar="NAME|FILE", help="default, smoke, bert, llm, cuda, or a YAML file."),
 ]
 _SIZES = "a comma list of sizes and start:end:step ranges, the end excluded"
 ProblemM = Annotated[str | None, Option("--problem-m", metavar="SIZES", help=f"M: {_SIZES}.")]
@@ -56,7 +56,27 @@ Slices = Annotated[
     Option("--split-k-slices", metavar="SIZES", help="Slice counts for matmul_splitk."),
 ]
 
-Device = Annotated[str | None, Option("--device", metavar="NAME", help="cpu.")]
+Device = Annotated[
+    str | None,
+    Option(
+        "--device",
+        "--iree-hal-target-backends",
+        metavar="NAME",
+        help="cpu, cuda, cuda:N or vulkan. A new target is CUDA if there is a GPU, else the CPU.",
+    ),
+]
+CudaArch = Annotated[
+    str | None,
+    Option(
+        "--cuda-arch",
+        "--iree-hal-cuda-llvm-target-arch",
+        metavar="NAME",
+        help="sm_80, sm_86, sm_89, sm_90 or sm_120. By default the GPU's, or sm_80 without one.",
+    ),
+]
+UseMmaSync = Annotated[
+    bool, Option("--use-mma-sync", help="No effect: tensor cores are always used through mma.sync.")
+]
 CpuArch = Annotated[
     str | None, Option("--cpu-arch", metavar="NAME", help="host (the default), avx2, avx512, neon.")
 ]

@@ -41,6 +41,8 @@ def profile(
     timeout: o.CompileTimeout = 60,
     device: o.Device = None,
     cpu_arch: o.CpuArch = None,
+    cuda_arch: o.CudaArch = None,
+    use_mma_sync: o.UseMmaSync = False,
     threads: o.Threads = None,
     generated_dir: o.GeneratedDir = Path(),
     default_config: o.DefaultConfig = False,
@@ -81,14 +83,19 @@ def profile(
         raise ProfilerError("--export needs times to pick winners; drop --profiling-enabled=false.")
     filters, labels = (kinds, patterns, ignored), parse_tags(tags)
     manifest = open_manifest(
-        generated_dir, filters, device=device, cpu_arch=cpu_arch, threads=threads
+        generated_dir,
+        filters,
+        device=device,
+        cpu_arch=cpu_arch,
+        cuda_arch=cuda_arch,
+        threads=threads,
     )
     for operation in manifest.by_operation():
         check_fits_memory(operation)
     workspace, runtime = Workspace.under(generated_dir), runtime_for(manifest.target, device)
     compile_options = CompileOptions(jobs, force, bin_dir, timeout, None, note if verbose else None)
     compiler = Compiler(workspace.cache, manifest.target, compile_options)
-    setting, failed = setting_of(compiler, cold), False
+    setting, failed = setting_of(compiler, runtime, cold), False
     outputs = Outputs(setting, output, append, labels, export)
     with Store(workspace.store) as store, Runner(runtime, cold=cold) as runner, outputs:
         runner.prepare()

@@ -34,6 +34,8 @@ def tune(
     ignored: o.Ignored = None,
     device: o.Device = None,
     cpu_arch: o.CpuArch = None,
+    cuda_arch: o.CudaArch = None,
+    use_mma_sync: o.UseMmaSync = False,
     threads: o.Threads = None,
     cold: o.Cold = False,
     output: o.Output = None,
@@ -52,7 +54,7 @@ def tune(
     """
     from contextlib import closing
 
-    from ..backends.registry import resolve_target
+    from ..backends.registry import resolve_target, runtime_for
     from ..core.files import Workspace
     from ..core.filters import Filter
     from ..core.operation import Operation
@@ -67,12 +69,12 @@ def tune(
     from .search_progress import SearchDisplay
 
     options, labels = SearchOptions(budget, strategy, seed), parse_tags(tags)
-    target = resolve_target(device, cpu_arch=cpu_arch, threads=threads)
+    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
     named = [Operation.parse(name) for name in operations or ()]
     sizes = (problem_m, problem_n, problem_k, problem_batch)
     shapes = Shapes(suite, *sizes, dtype, layout, slices, named)
     problems = select_problems(shapes, target, Filter.parse(kinds, patterns, ignored))
-    workspace = Workspace.under(generated_dir)
+    workspace, runtime = Workspace.under(generated_dir), runtime_for(target, device)
     compile_options = CompileOptions(jobs, False, bin_dir, timeout, None, note if verbose else None)
     compiler = Compiler(workspace.cache, target, compile_options)
     failed, display = False, SearchDisplay()
@@ -81,12 +83,12 @@ def tune(
         workspace,
         compiler,
         options,
-        device=device,
+        runtime=runtime,
         cold=cold,
         tags=labels,
         observer=display.show,
     )
-    outputs = Outputs(setting_of(compiler, cold), output, append, labels, export)
+    outputs = Outputs(setting_of(compiler, runtime, cold), output, append, labels, export)
     with outputs, display, closing(searches):
         for tuned in searches:
             print("\n".join(_describe(tuned.result)), flush=True)

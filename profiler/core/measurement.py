@@ -18,10 +18,12 @@ class Status(StrEnum):
     RUN_FAILED = "run_failed"
     DUPLICATE = "duplicate"
     """A search skipped it, because another config gave the same machine code."""
+    PRUNED = "pruned"
+    """A search skipped it, because its machine code showed that it would be slow."""
 
     @property
     def failed(self) -> bool:
-        return self not in (Status.VERIFIED, Status.UNVERIFIED, Status.DUPLICATE)
+        return self not in (Status.VERIFIED, Status.UNVERIFIED, Status.DUPLICATE, Status.PRUNED)
 
 
 @dataclass(frozen=True)

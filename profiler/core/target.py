@@ -41,6 +41,11 @@ class Target:
         return "local-sync" if self.threads == 1 else "local-task"
 
     @property
+    def allocator(self) -> str:
+        """IREE's Vulkan driver fails under the caching allocator, and CUDA's has its own pools."""
+        return "caching" if self.backend == "cpu" else "default"
+
+    @property
     def key(self) -> str:
         return hashlib.sha256(json.dumps(self.to_dict(), sort_keys=True).encode()).hexdigest()[:16]
 
@@ -56,11 +61,14 @@ class Runtime:
     """How IREE's runtime is set up for a target on this machine."""
 
     driver: str
+    device_name: str
     index: int = 0
     cpus: tuple[int, ...] = ()
     """The cores that timing threads are pinned to; empty for a GPU."""
     last_cache_bytes: int = 0
     pinned: bool = True
+    library_aliases: tuple[tuple[str, str], ...] = ()
+    """Names that the worker must find shared libraries under, and their real paths."""
 
     @property
     def flags(self) -> list[str]:

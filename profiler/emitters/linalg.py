@@ -134,6 +134,25 @@ def merge_last_dims(function: Function, source: Tensor) -> Tensor:
     return function.tensor("merged", text, (*outer, panels * lanes), source.element)
 
 
+def pad(function: Function, source: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Add zeros at the end of each dimension, in a dispatch of its own."""
+    if source.shape == shape:
+        return source
+    high = [new - old for new, old in zip(shape, source.shape, strict=True)]
+    indices = ", ".join(f"%i{dim}: index" for dim in range(len(shape)))
+    text = (
+        f"tensor.pad {source.name} low{[0] * len(shape)} high{high} {{\n^bb0({indices}):\n"
+        f"  tensor.yield {function.zero(source.element)} : {source.element}\n}} : {source.type} to"
+    )
+    return keep_apart(function, function.tensor("padded", text, shape, source.element))
+
+
+def keep_apart(function: Function, source: Tensor) -> Tensor:
+    """Stop IREE from fusing the producer of `source` with its consumer."""
+    text = f"util.optimization_barrier {source.name} :"
+    return function.tensor("apart", text, source.shape, source.element)
+
+
 def crop(function: Function, source: Tensor, shape: tuple[int, ...]) -> Tensor:
     if source.shape == shape:
         return source

@@ -6,7 +6,7 @@ from ..core.config import Dispatch
 from ..core.errors import unknown
 from ..core.program import Program
 from ..core.target import Target
-from . import cpu_linalg, linalg
+from . import cpu_linalg, gpu, linalg
 from .builder import Function, Tensor
 from .loops.blocked import blocked
 from .loops.dot import dot
@@ -25,6 +25,9 @@ RECIPES: dict[str, Recipe] = {
     "packed": cpu_linalg.packed,
     "blocked": blocked,
     "dot": dot,
+    "simt": gpu.cuda,
+    "mma": gpu.cuda,
+    "spirv": gpu.spirv,
 }
 
 

@@ -37,7 +37,7 @@ def promising(
     for candidate in candidates(operation, target, slices):
         config = candidate.config
         if config.slices == 1 or operation.kind == "matmul_splitk":
-            form = config.word("pack") if config.recipe == "packed" else ""
+            form = config.word("pack") if config.recipe == "packed" else config.word("pipeline")
             families[config.recipe, form, config.slices].append(config)
     turns = zip_longest(*map(_varied, families.values()))
     chosen = [config for turn in turns for config in turn if config]

@@ -45,6 +45,7 @@ def problems_for(shapes: Shapes, kinds: Sequence[str], default_suite: str) -> li
     sweeps = _from_sizes(shapes, kinds) if shapes.has_sizes else []
     if shapes.suite is not None:
         names = [shapes.suite] if "." in shapes.suite else comma_list(shapes.suite) or [""]
+        names = [default_suite if name.lower() == "default" else name for name in names]
         sweeps += [sweep for name in names for sweep in load_suite(name)]
     elif not sweeps and not shapes.operations:
         sweeps = load_suite(default_suite)

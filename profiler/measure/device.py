@@ -32,17 +32,19 @@ Launch = Callable[[Values], Values]
 class Device:
     def __init__(self, runtime: Runtime) -> None:
         rt._binding.disable_leak_checker()
+        self._on_host = bool(runtime.cpus)
         try:
             if runtime.flags:
                 rt.flags.parse_flags(*runtime.flags)
             driver = rt.get_driver(runtime.driver)
             info = driver.query_available_devices()[runtime.index]
-            self._device = driver.create_device(info, allocators=["caching"])
+            self._device = driver.create_device(
+                info, allocators=["caching"] if self._on_host else None
+            )
         except (RuntimeError, ValueError, IndexError) as error:
             raise ProfilerError(
                 f"IREE cannot open {runtime.driver} device {runtime.index}: {error}"
             ) from error
-        self._on_host = runtime.driver.startswith("local")
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
         self._modules: dict[Path, tuple[Any, Any]] = {}

@@ -1,9 +1,12 @@
 """The parent's side of the worker process."""
 
 import json
+import os
 import sys
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 from ..core.child import Child, ChildError, usable_memory
@@ -12,6 +15,7 @@ from ..core.target import Runtime
 from .kernel import Kernel, Rival
 
 if TYPE_CHECKING:
+    from .arrays import Array
     from .verify import Workload
 
 DEFAULT_TIMEOUT = 120.0
@@ -35,6 +39,7 @@ class Runner:
         self._worker: tuple[Child, Connection] | None = None
         self._workload: Workload | None = None
         self._is_open = self._is_loaded = False
+        self._aliases: TemporaryDirectory[str] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -46,6 +51,9 @@ class Runner:
         if self._worker:
             for resource in self._worker:
                 resource.close()
+        if self._aliases:
+            self._aliases.cleanup()
+            self._aliases = None
         self._worker, self._is_open, self._is_loaded = None, False, False
 
     def use(self, workload: "Workload") -> None:
@@ -80,6 +88,18 @@ class Runner:
         self.prepare()
         return float(self._call("sample", (rival, launches, warm_up), timeout or self.timeout))
 
+    def call(self, kernel: Kernel, arrays: "list[Array]") -> "list[Array]":
+        self.prepare()
+        return list(self._call("call", (kernel, arrays), self.timeout))
+
+    def _library_path(self) -> str:
+        """A search path on which the runtime finds libraries under the names that it asks for."""
+        if self._aliases is None:
+            self._aliases = TemporaryDirectory(prefix="dispatch-profiler-")
+            for name, path in self.runtime.library_aliases:
+                Path(self._aliases.name, name).symlink_to(path)
+        return os.pathsep.join(filter(None, [self._aliases.name, os.getenv("LD_LIBRARY_PATH")]))
+
     def _start(self) -> None:
         ours, theirs = Pipe()
         path = json.dumps([str(entry) for entry in sys.path])
@@ -87,6 +107,8 @@ class Runner:
         if self.runtime.cpus:
             threads = str(len(self.runtime.cpus))
             environment |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), threads)
+        if self.runtime.library_aliases:
+            environment["LD_LIBRARY_PATH"] = self._library_path()
         with theirs:
             child = Child(
                 [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), path],

@@ -13,6 +13,7 @@ import numpy as np
 from ..core.arithmetic import ceil_div
 from ..core.errors import ProfilerError
 from ..core.target import Runtime
+from .arrays import Array
 from .device import Device, Launch, Values
 from .kernel import HostRival, Kernel, Rival
 from .verify import Case, Workload, mismatch
@@ -60,6 +61,10 @@ class Session:
             if problem := mismatch(case, outputs):
                 return problem
         return ""
+
+    def call(self, kernel: Kernel, arrays: list[Array]) -> list[Array]:
+        launch = self._device.function(kernel.module, kernel.function)
+        return self._device.download(launch(self._device.upload(arrays)))
 
     def sample(self, rival: Rival, launches: int, warm_up: bool) -> float:
         """The mean seconds of a launch."""

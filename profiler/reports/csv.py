@@ -13,6 +13,13 @@ from ..core.target import Target
 from .tags import COLUMNS
 
 _VERIFICATION = {Status.VERIFIED: "SUCCESS", Status.UNVERIFIED: "Not verified"}
+# Each recipe's core class and instruction class; the rest use a CPU's vectors.
+_CLASSES = {
+    "stock": ("default", "default"),
+    "simt": ("simt", "ffma"),
+    "spirv": ("simt", "ffma"),
+    "mma": ("tensorcore", "mmasync"),
+}
 _MAX_BYTES = 1 << 30
 
 
@@ -29,7 +36,6 @@ def _inert(text: str) -> str:
 def _row(measurement: Measurement, target: Target, method: str, iree_version: str) -> list[object]:
     dispatch, seconds, spread = measurement.dispatch, measurement.seconds, measurement.spread
     operation, config = dispatch.operation, dispatch.config
-    instruction = config.word("instruction")
     return [
         *("IREE Codegen", operation.kind, operation.name, operation.bytes, operation.flops),
         *(operation.batch, operation.m, operation.n, operation.k),
@@ -37,8 +43,7 @@ def _row(measurement: Measurement, target: Target, method: str, iree_version: st
         operation.result_type + "t",
         *(("parallel", config.slices) if config.slices > 1 else ("N/A", "N/A")),
         config.label,
-        "default" if config.is_stock else config.recipe,
-        "default" if config.is_stock else instruction or "fma",
+        *_CLASSES.get(config.recipe, ("simd", "fma")),
         _VERIFICATION.get(measurement.status, "FAILED"),
         seconds and float(f"{seconds * 1e3:.6g}"),
         seconds and float(f"{operation.gflops(seconds):.6g}"),

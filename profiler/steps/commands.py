@@ -6,6 +6,7 @@ from ..core.files import Workspace, write_atomically
 from ..core.operation import Operation
 from ..core.target import Runtime
 from ..manifest import Manifest
+from ..toolchain.compiler import for_timing
 from ..tuning.store import as_exported
 from .compile import source_groups
 
@@ -16,7 +17,9 @@ def benchmark_flags(operation: Operation, runtime: Runtime) -> list[str]:
         f"--input={'x'.join(map(str, shape))}x{operation.input_type}=1"
         for shape in (operation.lhs_shape, operation.rhs_shape)
     ]
-    device = [f"--device={runtime.driver}", "--device_allocator=caching", *runtime.flags]
+    device = [f"--device={runtime.driver}://{runtime.index}"]
+    if runtime.cpus:
+        device = [f"--device={runtime.driver}", "--device_allocator=caching", *runtime.flags]
     return [*device, "--function=main", *inputs]
 
 
@@ -25,8 +28,9 @@ def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) ->
         for dispatch, program in programs.items():
             folder, name = workspace.folder(dispatch.operation) / "commands", dispatch.config.name
             timing = benchmark_flags(dispatch.operation, runtime)
+            timing += [f"--batch_size={program.repeats}"] if program.repeats > 1 else []
             commands = [
-                ["iree-compile", f"{name}.mlir", *program.flags, "-o", f"{name}.vmfb"],
+                ["iree-compile", f"{name}.mlir", *for_timing(program).flags, "-o", f"{name}.vmfb"],
                 ["iree-benchmark-module", f"--module={name}.vmfb", *timing],
             ]
             lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *map(shlex.join, commands)]

@@ -10,7 +10,7 @@ from ..core.files import Workspace
 from ..core.program import Program
 from ..manifest import Manifest
 from ..toolchain.cache import Build
-from ..toolchain.compiler import Compiler
+from ..toolchain.compiler import Compiler, for_timing
 from .sources import read_source
 
 # Enough to fill batches and cores, and few enough to bound the memory that their text takes.
@@ -20,7 +20,6 @@ _OPERATIONS_AT_ONCE = 16
 @dataclass(frozen=True)
 class Compiled:
     dispatch: Dispatch
-    program: Program
     build: Build
     was_cached: bool
 
@@ -42,5 +41,11 @@ def compile_manifest(
     for programs in source_groups(manifest, workspace):
         owners = {program: dispatch for dispatch, program in programs.items()}
         cached = {program for program in owners if compiler.cached(program)}
-        for program, build in compiler.stream(list(owners)):
-            yield Compiled(owners[program], program, build, program in cached)
+        builds: dict[Program, Build] = {}
+        pairs = {half: program for program in owners for half in (program, for_timing(program))}
+        for half, build in compiler.stream(list(pairs)):
+            builds[half], program = build, pairs[half]
+            plain, timed = builds.get(program), builds.get(for_timing(program))
+            if plain and timed:
+                outcome = timed if timed.failure and not plain.failure else plain
+                yield Compiled(owners[program], outcome, program in cached)

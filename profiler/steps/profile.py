@@ -9,7 +9,7 @@ from ..core.measurement import Measurement, Status
 from ..core.operation import Operation
 from ..manifest import Manifest
 from ..measure.reference import OperationWorkload
-from ..tuning.entrant import Entrant, enter
+from ..tuning.entrant import Entrant
 from ..tuning.laboratory import Laboratory
 from ..tuning.store import Phase, Record
 from .sources import read_source
@@ -54,7 +54,7 @@ class Profiler:
         for operation, dispatches in manifest.by_operation().items():
             programs = read_source(self.workspace, manifest.target, dispatches)
             self.laboratory.runner.use(OperationWorkload(operation))
-            entrants = enter(self.laboratory.compiler, programs)
+            entrants = self.laboratory.enter(programs)
             with self.laboratory.quiet():
                 records = self._measure(entrants)
             records.sort(key=lambda r: (r.measurement.status.failed, r.measurement.seconds or 0))

@@ -4,11 +4,11 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..backends.registry import backend_of, runtime_for
+from ..backends.registry import backend_of
 from ..core.files import Workspace
 from ..core.filters import Filter
 from ..core.measurement import Measurement
-from ..core.target import Target
+from ..core.target import Runtime, Target
 from ..generators.problems import Shapes, problems_for
 from ..generators.sweep import Problem, check_problem
 from ..measure.runner import Runner
@@ -45,14 +45,13 @@ def tune_problems(
     compiler: Compiler,
     options: SearchOptions,
     *,
-    device: str | None,
+    runtime: Runtime,
     cold: bool,
     tags: Mapping[str, str] | None = None,
     observer: Observer = lambda progress: None,
 ) -> Generator[Tuned, None, None]:
-    runtime = runtime_for(compiler.target, device)
     with Store(workspace.store) as store, Runner(runtime, cold=cold) as runner:
-        run = store.begin_run(setting_of(compiler, cold), "tune", tags)
+        run = store.begin_run(setting_of(compiler, runtime, cold), "tune", tags)
         laboratory = Laboratory(compiler, runner, store, run)
         for problem in problems:
             result = Search(laboratory, problem, options, observer).run()

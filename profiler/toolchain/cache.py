@@ -62,3 +62,15 @@ class Cache:
         name = hashlib.sha256(content).hexdigest()[:32] + ".vmfb"
         write_atomically(self.folder / name, content)
         return name
+
+    def builder(self) -> tuple[str, str] | None:
+        """The version and identity of the compiler that ran last, for a machine that has none."""
+        try:
+            version, identity = json.loads((self.folder / "compiler.json").read_bytes())
+        except (OSError, ValueError, TypeError):
+            return None
+        return str(version), str(identity)
+
+    def set_builder(self, version: str, identity: str) -> None:
+        if self.builder() != (version, identity):
+            write_atomically(self.folder / "compiler.json", json.dumps([version, identity]))

@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..backends.registry import backend_of
 from ..core.arithmetic import ceil_div
 from ..core.child import Child, ChildError, usable_cpus, usable_memory
 from ..core.errors import ProfilerError
@@ -21,11 +22,19 @@ from ..core.program import Program
 from ..core.target import Target
 from .cache import Build, Cache, program_key
 from .dumps import Dumps, first_error
-from .installation import find_compiler
+from .installation import Installation, find_compiler
 
 _LARGEST_BATCH = 16
+_REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count="
 
 Batch = list[Program]
+
+
+def for_timing(program: Program) -> Program:
+    """The build that is timed. Repeating can change results, so it is not the one verified."""
+    if program.repeats == 1:
+        return program
+    return replace(program, flags=(*program.flags, f"{_REPEAT_FLAG}{program.repeats}"))
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Compiler:
     def __init__(self, cache_folder: Path, target: Target, options: CompileOptions) -> None:
         self.cache, self.target, self.options = Cache(cache_folder), target, options
         self.installation = find_compiler(options.bin_dir)
+        if self.installation.path is None and (builder := self.cache.builder()):
+            self.installation = Installation(None, *builder)
         if options.jobs is not None and options.jobs < 1 and options.jobs != -1:
             raise ProfilerError(f"--num-cpu must be 1 or more, not {options.jobs}.")
         self.jobs = len(usable_cpus()) if options.jobs in (None, -1) else options.jobs or 1
@@ -80,6 +91,7 @@ class Compiler:
         if not missing:
             return
         self.installation.require()
+        self.cache.set_builder(self.installation.version, self.installation.identity)
         self._cancelled.clear()
         with locked(self.cache.folder, exclusive=False), ThreadPoolExecutor(self.jobs) as pool:
             running = {pool.submit(self._run, b) for b in self.batches(missing, alone=alone)}
@@ -140,7 +152,8 @@ class Compiler:
         return builds, retries
 
     def _compile(self, batch: Batch, folder: Path) -> dict[Program, Build]:
-        source, output, dumps = folder / "module.mlir", folder / "module.vmfb", Dumps(folder)
+        source, dumps = folder / "module.mlir", Dumps(folder, self.target.arch)
+        output = dumps.module
         source.write_text("\n".join(program.mlir for program in batch))
         failure = self._invoke(batch, self.command(source, [*batch[0].flags, *dumps.flags], output))
         if failure is None and not output.is_file():
@@ -154,7 +167,12 @@ class Compiler:
         if missing := dumps.missing_evidence(program):
             reason = f"the config did not reach code generation: no {missing[0]!r} in the IR"
             return Build(program.function, failure=Status.NOT_APPLIED, reason=reason)
-        return Build(program.function, module, fingerprint=dumps.fingerprint(program))
+        if any(flag.startswith(_REPEAT_FLAG) for flag in program.flags):
+            return Build(program.function, module)  # Its kernels are those of the plain build.
+        facts, broken = backend_of(self.target).review(self.target, dumps.facts(program))
+        if broken:
+            return Build(program.function, failure=Status.COMPILE_FAILED, reason=broken)
+        return Build(program.function, module, fingerprint=dumps.fingerprint(program), facts=facts)
 
     def _invoke(self, batch: Batch, command: list[str]) -> Build | None:
         """Run the compiler, and return its failure if it fails."""

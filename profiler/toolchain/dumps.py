@@ -1,16 +1,17 @@
 """Reading what the compiler dumped about a batch of programs."""
 
 import hashlib
-import io
 import re
 from functools import cached_property
 from pathlib import Path
 
 from ..core.program import Program
+from .machine_code import KernelCode, cuda_kernels, elf_kernels
 
 
 class Dumps:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, arch: str) -> None:
+        self.module, self._arch = folder / "module.vmfb", arch
         self._configurations = folder / "configurations"
         self._binaries = folder / "binaries"
 
@@ -30,41 +31,31 @@ class Dumps:
         configured = self.configured(program)
         return [text for text in program.evidence if text not in configured]
 
-    def code(self, program: Program) -> list[bytes]:
-        prefix = f"{program.function}_dispatch_"
-        return [code for name, code in sorted(self._code.items()) if name.startswith(prefix)]
+    def facts(self, program: Program) -> dict[str, int]:
+        """Those of the program's main kernel, which is its longest."""
+        return max(self._own(program), key=lambda k: len(k.code), default=KernelCode(b"")).facts
 
     def fingerprint(self, program: Program) -> str:
         # IREE merges equal executables of a batch, so a program's own may be only a part of it.
         # The part with the config tells programs apart; stock ones have no such part.
-        code = self.code(program)
+        code = b"".join(kernel.code for kernel in self._own(program))
         if not code or not program.evidence:
             return ""
         counts = re.findall(r"%count = arith.constant \d+", program.mlir)
-        return hashlib.sha256(b"".join(code) + repr(counts).encode()).hexdigest()[:32]
+        return hashlib.sha256(code + repr(counts).encode()).hexdigest()[:32]
+
+    def _own(self, program: Program) -> list[KernelCode]:
+        prefix = f"{program.function}_dispatch_"
+        return [kernel for name, kernel in sorted(self._kernels.items()) if name.startswith(prefix)]
 
     @cached_property
-    def _code(self) -> dict[str, bytes]:
-        code: dict[str, bytes] = {}
+    def _kernels(self) -> dict[str, KernelCode]:
+        if ptx := list(self._binaries.glob("*.ptx")):
+            return cuda_kernels(self.module.read_bytes(), ptx, self._arch)
+        kernels: dict[str, KernelCode] = {}
         for file in self._binaries.glob("*.so"):
-            code |= _elf_functions(file.read_bytes())
-        return code
-
-
-def _elf_functions(content: bytes) -> dict[str, bytes]:
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.sections import SymbolTableSection
-
-    elf = ELFFile(io.BytesIO(content))
-    symbols, text = elf.get_section_by_name(".symtab"), elf.get_section_by_name(".text")
-    if not isinstance(symbols, SymbolTableSection) or text is None:
-        return {}
-    shift = text["sh_offset"] - text["sh_addr"]
-    return {
-        symbol.name: content[symbol["st_value"] + shift :][: symbol["st_size"]]
-        for symbol in symbols.iter_symbols()
-        if symbol["st_info"]["type"] == "STT_FUNC"
-    }
+            kernels |= elf_kernels(file.read_bytes())
+        return kernels
 
 
 def first_error(log: str) -> str:

@@ -10,7 +10,8 @@ from ..measure.kernel import Kernel
 from ..measure.runner import KernelError, Runner
 from ..measure.statistics import speedup
 from ..measure.timer import Lane
-from ..toolchain.compiler import Compiler
+from ..toolchain.cache import Build
+from ..toolchain.compiler import Compiler, for_timing
 
 
 @dataclass(eq=False)
@@ -19,7 +20,7 @@ class Entrant:
     program: Program
     kernel: Kernel
     lane: Lane
-    fingerprint: str = ""
+    build: Build
     verdict: Status = Status.UNVERIFIED
     reason: str = ""
 
@@ -55,17 +56,23 @@ class Entrant:
 
 
 def enter(
-    compiler: Compiler, programs: Mapping[Dispatch, Program], *, alone: bool = False
+    compiler: Compiler,
+    programs: Mapping[Dispatch, Program],
+    *,
+    alone: bool = False,
+    cold: bool = False,
 ) -> list[Entrant]:
     """Compile what is missing. A failure comes back as an entrant that is not running."""
-    builds = compiler.build(list(programs.values()), alone=alone)
+    # Repeated dispatches would read the same operands, so cold timing does without them.
+    timed = {program: program if cold else for_timing(program) for program in programs.values()}
+    builds = dict(compiler.stream([*timed, *timed.values()], alone=alone))
     entrants = []
-    for (dispatch, program), build in zip(programs.items(), builds, strict=True):
-        kernel = Kernel(compiler.cache.path(build), build.function)
-        verdict = build.failure or Status.UNVERIFIED
-        entrants.append(
-            Entrant(
-                dispatch, program, kernel, Lane(kernel), build.fingerprint, verdict, build.reason
-            )
-        )
+    for dispatch, program in programs.items():
+        plain, repeated = builds[program], builds[timed[program]]
+        kernel = Kernel(compiler.cache.path(plain), plain.function)
+        repeats = 1 if cold else program.repeats
+        lane = Lane(Kernel(compiler.cache.path(repeated), repeated.function, repeats))
+        verdict = plain.failure or repeated.failure or Status.UNVERIFIED
+        reason = plain.reason or repeated.reason
+        entrants.append(Entrant(dispatch, program, kernel, lane, plain, verdict, reason))
     return entrants

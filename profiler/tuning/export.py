@@ -89,7 +89,7 @@ def tuned_json(
     document = {
         "format_version": FORMAT_VERSION,
         "iree_version": iree_version,
-        "target": {**target.to_dict(), "driver": target.driver, "allocator": "caching"},
+        "target": {**target.to_dict(), "driver": target.driver, "allocator": target.allocator},
         "timing": method,
         "entries": entries,
     }

@@ -1,22 +1,27 @@
 """The compiler, the worker and the store that one command measures with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..core.config import DEFAULT_CONFIG
+from ..core.config import DEFAULT_CONFIG, Dispatch
 from ..core.files import locked
-from ..core.target import Target
+from ..core.program import Program
+from ..core.target import Runtime, Target
 from ..measure.runner import Runner
 from ..measure.timer import Lane, calibrate, method_name, race
 from ..toolchain.compiler import Compiler
-from .entrant import Entrant
+from .entrant import Entrant, enter
 from .store import Phase, Record, Run, Setting, Store
 
 
-def setting_of(compiler: Compiler, cold: bool) -> Setting:
-    installation = compiler.installation
-    return Setting(compiler.target, installation.version, installation.identity, method_name(cold))
+def setting_of(compiler: Compiler, runtime: Runtime, cold: bool) -> Setting:
+    # One build runs on many models of processor, whose times must stay apart.
+    target, installation = (
+        replace(compiler.target, model=runtime.device_name),
+        compiler.installation,
+    )
+    return Setting(target, installation.version, installation.identity, method_name(cold))
 
 
 def default_among(entrants: Sequence[Entrant]) -> Entrant | None:
@@ -33,6 +38,9 @@ class Laboratory:
     @property
     def target(self) -> Target:
         return self.compiler.target
+
+    def enter(self, programs: Mapping[Dispatch, Program], *, alone: bool = False) -> list[Entrant]:
+        return enter(self.compiler, programs, alone=alone, cold=self.runner.cold)
 
     def quiet(self) -> AbstractContextManager[None]:
         """While this is held, no other run in the same folder compiles or times."""

@@ -1,5 +1,6 @@
-"""A winner as a Python function, which runs in the caller's process."""
+"""A winner as a Python function."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +11,29 @@ from ..backends.registry import runtime_for
 from ..core.errors import ProfilerError
 from ..core.operation import Operation
 from ..core.program import Program
-from ..core.target import Target
+from ..core.target import Runtime, Target
 from ..measure.arrays import NUMPY_TYPES, Array
 from ..measure.device import Device
+from ..measure.kernel import Kernel
+from ..measure.runner import KernelError, Runner
 from ..toolchain.compiler import CompileOptions, Compiler
 
 
 def load(
-    operation: Operation, target: Target, program: Program, cache: Path, bin_dir: Path | None
+    operation: Operation,
+    target: Target,
+    program: Program,
+    cache: Path,
+    bin_dir: Path | None,
+    device: str | None,
 ) -> Callable[[Array, Array], Array]:
     compiler = Compiler(cache, target, CompileOptions(bin_dir=bin_dir))
     (build,) = compiler.build([program], alone=True)
     if build.failure:
         raise ProfilerError(f"cannot rebuild the winner of {operation.name}: {build.reason}")
-    device = Device(replace(runtime_for(target, None), pinned=False))
-    launch = device.function(compiler.cache.path(build), build.function)
+    runtime = runtime_for(target, device)
+    start = _in_process if runtime.cpus else _in_worker
+    call = start(runtime, Kernel(compiler.cache.path(build), build.function))
     dtype = NUMPY_TYPES[operation.input_type]
 
     def kernel(lhs: Array, rhs: Array) -> Array:
@@ -36,6 +45,26 @@ def load(
                     f"{operation.name} takes {name} as {dtype} of shape {shape}, not "
                     f"{array.dtype} of shape {array.shape}."
                 )
-        return device.download(launch(device.upload(arrays)))[0]
+        return call(arrays)[0]
 
     return kernel
+
+
+def _in_process(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
+    device = Device(replace(runtime, pinned=False))
+    launch = device.function(kernel.module, kernel.function)
+    return lambda arrays: device.download(launch(device.upload(arrays)))
+
+
+def _in_worker(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
+    """A GPU's driver may be found only on a search path that is set before a process starts."""
+    runner = Runner(runtime)
+
+    def call(arrays: list[Array]) -> list[Array]:
+        try:
+            return runner.call(kernel, arrays)
+        except KernelError as error:
+            raise ProfilerError(str(error)) from None
+
+    weakref.finalize(call, runner.close)
+    return call

@@ -39,6 +39,7 @@ class TuneResult:
     compile_flags: tuple[str, ...] = field(default=(), repr=False)
     _cache: Path = field(default=Path(), repr=False)
     _bin_dir: Path | None = field(default=None, repr=False)
+    _device: str | None = field(default=None, repr=False)
     _run: str = field(default="", repr=False)
 
     @property
@@ -56,7 +57,7 @@ class TuneResult:
         if self.config is None:
             raise ProfilerError(f"{self.operation.name} has no working config to load.")
         program = Program(self.mlir, "main", self.compile_flags)
-        return load(self.operation, self.target, program, self._cache, self._bin_dir)
+        return load(self.operation, self.target, program, self._cache, self._bin_dir, self._device)
 
 
 _SPEEDUPS = ("vs_default", "vs_stock", "vs_numpy")
@@ -85,6 +86,7 @@ def summarize(
 def result_from(
     laboratory: Laboratory, operation: Operation, summary: dict[str, Any], *, from_store: bool
 ) -> TuneResult:
+    runtime = laboratory.runner.runtime
     spending = (summary["trials"], summary["seconds"], summary["budget"])
     program = laboratory.store.program(summary.get("program", ""))
     if program is None:
@@ -106,5 +108,6 @@ def result_from(
         compile_flags=program.flags,
         _cache=laboratory.compiler.cache.folder,
         _bin_dir=laboratory.compiler.options.bin_dir,
+        _device=f"{runtime.driver}:{runtime.index}" if runtime.index else None,
         _run=summary["run"],
     )

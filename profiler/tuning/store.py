@@ -198,6 +198,23 @@ class Store:
         with self._transaction():
             self._database.execute("REPLACE INTO searches VALUES (?, ?, ?, ?, ?, ?)", row)
 
+    def merge(self, other: "Store") -> int:
+        """Add what `other` has and this store lacks. Returns the number of new measurements."""
+        count = "SELECT count(*) FROM measurements"
+        if other.path.samefile(self.path):
+            return 0
+        before: int = self._query(count)[0][0]
+        with self._transaction():
+            for table in _SCHEMA:
+                with other._explained():
+                    rows = other._database.execute(f"SELECT * FROM {table}")
+                for row in rows:
+                    if table == "searches":  # The later state of a search holds the earlier.
+                        outdated = "DELETE FROM searches WHERE key = ? AND updated < ?"
+                        self._database.execute(outdated, (row[0], row[3]))
+                    self._insert(table, *row)
+        return int(self._query(count)[0][0]) - before
+
     def _records(self, condition: str, setting: str, value: str) -> list[Record]:
         rows = self._query(
             "SELECT operation, config, status, reason, samples, launches, speedup, run, phase, "

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from ..backends.registry import program_for
+from ..backends.registry import backend_of, program_for
 from ..core.config import Config, Dispatch
 from ..core.measurement import Status
 from ..core.operation import Operation
 from ..core.program import Program
-from .entrant import Entrant, enter
+from .entrant import Entrant
 from .laboratory import Laboratory
 from .store import Phase, text_key
 
@@ -77,7 +77,7 @@ class Trials:
         for apart in (True, False):
             missing = [key[0] for key in keys if key not in self._entrants and key[1] == apart]
             programs = {Dispatch(self._operation, c): self.program(c, alone=apart) for c in missing}
-            for entrant in enter(self._laboratory.compiler, programs, alone=apart):
+            for entrant in self._laboratory.enter(programs, alone=apart):
                 self._entrants[entrant.dispatch.config, apart] = entrant
         for key in keys:
             self._entrants[key] = self._entrants[key].afresh()
@@ -87,7 +87,7 @@ class Trials:
         """Try new configs, giving up early on the slow ones."""
         laboratory = self._laboratory
         anchor = self.entrants([self._anchor] if self._anchor else [])
-        batch = self._without_duplicates(self.entrants(configs))
+        batch = self._worth_timing(self.entrants(configs))
         with laboratory.quiet():
             fastest = self._first_calls(anchor + batch)
             cutoff = _AFTER_ONE_CALL * fastest
@@ -148,18 +148,21 @@ class Trials:
         pairs = zip(entrant.lane.samples, anchor.lane.samples, strict=False)
         return [own / beside * self._anchor_seconds for own, beside in pairs]
 
-    def _without_duplicates(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+    def _worth_timing(self, entrants: Sequence[Entrant]) -> list[Entrant]:
         seen = {s.fingerprint: c for c, s in reversed(self.standings.items()) if s.fingerprint}
-        distinct = []
+        backend, kept = backend_of(self._laboratory.target), []
         for entrant in entrants:
-            config = entrant.dispatch.config
-            twin = seen.setdefault(entrant.fingerprint, config) if entrant.fingerprint else config
-            if twin == config:
-                distinct.append(entrant)
-            else:
+            config, fingerprint = entrant.dispatch.config, entrant.build.fingerprint
+            twin = seen.setdefault(fingerprint, config) if fingerprint else config
+            if twin != config:
                 entrant.verdict, entrant.reason = Status.DUPLICATE, f"the same code as {twin.name}"
-                self._record(entrant, None)
-        return distinct
+            elif not config.is_stock and (reason := backend.reason_to_prune(entrant.build.facts)):
+                entrant.verdict, entrant.reason = Status.PRUNED, reason
+            else:
+                kept.append(entrant)
+                continue
+            self._record(entrant, None)
+        return kept
 
     def _record(self, entrant: Entrant, anchor: Entrant | None) -> None:
         config, laboratory = entrant.dispatch.config, self._laboratory
@@ -172,7 +175,7 @@ class Trials:
             entrant.verify(laboratory.runner)
         measurement = entrant.measurement()
         standing = self.standings.setdefault(config, Standing(entrant.status))
-        standing.status, standing.fingerprint = entrant.status, entrant.fingerprint
+        standing.status, standing.fingerprint = entrant.status, entrant.build.fingerprint
         standing.scores += scores
         if entrant.is_running and not measurement.samples:
             measurement = replace(measurement, samples=(entrant.lane.launch_seconds,))
@@ -184,7 +187,7 @@ class Trials:
             search=self._key,
             scores=scores,
             score=standing.score,
-            fingerprint=entrant.fingerprint,
+            fingerprint=entrant.build.fingerprint,
             anchor=self._anchor and [self._anchor.to_dict(), self._anchor_seconds],
         )
 

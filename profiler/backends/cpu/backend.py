@@ -126,7 +126,9 @@ class CpuBackend(Backend):
                 f"the target has {target.threads} threads, and {len(usable_cpus())} CPUs are "
                 "usable here. Use a smaller --threads."
             )
-        return Runtime(target.driver, 0, timing_cpus(target.threads), max(cpu.cache_bytes))
+        return Runtime(
+            target.driver, cpu.model, 0, timing_cpus(target.threads), max(cpu.cache_bytes)
+        )
 
     def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
         machine = Machine(operation, target)

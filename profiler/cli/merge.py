@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from . import options as o
+
+
+def merge(
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="PATH...", help="Stores, or folders that hold one. They are only read."),
+    ],
+    generated_dir: o.GeneratedDir = Path(),
+) -> None:
+    """Add the results that another machine measured to this folder's store.
+
+    Example: dispatch-profiler merge from-gpu-machine/generated
+    """
+    from contextlib import ExitStack
+
+    from ..core.files import Workspace
+    from ..tuning.store import Store
+    from .console import counted
+
+    def store_at(path: Path) -> Path:
+        places = (path, Workspace.under(path).store)
+        return next((place for place in places if place.is_file()), Workspace(path).store)
+
+    with ExitStack() as stack:
+        others = [stack.enter_context(Store(store_at(path), create=False)) for path in sources]
+        store = stack.enter_context(Store(Workspace.under(generated_dir).store))
+        for other in others:
+            print(f"{other.path}: {counted(store.merge(other), 'new measurement')}")
