@@ -20,6 +20,8 @@ class Backend(ABC):
     default_suite = "default"
     default_max_configs: int
     """How many configs `generate` keeps for an operation."""
+    minor_knobs: tuple[str, ...] = ()
+    """Those that matter too little to spend a Manifest's few places on."""
 
     @abstractmethod
     def arch_name(self, text: str) -> str:

@@ -48,11 +48,12 @@ class VulkanBackend(Backend):
     def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
         if operation.input_type != "f32":
             raise ProfilerError(f"Vulkan runs only f32, not {operation.name}. Use --dtype=f32.")
-        split = {"slices": slices} if slices > 1 else {}
+        if slices > 1:  # IREE's SPIR-V pipelines cannot lower a split reduction.
+            return
         for wm, wn, tm, kr in product((16, 32, 64), (16, 32, 64), (2, 4, 8), (8, 16, 32)):
-            config = Config.of("spirv", wm=wm, wn=wn, tm=tm, tn=4, kr=kr, **split)
+            config = Config.of("spirv", wm=wm, wn=wn, tm=tm, tn=4, kr=kr)
             threads, staged = threads_of(config), (wm + wn) * kr * 4
-            grid = (ceil_div(operation.m, wm), ceil_div(operation.n, wn), operation.batch * slices)
+            grid = (ceil_div(operation.m, wm), ceil_div(operation.n, wn), operation.batch)
             # The threads copy both tiles together, four floats each at a time.
             copies_evenly = min(wm, wn) * kr % (4 * threads) == 0
             fits = staged <= _MAX_SHARED_BYTES * 3 // 4 and max(grid) <= _MAX_WORKGROUPS

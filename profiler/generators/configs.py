@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 
 from ..backends.base import Candidate
 from ..backends.registry import backend_of
@@ -11,6 +11,7 @@ from ..core.operation import Operation
 from ..core.target import Target
 
 DEFAULT_SLICES = (2, 4, 16)
+_CONTENDER = 1.3
 
 
 def candidates(operation: Operation, target: Target, slices: Sequence[int] = ()) -> list[Candidate]:
@@ -31,23 +32,29 @@ def candidates(operation: Operation, target: Target, slices: Sequence[int] = ())
 def promising(
     operation: Operation, target: Target, slices: Sequence[int] = (), limit: int | None = None
 ) -> list[Dispatch]:
-    """The stock modes and `limit` more configs, taken in turn from each recipe and slice count."""
+    """The stock modes and `limit` more configs.
+
+    The model is least sure between recipes, so each form's best comes first. Then the forms that
+    it thinks competitive take turns.
+    """
     backend = backend_of(target)
-    families: dict[tuple[str, str, int], list[Config]] = defaultdict(list)
+    forms: dict[tuple[str, str, int], list[Candidate]] = defaultdict(list)
     for candidate in candidates(operation, target, slices):
         config = candidate.config
-        if config.slices == 1 or operation.kind == "matmul_splitk":
-            form = config.word("pack") if config.recipe == "packed" else config.word("pipeline")
-            families[config.recipe, form, config.slices].append(config)
-    turns = zip_longest(*map(_varied, families.values()))
-    chosen = [config for turn in turns for config in turn if config]
-    kept = chosen[: limit or max(backend.default_max_configs, len(families))]
-    return [Dispatch(operation, config) for config in backend.stock_configs(operation) + kept]
+        variant = config.word("pack" if config.recipe == "packed" else "pipeline")
+        forms[config.recipe, variant, config.slices].append(candidate)
+    ranked = [_varied(form, backend.minor_knobs) for form in forms.values()]
+    contenders = [form for form in ranked if form[0].cost <= _CONTENDER * ranked[0][0].cost]
+    turns = (candidate for turn in zip_longest(*contenders) for candidate in turn if candidate)
+    order = dict.fromkeys(chain((form[0] for form in ranked), turns, *ranked))
+    kept = islice(order, limit or max(backend.default_max_configs, len(forms)))
+    configs = [*backend.stock_configs(operation), *(candidate.config for candidate in kept)]
+    return [Dispatch(operation, config) for config in configs]
 
 
-def _varied(ranked: list[Config]) -> list[Config]:
-    """Put off configs that differ from a better one only in unrolling or prefetching."""
-    firsts: dict[Config, Config] = {}
-    for config in ranked:
-        firsts.setdefault(config.but(kr=0, prefetch=0), config)
+def _varied(ranked: list[Candidate], minor_knobs: Sequence[str]) -> list[Candidate]:
+    """Put off configs that differ from a better one only in minor knobs."""
+    firsts: dict[Config, Candidate] = {}
+    for candidate in ranked:
+        firsts.setdefault(candidate.config.but(**dict.fromkeys(minor_knobs, 0)), candidate)
     return list(dict.fromkeys([*firsts.values(), *ranked]))

@@ -29,6 +29,8 @@ class Dumps:
 
     def missing_evidence(self, program: Program) -> list[str]:
         configured = self.configured(program)
+        # IREE takes a config out of this wrapper when it applies it.
+        configured = re.sub(r"(?m)#iree_codegen.compilation_info<.*$", "", configured)
         return [text for text in program.evidence if text not in configured]
 
     def facts(self, program: Program) -> dict[str, int]:

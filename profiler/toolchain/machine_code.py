@@ -24,19 +24,21 @@ class KernelCode:
 
 
 def elf_kernels(content: bytes) -> dict[str, KernelCode]:
+    """By the debug information, since IREE strips the kernels' symbols."""
     from elftools.elf.elffile import ELFFile
-    from elftools.elf.sections import SymbolTableSection
 
-    elf = ELFFile(io.BytesIO(content))
-    symbols, text = elf.get_section_by_name(".symtab"), elf.get_section_by_name(".text")
-    if not isinstance(symbols, SymbolTableSection) or text is None:
+    elf, kernels = ELFFile(io.BytesIO(content)), {}
+    text = elf.get_section_by_name(".text")
+    if text is None or not elf.has_dwarf_info():
         return {}
-    shift = text["sh_offset"] - text["sh_addr"]
-    return {
-        symbol.name: KernelCode(content[symbol["st_value"] + shift :][: symbol["st_size"]])
-        for symbol in symbols.iter_symbols()
-        if symbol["st_info"]["type"] == "STT_FUNC"
-    }
+    for unit in elf.get_dwarf_info().iter_CUs():
+        for entry in unit.get_top_DIE().iter_children():
+            known = {name: attribute.value for name, attribute in entry.attributes.items()}
+            if entry.tag == "DW_TAG_subprogram" and {"DW_AT_name", "DW_AT_low_pc"} <= set(known):
+                start = known["DW_AT_low_pc"] - text["sh_addr"] + text["sh_offset"]
+                code = content[start : start + known["DW_AT_high_pc"]]
+                kernels[known["DW_AT_name"].decode()] = KernelCode(code)
+    return kernels
 
 
 def cuda_kernels(module: bytes, ptx_files: list[Path], arch: str) -> dict[str, KernelCode]:

@@ -52,6 +52,7 @@ def entry(store: Store, winner: Record, records: Sequence[Record]) -> dict[str, 
     recipes.pop(winner.measurement.dispatch.config.recipe, None)
     others = [best for best in map(best_of, recipes.values()) if best]
     verified = [other for other in others if other.measurement.status == Status.VERIFIED]
+    verified.sort(key=lambda other: other.measurement.seconds or 0)
     return {
         "operation": winner.measurement.dispatch.operation.name,
         **_described(store, winner),

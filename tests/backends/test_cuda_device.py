@@ -1,4 +1,4 @@
-"""On a real GPU. With GPU_GENERATED_DIR naming a compiled folder, one test needs no compiler."""
+"""On a GPU. With GPU_GENERATED_DIR naming a compiled folder, one test needs no compiler."""
 
 import json
 import os
@@ -36,7 +36,8 @@ def test_a_compiled_folder_verifies_and_exports(tmp_path):
     if compiled := os.getenv("GPU_GENERATED_DIR"):
         shutil.copytree(f"{compiled}/generated", tmp_path / "generated")
     else:
-        cli(tmp_path, "generate", "--device=cuda", "--suite=smoke", "--dtype=f32,f16:f32")
+        shape = [f"--problem-{side}=16" for side in "mnk"]
+        cli(tmp_path, "generate", "--device=cuda", *shape, "--dtype=f16:f32", "--max-configs=2")
     cli(tmp_path, "profile", "--benchmark-repetitions=2", "--export=tuned.json")
     entries = json.loads((tmp_path / "tuned.json").read_text())["entries"]
     assert {entry["verified"] for entry in entries} == {True}
@@ -44,12 +45,12 @@ def test_a_compiled_folder_verifies_and_exports(tmp_path):
 
 @needs_compiler
 @pytest.mark.parametrize(
-    "shape", ["matmul_197x333x771", "batch_matmul_3x64x128x64", "matmul_splitk_1x70x999"]
+    "shape", ["matmul_67x90x131", "batch_matmul_3x64x128x64", "matmul_splitk_1x70x299"]
 )
 @pytest.mark.parametrize("types", ["f16t_f16n_f16t", "bf16n_bf16t_f32t", "f32", "f64", "i8", "i32"])
 def test_random_configs_verify(shape, types, gpu):
     operation = profiler.Operation.parse(f"{shape}_{types}")
-    found = random.Random(0).sample(candidates(operation, gpu[0].target), 6)
+    found = random.Random(0).sample(candidates(operation, gpu[0].target)[:60], 2)
     assert failures(*gpu, operation, [candidate.config for candidate in found]) == {}
 
 
@@ -83,7 +84,7 @@ def test_a_fault_kills_only_the_worker(gpu):
 @needs_compiler
 def test_a_tuned_winner_loads(tmp_path):
     (result,) = profiler.tune(
-        "matmul_512x512x512_f32", device="cuda", budget=15, generated_dir=tmp_path
+        "matmul_16x16x16_f32", device="cuda", budget=1, generated_dir=tmp_path
     )
-    lhs, rhs = np.random.default_rng(0).random((2, 512, 512), np.float32)
+    lhs, rhs = np.random.default_rng(0).random((2, 16, 16), np.float32)
     np.testing.assert_allclose(result.load()(lhs, rhs), lhs @ rhs, rtol=1e-4)

@@ -1,40 +1,50 @@
-"""Finding a GPU, against a stand-in libcuda.so.1 that describes two and runs nothing."""
+"""IREE's real CUDA runtime and our real PTX, on the emulated driver in tests/emulator."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 
+import pandas as pd
 import pytest
-from support import cli
+from support import ROOT, cli
 
 from profiler import Manifest
 
-STAND_IN = """
-#include <stdlib.h>
-#include <string.h>
-int cuInit(unsigned flags) { return getenv("NO_GPU") ? 100 : 0; }
-int cuDeviceGetCount(int *count) { *count = 2; return 0; }
-int cuDeviceGet(int *device, int index) { *device = index; return 0; }
-int cuDeviceGetName(char *name, int size, int device) {
-  strcpy(name, device ? "Second" : "First");
-  return 0;
-}
-int cuDeviceGetAttribute(int *value, int which, int device) {
-  *value = which == 75 ? 9 - device : which == 76 ? 6 * device : 1 << 20;
-  return 0;
-}
-"""
-SMALL = ["--problem-m=32", "--max-configs=1"]
+EMULATOR = ROOT / "tests" / "emulator"
+SMALL = ["--problem-m=32", "--problem-n=32", "--problem-k=32", "--max-configs=1"]
 
 
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
+    """A machine whose driver has only its versioned name."""
     if not shutil.which("cc"):
-        pytest.skip("the stand-in driver needs a C compiler")
+        pytest.skip("the emulated driver needs a C compiler")
     folder = tmp_path_factory.mktemp("driver")
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
-    subprocess.run(command, input=STAND_IN, text=True, check=True)
+    translate = shlex.join([sys.executable, "-IS", str(EMULATOR / "ptx_to_c.py")])
+    command = ["cc", "-O2", "-shared", "-fPIC", f"-DTRANSLATE={json.dumps(translate)}"]
+    command += [EMULATOR / "driver.c", "-lm", "-o", folder / "libcuda.so.1"]
+    subprocess.run(command, check=True)
     return {**os.environ, "LD_LIBRARY_PATH": str(folder)}
+
+
+def test_the_gpu_tests_pass(environment):
+    command = [sys.executable, "-m", "pytest", "-m", "gpu", "-q", "-p", "no:cacheprovider"]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "skipped" not in done.stdout
+
+
+def test_a_kernel_that_iree_miscompiles_is_caught(environment, tmp_path):
+    shape = ["--problem-m=64", "--problem-n=64", "--problem-k=32", "--dtype=f16:f32"]
+    cli(tmp_path, "generate", *shape, "--dispatches=vector_distribute", environment=environment)
+    (source,) = tmp_path.rglob("*.mlir")
+    source.write_text(source.read_text().replace("[128, 1, 1]", "[64, 1, 1]"))
+    flags = ["--profiling-enabled=false", "--output=r.csv"]
+    cli(tmp_path, "profile", *flags, environment=environment, status=1)
+    assert "wrong" in set(pd.read_csv(tmp_path / "r.csv")["Status"])
 
 
 @pytest.mark.parametrize(
@@ -48,16 +58,17 @@ def test_the_gpu_is_the_default_and_gives_the_architecture(flags, arch, environm
 def test_another_gpu_is_refused_by_name(environment, tmp_path):
     cli(tmp_path, "generate", *SMALL, "--cuda-arch=sm_80")
     refusal = cli(tmp_path, "profile", environment=environment, status=2).stderr
-    assert "the target is sm_80, and cuda:0 (First) is sm_90" in refusal
+    assert "the target is sm_80, and cuda:0 (Emulator 0) is sm_90" in refusal
     refusal = cli(tmp_path, "profile", "--device=cuda:2", environment=environment, status=2).stderr
     assert "there is no cuda:2" in refusal
 
 
-def test_the_runtime_finds_a_driver_that_has_only_a_versioned_name(environment, tmp_path):
-    cli(tmp_path, "generate", *SMALL, environment=environment)
-    message = cli(tmp_path, "profile", environment=environment, status=2).stderr
-    # IREE loaded the stand-in, and got as far as missing a function in it.
-    assert "cuGetProcAddress" in message
+def test_the_second_gpu_is_timed_cold(environment, tmp_path):
+    cli(tmp_path, "generate", *SMALL, "--device=cuda:1", environment=environment)
+    cli(
+        tmp_path, "profile", "--device=cuda:1", "--cold", "--export=t.json", environment=environment
+    )
+    assert json.loads((tmp_path / "t.json").read_text())["target"]["model"] == "Emulator 1"
 
 
 def test_without_a_gpu_the_default_is_the_cpu_and_cuda_is_one_message(environment, tmp_path):

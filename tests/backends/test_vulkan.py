@@ -20,7 +20,6 @@ VULKAN = resolve_target("vulkan")
         "matmul_64x128x96_f32",
         "matmul_1x37x19_f32t_f32n_f32t",
         "batch_matmul_3x33x65x17_f32n_f32t_f32t",
-        "matmul_splitk_20x30x257_f32",
     ],
 )
 def test_configs_verify(name, tmp_path):

@@ -71,10 +71,10 @@ def test_a_tiny_budget_still_gives_a_verified_winner_and_tells_the_overrun(tmp_p
 @pytest.mark.parametrize(
     "sabotage",
     [
-        'if grep -qs compilation_info "$1"; then exit 1; fi',
+        'if grep -qs -- compilation_info "$1"; then exit 1; fi',
         # Fast and wrong: every loop over K takes far too large a step.
-        """if grep -qs compilation_info "$1"; then
-             grep -q func.func "$1" && ! grep -q scf.for "$1" && exit 1
+        """if grep -qs -- compilation_info "$1"; then
+             grep -q scf.for "$1" && ! grep -q -E "_(packed|tiled)_" "$1" || exit 1
              sed 's/\\(scf.for %k[_0-9]* = .* step\\) %c[0-9]* iter/\\1 %c200 iter/' "$1" > "$1.new"
              mv "$1.new" "$1"
            fi""",

@@ -53,6 +53,7 @@ _STOCK_FLAGS = {
 
 class CpuBackend(Backend):
     default_max_configs = 9
+    minor_knobs = ("kr", "prefetch")
 
     def arch_name(self, text: str) -> str:
         name = _ALIASES.get(text.strip().lower(), text.strip().lower())

@@ -14,7 +14,7 @@ from .rules import broken_rule, shared_bytes
 
 _GLOBAL_LATENCY = 600
 _GLOBAL_BYTES_A_CYCLE, _SHARED_BYTES_A_CYCLE = 32, 128
-_LAUNCH_CYCLES = 4000
+_BARRIER_CYCLES, _LAUNCH_CYCLES = 30, 4000
 
 
 def cuda_space(operation: Operation, arch: str, slices: int) -> Iterator[Candidate]:
@@ -75,7 +75,12 @@ def _cycles(dispatch: Dispatch, architecture: Architecture) -> float | None:
     reads: float = owners * (rows + columns) * kr * element
     # Threads of a warp share SIMT reads; without ldmatrix, mma fragments are read in small pieces.
     reads *= 2 if is_mma else 0.4 if config.word("promote") else 1.6
-    step = wm * wn * kr / rate + reads / _SHARED_BYTES_A_CYCLE + staged / _GLOBAL_BYTES_A_CYCLE
+    step = (
+        _BARRIER_CYCLES
+        + wm * wn * kr / rate
+        + reads / _SHARED_BYTES_A_CYCLE
+        + staged / _GLOBAL_BYTES_A_CYCLE
+    )
 
     outputs = operation.batch * ceil_div(operation.m, wm) * ceil_div(operation.n, wn)
     an_sm = ceil_div(outputs * config.slices, architecture.typical_sms)
