@@ -27,6 +27,9 @@ def profile(
         Option(metavar="N", min=1, help="Launches averaged in a sample; by default, 10 ms worth."),
     ] = None,
     cold: o.Cold = False,
+    run_timeout: Annotated[
+        float, Option(metavar="SECONDS", min=0.1, help="The limit for one call of a kernel.")
+    ] = 120,
     save_cmds: Annotated[
         bool,
         Option("--save-cmds", help="Write a script for each dispatch that rebuilds and times it."),
@@ -97,7 +100,11 @@ def profile(
     compiler = Compiler(workspace.cache, manifest.target, compile_options)
     setting, failed = setting_of(compiler, runtime, cold), False
     outputs = Outputs(setting, output, append, labels, export)
-    with Store(workspace.store) as store, Runner(runtime, cold=cold) as runner, outputs:
+    with (
+        Store(workspace.store) as store,
+        Runner(runtime, cold=cold, timeout=run_timeout) as runner,
+        outputs,
+    ):
         runner.prepare()
         note(compile_with_progress(manifest, workspace, compiler)[1])
         compiler.options = replace(compile_options, force=False)

@@ -16,6 +16,7 @@ from ..core.target import Runtime
 from .arrays import Array
 from .device import Device, Launch, Values
 from .kernel import HostRival, Kernel, Rival
+from .pinning import pin, spread_library_threads
 from .verify import Case, Workload, mismatch
 
 _MAX_COLD_COPIES = 1024
@@ -28,9 +29,9 @@ class Session:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        if runtime.cpus and hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, runtime.cpus)
+        pin(runtime.cpus)
         self._device = Device(runtime)
+        self._place_threads()
         self._cases: list[tuple[Case, Values]] = []
         self._operands: list[Values] = []
         self._host_rivals: dict[HostRival, Callable[[], object]] = {}
@@ -70,7 +71,7 @@ class Session:
         """The mean seconds of a launch."""
         if not isinstance(rival, Kernel):
             if rival not in self._host_rivals:
-                self._host_rivals[rival] = rival.prepare(self._workload)
+                self._host_rivals[rival] = self._prepare(rival)
             seconds = _time(self._host_rivals[rival], launches, warm_up)
             if len(self._runtime.cpus) > 1:
                 time.sleep(_BLAS_SETTLE_SECONDS)
@@ -79,6 +80,19 @@ class Session:
         if len(self._operands) > 1:
             return self._time_cold(launch, launches) / rival.repeats
         return _time(partial(launch, self._operands[0]), launches, warm_up) / rival.repeats
+
+    def _prepare(self, rival: HostRival) -> Callable[[], object]:
+        pin(self._runtime.cpus)  # A library sizes its thread pool by the cores that it may use.
+        call = rival.prepare(self._workload)
+        call()
+        self._place_threads()
+        return call
+
+    def _place_threads(self) -> None:
+        # The caller takes the last core. On the first, it would often wait for IREE's worker
+        # there to stop spinning, which triples the time of a small kernel.
+        spread_library_threads(self._runtime.cpus[:-1])
+        pin(self._runtime.cpus[-1:])
 
     def _time_cold(self, launch: Launch, launches: int) -> float:
         total = 0.0
