@@ -2,9 +2,9 @@ import os
 import pickle
 
 import pytest
-from support import CPU
+from support import CPU, cli
 
-from profiler import Manifest, Operation, ProfilerError
+from profiler import Config, Dispatch, Manifest, Operation, ProfilerError
 from profiler.generators.configs import promising
 
 OPERATIONS = ["matmul_8x8x8_f32", "batch_matmul_2x8x8x8_f16", "matmul_splitk_8x8x64_f32"]
@@ -25,6 +25,15 @@ def test_kind_and_name_filters_both_hold(manifest):
     assert list(manifest.filter("matmul,matmul_splitk", "8x8x8_").by_kind()) == ["matmul"]
     assert len(manifest.filter("all", "all")) == len(manifest)
     assert len(manifest.filter(dispatches="default,o3", ignore_dispatches="batch*o3")) == 5
+
+
+def test_a_dispatch_added_from_python_is_profiled(tmp_path):
+    cli(tmp_path, "generate", "--device=cpu", "--problem-m=8", "--dispatches=default")
+    manifest = Manifest.load(tmp_path)
+    (operation,) = manifest.by_operation()
+    manifest.extend([Dispatch(operation, Config.of("tiled", mr=2, nr=8, kr=2, mc=8, nc=64))])
+    manifest.dump(tmp_path)
+    assert "tiled_kr2_mc8_mr2_nc64_nr8  verified" in cli(tmp_path, "profile").stdout
 
 
 def test_a_filter_that_matches_nothing_shows_near_names(manifest):

@@ -16,7 +16,7 @@ from ..core.target import Runtime
 from .arrays import Array
 from .device import Device, Launch, Values
 from .kernel import HostRival, Kernel, Rival
-from .pinning import pin, spread_library_threads
+from .pinning import pin, spread_library_threads, without_preempting
 from .verify import Case, Workload, mismatch
 
 _MAX_COLD_COPIES = 1024
@@ -77,9 +77,10 @@ class Session:
                 time.sleep(_BLAS_SETTLE_SECONDS)
             return seconds
         launch = self._device.function(rival.module, rival.function)
-        if len(self._operands) > 1:
-            return self._time_cold(launch, launches) / rival.repeats
-        return _time(partial(launch, self._operands[0]), launches, warm_up) / rival.repeats
+        with without_preempting(self._runtime):
+            if len(self._operands) > 1:
+                return self._time_cold(launch, launches) / rival.repeats
+            return _time(partial(launch, self._operands[0]), launches, warm_up) / rival.repeats
 
     def _prepare(self, rival: HostRival) -> Callable[[], object]:
         pin(self._runtime.cpus)  # A library sizes its thread pool by the cores that it may use.
@@ -89,8 +90,6 @@ class Session:
         return call
 
     def _place_threads(self) -> None:
-        # The caller takes the last core. On the first, it would often wait for IREE's worker
-        # there to stop spinning, which triples the time of a small kernel.
         spread_library_threads(self._runtime.cpus[:-1])
         pin(self._runtime.cpus[-1:])
 

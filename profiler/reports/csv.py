@@ -42,7 +42,7 @@ def _row(measurement: Measurement, target: Target, method: str, iree_version: st
         *(operation.input_type + letter for letter in operation.layout),
         operation.result_type + "t",
         *(("parallel", config.slices) if config.slices > 1 else ("N/A", "N/A")),
-        config.label,
+        config.name,
         *_CLASSES.get(config.recipe, ("simd", "fma")),
         _VERIFICATION.get(measurement.status, "FAILED"),
         seconds and float(f"{seconds * 1e3:.6g}"),

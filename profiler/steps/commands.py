@@ -1,6 +1,7 @@
 """Scripts that rebuild and time a dispatch with IREE's own tools."""
 
 import shlex
+import sys
 
 from ..core.files import Workspace, write_atomically
 from ..core.operation import Operation
@@ -24,6 +25,9 @@ def benchmark_flags(operation: Operation, runtime: Runtime) -> list[str]:
 
 
 def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) -> None:
+    # See without_preempting in measure/pinning.py.
+    is_batch = runtime.driver == "local-task" and sys.platform == "linux"
+    scheduling = ["chrt", "--batch", "0"] if is_batch else []
     for programs in source_groups(manifest, workspace):
         for dispatch, program in programs.items():
             folder, name = workspace.folder(dispatch.operation) / "commands", dispatch.config.name
@@ -31,7 +35,7 @@ def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) ->
             timing += [f"--batch_size={program.repeats}"] if program.repeats > 1 else []
             commands = [
                 ["iree-compile", f"{name}.mlir", *for_timing(program).flags, "-o", f"{name}.vmfb"],
-                ["iree-benchmark-module", f"--module={name}.vmfb", *timing],
+                [*scheduling, "iree-benchmark-module", f"--module={name}.vmfb", *timing],
             ]
             lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *map(shlex.join, commands)]
             write_atomically(folder / f"{name}.mlir", as_exported(program).mlir)

@@ -36,12 +36,13 @@ def read_source(
         return programs
     _, *parts = _SECTION.split(read_text(path, _MAX_BYTES))
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    if not sections:
+        raise ProfilerError(
+            f"{path} has no `// dispatch:` sections. Run `dispatch-profiler generate` again."
+        )
     for dispatch, program in programs.items():
-        if dispatch.name not in sections:
-            raise ProfilerError(
-                f"{path} has no section `// dispatch: {dispatch.name}`. "
-                "Run `dispatch-profiler generate` again."
-            )
+        if dispatch.name not in sections:  # It was added to the Manifest from Python.
+            continue
         mlir = sections[dispatch.name].rstrip() + "\n"
         # An edit may have changed the tiles, and then the old ones are not to be looked for.
         evidence = [text for text in program.evidence if text in mlir or text not in program.mlir]

@@ -142,11 +142,10 @@ class Compiler:
         failed = [program for program in batch if builds[program].failure]
         retries: list[Batch] = []
         if len(batch) > 1 and failed:
-            # Only a run of its own shows whose fault it was.
-            for program in failed:
-                del builds[program]
-            halves = [failed[: len(failed) // 2], failed[len(failed) // 2 :]]
-            retries = [half for half in halves if half]
+            # Halving finds a culprit in few runs, but a hang would be waited out in each.
+            size = 1 if builds[failed[0]].time_limit else ceil_div(len(failed), 2)
+            retries = [failed[start : start + size] for start in range(0, len(failed), size)]
+            builds = {program: build for program, build in builds.items() if not build.failure}
         for program, build in builds.items():
             self.cache.put(self.key(program), replace(build, alone=len(batch) == 1))
         return builds, retries
@@ -183,7 +182,8 @@ class Compiler:
             command += ["--mlir-print-ir-after-all", "--mlir-disable-threading"]
         if options.on_command:
             options.on_command(shlex.join(command))
-        timeout = options.timeout * (1 + (len(batch) - 1) / _LARGEST_BATCH)
+        # A batch gets less patience, since its programs each have another try.
+        timeout = min(options.timeout, 10 + 2 * len(batch)) if len(batch) > 1 else options.timeout
         memory = max(usable_memory() // (self.jobs + 1), 2**31)
         with closing(Child(command, memory)) as child:
 

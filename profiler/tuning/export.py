@@ -90,7 +90,12 @@ def tuned_json(
     document = {
         "format_version": FORMAT_VERSION,
         "iree_version": iree_version,
-        "target": {**target.to_dict(), "driver": target.driver, "allocator": target.allocator},
+        "target": {
+            **target.to_dict(),
+            "driver": target.driver,
+            "allocator": target.allocator,
+            "caller_scheduling": "batch" if target.threads > 1 else "default",
+        },
         "timing": method,
         "entries": entries,
     }

@@ -15,6 +15,7 @@ from ..core.target import Runtime, Target
 from ..measure.arrays import NUMPY_TYPES, Array
 from ..measure.device import Device
 from ..measure.kernel import Kernel
+from ..measure.pinning import without_preempting
 from ..measure.runner import KernelError, Runner
 from ..toolchain.compiler import CompileOptions, Compiler
 
@@ -53,7 +54,12 @@ def load(
 def _in_process(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
     device = Device(replace(runtime, pinned=False))
     launch = device.function(kernel.module, kernel.function)
-    return lambda arrays: device.download(launch(device.upload(arrays)))
+
+    def call(arrays: list[Array]) -> list[Array]:
+        with without_preempting(runtime):
+            return device.download(launch(device.upload(arrays)))
+
+    return call
 
 
 def _in_worker(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
