@@ -19,6 +19,6 @@ def launch(command: str) -> None:
         return
     python = _VENV / "bin" / "python"
     if python.exists() and Path(sys.prefix).resolve() != _VENV.resolve():
-        os.execv(python, [python, *sys.argv])
+        os.execv(python, [str(python), *sys.argv])
     print(f"error: this Python lacks {missing}. Run `make install` first.", file=sys.stderr)
     sys.exit(2)

@@ -36,6 +36,9 @@ class Guided:
         self._untried = np.ones(len(candidates), bool)
         self._observed: dict[int, float | None] = {}
         self._columns: dict[int, Array] = {}
+        # Exports list each recipe's best, for users that cannot take the winner's form.
+        firsts = {config.recipe: self._index[config] for config in reversed(self._configs)}
+        self._recipe_firsts = sorted(firsts.values())
         self._openers = []
         if candidates:
             self._openers = [0, *(int(self._covariance(self._point(h)).argmax()) for h in hints)]
@@ -49,11 +52,12 @@ class Guided:
         if not self._untried.any():
             return []
         mean, basis = self._posterior()
+        owed = self._openers + (self._recipe_firsts if self._observed else [])
         chosen: list[int] = []
         while len(chosen) < count and self._untried.any():
             variance = np.maximum(self._column(0)[0] - (basis**2).sum(0), 0)
             outlook = np.where(self._untried, mean - _OPTIMISM * np.sqrt(variance), np.inf)
-            index = next((i for i in self._openers if self._untried[i]), int(outlook.argmin()))
+            index = next((i for i in owed if self._untried[i]), int(outlook.argmin()))
             self._untried[index] = False
             chosen.append(index)
             # As good as measured, so that the rest of the batch looks elsewhere.

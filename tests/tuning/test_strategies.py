@@ -35,6 +35,13 @@ def test_the_model_s_best_and_a_near_winner_come_first():
     assert STRATEGIES["default"](FOUND, [hint], 0).propose(2) == [FOUND[0].config, hint]
 
 
+def test_every_recipe_gets_a_trial():
+    strategy = STRATEGIES["default"](FOUND, [], 0)
+    for config in strategy.propose(4):
+        strategy.tell(config, 1.0)
+    assert {config.recipe for config in strategy.propose(4)} == {"blocked", "packed", "tiled"}
+
+
 @pytest.mark.parametrize("sweep", SWEEPS, ids=lambda path: path.stem)
 def test_replayed_the_default_nears_the_best_ahead_of_random(sweep):
     default, random = (
