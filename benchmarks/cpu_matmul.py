@@ -49,7 +49,7 @@ def side_by_side(result: profiler.TuneResult, cache: Path, rounds: int) -> dict[
     """Each rival's seconds for the operation's FLOPs, in every round."""
     operation, target = result.operation, result.target
     programs = {"tuned": Program(result.mlir, "main", result.compile_flags)}
-    for config in backend_of(target).stock_configs(operation):
+    for config in backend_of(target).stock_configs(target):
         programs[config.label] = program_for(profiler.Dispatch(operation, config), target, "main")
     programs["peak"], peak_flops = peak_program(operation, target)
     compiler = Compiler(cache, target, CompileOptions())

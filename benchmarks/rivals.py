@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from profiler.backends.cpu.backend import CpuBackend
 from profiler.core.operation import Operation
@@ -10,6 +11,7 @@ from profiler.core.program import Program
 from profiler.core.target import Target
 from profiler.emitters.builder import tensor_type
 from profiler.measure.reference import OperationWorkload
+from profiler.measure.verify import Workload
 
 _PEAK_STEPS, _PEAK_SUMS = 2_000_000, 12
 
@@ -27,6 +29,33 @@ class Torch:
         rhs = rhs.mT if operation.rhs_transposed else rhs
         out = torch.empty(operation.result_shape)
         return lambda: torch.matmul(lhs, rhs, out=out)
+
+
+@dataclass(frozen=True)
+class OnnxRuntime:
+    """With all its graph optimizations, on one thread."""
+
+    path: Path
+
+    def prepare(self, workload: Workload) -> Callable[[], object]:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        session = onnxruntime.InferenceSession(self.path, options, ["CPUExecutionProvider"])
+        names = [each.name for each in session.get_inputs()]
+        return partial(session.run, None, dict(zip(names, workload.inputs(), strict=True)))
+
+
+@dataclass(frozen=True)
+class TorchEager:
+    build: Callable[[], Callable[..., object]]
+
+    def prepare(self, workload: Workload) -> Callable[[], object]:
+        import torch
+
+        module, inputs = self.build(), list(map(torch.from_numpy, workload.inputs()))
+        return torch.inference_mode()(lambda: [module(*inputs).numpy()])
 
 
 def torch_has_cuda() -> bool:

@@ -1,16 +1,23 @@
-"""Tuning from Python."""
+"""Tuning and annotating from Python."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
 
 from .backends.registry import resolve_target, runtime_for
+from .core.errors import require_extra
 from .core.files import StrPath, Workspace, write_atomically
 from .core.filters import Filter
 from .core.operation import Operation
 from .generators.problems import Shapes
+from .measure.arrays import Array
+from .models.result import Annotation, ModelResult
 from .steps.tune import Tuned, select_problems, tune_problems
 from .toolchain.compiler import CompileOptions, Compiler
+from .toolchain.installation import require_bindings
 from .tuning.export import tuned_json
 from .tuning.laboratory import setting_of
 from .tuning.result import TuneResult
@@ -95,3 +102,107 @@ def tune(
     compiler = Compiler(workspace.cache, target, CompileOptions(jobs))
     tuned = tune_problems(problems, workspace, compiler, options, runtime=runtime, cold=cold)
     return TuneResults(setting_of(compiler, runtime, cold), tuned)
+
+
+def tune_model(
+    model: Any,
+    example_inputs: Sequence[Any] = (),
+    *,
+    output_dir: StrPath = "tuned_model",
+    dims: Mapping[str, int] | None = None,
+    inputs: StrPath | Mapping[str, Array] | None = None,
+    function: str | None = None,
+    device: str | None = None,
+    cpu_arch: str | None = None,
+    cuda_arch: str | None = None,
+    threads: int | None = None,
+    budget: float = 240.0,
+    strategy: str = "default",
+    seed: int = 0,
+    cold: bool = False,
+    jobs: int | None = None,
+    generated_dir: StrPath = ".",
+) -> ModelResult:
+    """Tune a whole model into `output_dir`, as `dispatch-profiler tune-model` does.
+
+    `model` is a path, a `torch.export` program, or a `torch.nn.Module` with `example_inputs`.
+    """
+    require_bindings()
+    from .models.jobs import tune_model_job
+    from .models.samples import read_npz
+    from .models.tuning import Listener
+
+    if isinstance(inputs, str | os.PathLike):
+        inputs = read_npz(Path(inputs))
+    source, workspace = _model_source(model, example_inputs), Workspace.under(generated_dir)
+    if inputs is None and isinstance(source, Path):
+        inputs = {str(place): array for place, array in enumerate(example_inputs)}
+    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
+    return tune_model_job(
+        source,
+        Path(output_dir),
+        dims=dims or {},
+        samples={name: np.asarray(array) for name, array in (inputs or {}).items()},
+        function=function,
+        options=SearchOptions(budget, strategy, seed),
+        workspace=workspace,
+        compiler=Compiler(workspace.cache, target, CompileOptions(jobs)),
+        runtime=runtime_for(target, device),
+        cold=cold,
+        tags={},
+        listener=Listener(),
+    )
+
+
+def annotate(
+    model: Any,
+    configs: StrPath | Mapping[str, Any],
+    *,
+    search_op: str = "all",
+    output: StrPath | None = None,
+    dims: Mapping[str, int] | None = None,
+    device: str | None = None,
+    cpu_arch: str | None = None,
+    cuda_arch: str | None = None,
+    threads: int | None = None,
+) -> Annotation:
+    """Apply tuned configs to a model, as `dispatch-profiler annotate` does.
+
+    `model` is a path, MLIR text or a `torch.export` program. `configs` is a path, JSON text or
+    what that parses to. Without `output`, nothing is written and the result holds the MLIR.
+    """
+    require_bindings()
+    from .models.annotate import parse_configs, parse_search_op
+    from .models.jobs import annotate_job
+    from .tuning.tuned_file import parse_json, read_json
+
+    if isinstance(configs, Mapping):
+        name, data = "the configs", dict(configs)
+    elif _is_text(configs):
+        name, data = "the configs", parse_json(str(configs), "the configs")
+    else:
+        name, data = str(configs), read_json(Path(configs))
+    flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
+    return annotate_job(
+        model if _is_text(model) else _model_source(model, ()),
+        parse_configs(name, data, flags),
+        None if output is None else Path(output),
+        search_op=parse_search_op(search_op),
+        dims=dims or {},
+        options=CompileOptions(),
+    )
+
+
+def _is_text(given: object) -> bool:
+    """MLIR and JSON have braces, and a string that has some is a path only if that exists."""
+    return isinstance(given, str) and "{" in given and not os.path.exists(given)
+
+
+def _model_source(model: Any, example_inputs: Sequence[Any]) -> Any:
+    if isinstance(model, str | os.PathLike):
+        return Path(model)
+    require_extra("torch", "torch")
+    from .models.importers.torch_program import exported
+
+    is_single = hasattr(example_inputs, "shape")
+    return exported(model, [example_inputs] if is_single else list(example_inputs))

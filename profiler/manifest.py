@@ -4,7 +4,6 @@ import io
 import pickle
 import pickletools
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -118,7 +117,7 @@ class Manifest:
             "format_version": FORMAT_VERSION,
             "target": self.target.to_dict(),
             "operations": [
-                {"operation": asdict(operation), "configs": [d.config.to_dict() for d in group]}
+                {"operation": operation.name, "configs": [d.config.to_dict() for d in group]}
                 for operation, group in self.by_operation().items()
             ],
         }
@@ -150,7 +149,7 @@ class Manifest:
         refuse_newer(str(path), data.get("format_version"), FORMAT_VERSION)
         try:
             dispatches = [
-                Dispatch(Operation(**entry["operation"]), Config.from_dict(config))
+                Dispatch(Operation.parse(entry["operation"]), Config.from_dict(config))
                 for entry in data["operations"]
                 for config in entry["configs"]
             ]

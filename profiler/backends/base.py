@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..core.config import DEFAULT_CONFIG, Config, Dispatch
+from ..core.config import Config, Dispatch
 from ..core.operation import Operation
 from ..core.target import Runtime, Target
 
@@ -32,8 +32,24 @@ class Backend(ABC):
         """The named architecture, or that of this machine's device `index`."""
 
     @abstractmethod
+    def target_flags(self, target: Target) -> list[str]:
+        """What iree-compile needs to build anything for the target."""
+
     def flags(self, target: Target, dispatch: Dispatch) -> list[str]:
-        """What iree-compile needs to build the dispatch."""
+        """What it needs to build the dispatch."""
+        return self.target_flags(target)
+
+    def holds_under(self, target: Target, dispatch: Dispatch, flags: Sequence[str]) -> bool:
+        """Whether a config gives the code that was timed when a model is built with `flags`."""
+        return set(self.flags(target, dispatch)) <= set(flags)
+
+    def model_flags(self, flags: Sequence[str]) -> list[str]:
+        """`flags`, with what they need to work on a whole model."""
+        return list(flags)
+
+    def stock_flags(self, target: Target) -> dict[str, list[str]]:
+        """IREE's own modes by name, the default first."""
+        return {"default": self.target_flags(target)}
 
     @abstractmethod
     def runtime(self, target: Target, index: int) -> Runtime:
@@ -47,9 +63,8 @@ class Backend(ABC):
         """Slice counts that a search should try although the operation does not ask to split."""
         return ()
 
-    def stock_configs(self, operation: Operation) -> list[Config]:
-        """IREE's own modes, the default first."""
-        return [DEFAULT_CONFIG]
+    def stock_configs(self, target: Target) -> list[Config]:
+        return [Config.of("stock", mode=mode) for mode in self.stock_flags(target)]
 
     def check_compilable(self, target: Target) -> None:  # noqa: B027
         """Refuse a target that this machine's compiler would get wrong."""

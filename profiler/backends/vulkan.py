@@ -28,7 +28,7 @@ class VulkanBackend(Backend):
     def target(self, arch: str | None, threads: int | None, index: int) -> Target:
         return Target("vulkan", "spirv")
 
-    def flags(self, target: Target, dispatch: Dispatch) -> list[str]:
+    def target_flags(self, target: Target) -> list[str]:
         return ["--iree-hal-target-device=vulkan"]
 
     def runtime(self, target: Target, index: int) -> Runtime:

@@ -5,12 +5,18 @@ from typer import Option
 
 from . import options as o
 
+_FORMATS = ("json", "spec", "options")
+
 
 def export(
     output: Annotated[
         Path | None,
         Option("-o", "--output", "--export", metavar="FILE", help="By default, stdout."),
     ] = None,
+    form: Annotated[
+        str,
+        Option("--format", metavar="NAME", help="json, spec (a tuning spec) or options (SHARK's)."),
+    ] = "json",
     kinds: o.Kinds = None,
     patterns: o.Patterns = None,
     ignored: o.Ignored = None,
@@ -24,25 +30,34 @@ def export(
     ] = None,
     generated_dir: o.GeneratedDir = Path(),
 ) -> None:
-    """Write tuned JSON from the store, for the target that was measured last or the one named.
+    """Write the store's winners, for the target that was measured last or the one named.
 
     Example: dispatch-profiler export -o tuned.json
     """
+    from ..core.errors import unknown
     from ..core.files import Workspace, write_atomically
     from ..core.filters import Filter
-    from ..steps.export import choose_setting, stored_entries
+    from ..steps.export import choose_setting, selected_records, stored_entries
+    from ..steps.partial_exports import as_options, as_spec
     from ..tuning.export import tuned_json
     from ..tuning.store import Store
     from .console import counted, note
 
+    if (form := form.lower()) not in _FORMATS:
+        raise unknown("format", form, _FORMATS)
     selection = Filter.parse(kinds, patterns, ignored)
     with Store(Workspace.under(generated_dir).store, create=False) as store:
         flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
         setting = choose_setting(store, flags, cold)
-        entries = stored_entries(store, setting, selection)
-    text = tuned_json(setting.target, setting.iree_version, setting.method, entries)
+        if form == "json":
+            entries = stored_entries(store, setting, selection)
+            text = tuned_json(setting.target, setting.iree_version, setting.method, entries)
+            notes = [f"Exported {counted(len(entries), 'operation')} for {setting.target}."]
+        else:
+            write = as_spec if form == "spec" else as_options
+            text, notes = write(selected_records(store, setting, selection))
     if output:
         write_atomically(output, text)
     else:
         print(text, end="")
-    note(f"Exported {counted(len(entries), 'operation')} for {setting.target}.")
+    note("\n".join(notes))

@@ -7,6 +7,7 @@ from . import options as o
 
 
 def generate(
+    operations: o.Operations = None,
     suite: o.Suite = None,
     problem_m: o.ProblemM = None,
     problem_n: o.ProblemN = None,
@@ -39,22 +40,25 @@ def generate(
     from ..backends.registry import resolve_target
     from ..core.files import Workspace
     from ..core.filters import Filter
+    from ..core.operation import Operation
     from ..generators.problems import Shapes
     from ..steps.generate import build_manifest, write
     from .console import counted
 
     o.check_dialect(dialect)
     target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
-    shapes = Shapes(suite, problem_m, problem_n, problem_k, problem_batch, dtype, layout, slices)
+    named = [Operation.parse(name) for name in operations or ()]
+    sizes = (problem_m, problem_n, problem_k, problem_batch)
+    shapes = Shapes(suite, *sizes, dtype, layout, slices, named)
     manifest = build_manifest(shapes, target, Filter.parse(kinds, patterns, ignored), max_configs)
     write(manifest, generated_dir)
-    operations = manifest.by_operation()
-    for operation, dispatches in operations.items():
+    groups = manifest.by_operation()
+    for operation, dispatches in groups.items():
         print(f"{operation.name}: {counted(len(dispatches), 'dispatch')}")
         for dispatch in dispatches if verbose else ():
             print(f"  {dispatch.name}")
     print(
         f"Generated {counted(len(manifest), 'dispatch')} of "
-        f"{counted(len(operations), 'operation')} for {target} in "
+        f"{counted(len(groups), 'operation')} for {target} in "
         f"{Workspace.under(generated_dir).root}"
     )

@@ -7,18 +7,22 @@ import typer
 
 from ..core.errors import ProfilerError
 from ..core.files import describe_os_error
+from .annotate import annotate
 from .compile import compile_
 from .export import export
 from .generate import generate
 from .merge import merge
 from .profile import profile
 from .tune import tune
+from .tune_model import tune_model
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "generate": generate,
     "compile": compile_,
     "profile": profile,
     "tune": tune,
+    "tune-model": tune_model,
+    "annotate": annotate,
     "export": export,
     "merge": merge,
 }

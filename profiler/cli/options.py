@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from ..core.errors import unknown
 
@@ -16,7 +16,7 @@ Kinds = Annotated[
         "--operation-kind",
         "--op-kind",
         metavar="LIST",
-        help="matmul, batch_matmul, matmul_splitk, or all.",
+        help="matmul, batch_matmul, matmul_splitk, conv2d, or all.",
     ),
 ]
 Patterns = Annotated[
@@ -32,9 +32,18 @@ Ignored = Annotated[
     Option("--ignore-dispatches", metavar="PATTERNS", help="Leave out the dispatches that match."),
 ]
 
+Operations = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[OPERATION]...",
+        help="Names such as matmul_512x512x512_f32 or conv2d_nhwc_1x56x56x64_64x3x3_s1_p1_f32.",
+    ),
+]
 Suite = Annotated[
     str | None,
-    Option("--suite", metavar="NAME|FILE", help="default, smoke, bert, llm, cuda, or a YAML file."),
+    Option(
+        "--suite", metavar="NAME|FILE", help="default, smoke, bert, llm, resnet, cuda, or a file."
+    ),
 ]
 _SIZES = "a comma list of sizes and start:end:step ranges, the end excluded"
 ProblemM = Annotated[str | None, Option("--problem-m", metavar="SIZES", help=f"M: {_SIZES}.")]
@@ -49,7 +58,7 @@ Dtype = Annotated[
 ]
 Layout = Annotated[
     str | None,
-    Option("--layout", metavar="LIST", help="tt, tn, nt, nn: t is row-major, n column-major."),
+    Option("--layout", metavar="LIST", help="tt, tn, nt, nn (t is row-major); nhwc, nchw."),
 ]
 Slices = Annotated[
     str | None,
@@ -102,6 +111,16 @@ Verbose = Annotated[bool, Option("--verbose", help="Print each compiler command.
 Dialect = Annotated[str, Option("--mlir-dialect", metavar="NAME", help="Only linalg.")]
 DefaultConfig = Annotated[
     bool, Option("--default-config", help="No effect: IREE's default is always included.")
+]
+
+Strategy = Annotated[str, Option("--strategy", metavar="NAME", help="default, random, exhaustive.")]
+Seed = Annotated[int, Option("--seed", metavar="N", help="For the strategy's choices.")]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="MLIR as text or bytecode, .onnx, or torch.export's .pt2.")
+]
+Dims = Annotated[
+    list[str] | None,
+    Option("--dim", metavar="NAME=SIZE", help="The value of a dynamic dimension; repeat it."),
 ]
 
 Cold = Annotated[

@@ -27,6 +27,11 @@ class SearchDisplay:
         if self._live:
             self._live.stop()
 
+    def step(self, text: str) -> None:
+        """Say what is done between searches."""
+        self._progress = None
+        note(text)
+
     def show(self, progress: SearchProgress) -> None:
         self._progress = progress
         if (

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from . import options as o
 
@@ -10,17 +10,12 @@ if TYPE_CHECKING:
 
 
 def tune(
-    operations: Annotated[
-        list[str] | None,
-        Argument(metavar="[OPERATION]...", help="Names such as matmul_1024x1024x1024_f32."),
-    ] = None,
+    operations: o.Operations = None,
     budget: Annotated[
         float, Option(metavar="SECONDS", help="For each operation, everything included.")
     ] = 30,
-    strategy: Annotated[
-        str, Option(metavar="NAME", help="default, random, exhaustive.")
-    ] = "default",
-    seed: Annotated[int, Option(metavar="N", help="For the strategy's choices.")] = 0,
+    strategy: o.Strategy = "default",
+    seed: o.Seed = 0,
     suite: o.Suite = None,
     problem_m: o.ProblemM = None,
     problem_n: o.ProblemN = None,

@@ -58,6 +58,12 @@ class Config:
         return self.recipe == "stock"
 
     @property
+    def form(self) -> tuple[str, str]:
+        """The recipe, and the knob's value that changes its kind of IR or its flags."""
+        knob = {"stock": "mode", "packed": "pack"}.get(self.recipe, "pipeline")
+        return self.recipe, self.word(knob)
+
+    @property
     def slices(self) -> int:
         """How many parts K is split into; 1 when it is not split."""
         return self["slices"] or 1

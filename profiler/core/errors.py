@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class ProfilerError(Exception):
@@ -21,3 +22,16 @@ def unknown(what: str, given: object, known: Iterable[str]) -> ProfilerError:
     return ProfilerError(
         f"unknown {what} {quoted(given)}.{hint} Choose from: {', '.join(choices)}."
     )
+
+
+def summary_of(error: BaseException) -> str:
+    """Another library's exception on one line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".removesuffix(": ")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise ProfilerError(
+                f"this needs {module}. Install the [{extra}] extra, or run: pip install {module}"
+            )

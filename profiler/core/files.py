@@ -2,7 +2,9 @@
 
 import codecs
 import fcntl
+import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,22 +23,35 @@ def describe_os_error(error: OSError, path: object = None) -> str:
     return f"{f'{place}: ' if place else ''}{error.strerror or error}. {cure}, then run it again."
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    data = content.encode() if isinstance(content, str) else content
+def write_atomically(path: Path, content: str | bytes | Path) -> None:
+    """A `Path` is a file to copy."""
+
+    def write(place: Path) -> None:
+        if isinstance(content, Path):
+            with content.open("rb") as source, place.open("wb") as copy:
+                shutil.copyfileobj(source, copy, 1 << 20)
+        else:
+            place.write_bytes(content.encode() if isinstance(content, str) else content)
+
     try:
         if path.exists() and not path.is_file():
-            path.write_bytes(data)  # A pipe or a device must not be replaced.
+            write(path)  # A pipe or a device must not be replaced.
             return
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            draft.write_bytes(data)
+            write(draft)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ProfilerError(f"cannot write {describe_os_error(error, path)}") from error
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_writable(path: Path) -> None:

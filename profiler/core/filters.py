@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from .config import Dispatch
 from .errors import ProfilerError, quoted
-from .operation import KINDS, Operation, parse_kind
+from .operation import Operation
+from .operation_names import KINDS, parse_kind
 
 Names = str | Iterable[str] | None
 

@@ -1,8 +1,9 @@
 """What happened to a dispatch on a target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from statistics import median, quantiles
+from typing import Any
 
 from .config import Dispatch
 
@@ -26,17 +27,8 @@ class Status(StrEnum):
         return self not in (Status.VERIFIED, Status.UNVERIFIED, Status.DUPLICATE, Status.PRUNED)
 
 
-@dataclass(frozen=True)
-class Measurement:
-    dispatch: Dispatch
-    status: Status
-    reason: str = ""
-    samples: tuple[float, ...] = ()
-    """Seconds a launch, one for each round."""
-    launches: int = 0
-    """Launches averaged in each sample."""
-    speedup: float | None = None
-    """Over IREE's default, from times taken in the same rounds."""
+class _Sampled:
+    samples: tuple[float, ...]
 
     @property
     def seconds(self) -> float | None:
@@ -49,3 +41,31 @@ class Measurement:
             return None
         low, middle, high = quantiles(self.samples, method="inclusive")
         return (high - low) / middle
+
+
+@dataclass(frozen=True)
+class Measurement(_Sampled):
+    dispatch: Dispatch
+    status: Status
+    reason: str = ""
+    samples: tuple[float, ...] = ()
+    """Seconds a launch, one for each round."""
+    launches: int = 0
+    """Launches averaged in each sample."""
+    speedup: float | None = None
+    """Over IREE's default, from times taken in the same rounds."""
+
+
+@dataclass(frozen=True)
+class WorkloadResult(_Sampled):
+    """The measurement of something that is no single operation."""
+
+    kind: str
+    """`model`, `kernelbench` or `bench`."""
+    name: str
+    status: Status
+    reason: str = ""
+    samples: tuple[float, ...] = ()
+    compile_seconds: float | None = None
+    flops: float | None = None
+    notes: dict[str, Any] = field(default_factory=dict)

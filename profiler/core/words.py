@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .dtypes import BYTES
+from .operation import Operation
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,16 @@ class Word:
         return BYTES[self.element]
 
 
+def packs_ahead(operation: Operation) -> bool:
+    """Whether loop recipes read rhs from panels that were made ahead of time.
+
+    Those keep their type, so narrow ones are widened at each use: good only for a few rows.
+    """
+    is_narrow = BYTES[operation.input_type] < Word.of(operation.input_type).bytes
+    return operation.constant_weights and (not is_narrow or operation.m <= _FEW_ROWS)
+
+
+_FEW_ROWS = 32
 # Blocks and slices of K are multiples of this many words, so that packing, which moves several
 # words at a time, meets a ragged end only where K itself ends.
 K_GRANULE = 4

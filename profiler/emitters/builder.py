@@ -73,18 +73,38 @@ class Block:
 class Function(Block):
     """A function on tensors, and what its recipe needs beside it in the module."""
 
-    def __init__(self, symbol: str) -> None:
+    def __init__(
+        self, symbol: str, *, sets_weights_apart: bool = False, is_labelled: bool = False
+    ) -> None:
         super().__init__()
         self.symbol = symbol
+        self.is_labelled = is_labelled
+        """Whether configs carry the symbol, to be told from others like them in a model."""
+        self.weights = Function(symbol) if sets_weights_apart else self
+        """Where work on rhs alone goes. The latest tensor there is all that is read of rhs."""
+        self.weights._uses = self._uses
+        self.latest: Tensor | None = None
         self.executables: list[str] = []
         self.evidence: list[str] = []
         """Text that the compiler's configured IR holds if the config took effect."""
 
     def tensor(self, hint: str, text: str, shape: Sequence[int], element: str) -> Tensor:
         """Define a tensor by `text`, which ends where the result type belongs."""
-        return Tensor(
-            self.value(hint, f"{text} {tensor_type(shape, element)}"), tuple(shape), element
-        )
+        return self.define(hint, f"{text} {tensor_type(shape, element)}", shape, element)
+
+    def define(self, hint: str, text: str, shape: Sequence[int], element: str) -> Tensor:
+        self.latest = Tensor(self.value(hint, text), tuple(shape), element)
+        return self.latest
+
+    def call(self, symbol: str, arguments: Sequence[Tensor], like: Tensor) -> Tensor:
+        names, types = (", ".join(getattr(a, part) for a in arguments) for part in ("name", "type"))
+        text = f"func.call @{symbol}({names}) : ({types}) ->"
+        return self.tensor("returned", text, like.shape, like.element)
+
+    def definition(self, symbol: str, arguments: Sequence[Tensor], result: Tensor) -> str:
+        parameters = ", ".join(f"{argument.name}: {argument.type}" for argument in arguments)
+        body = f"{self.text(2)}\n  return {result.name} : {result.type}"
+        return f"func.func @{symbol}({parameters}) -> {result.type} {{\n{body}\n}}"
 
     def empty(self, shape: Sequence[int], element: str) -> Tensor:
         return self.tensor("empty", "tensor.empty() :", shape, element)

@@ -8,8 +8,7 @@ from ..core.target import Target
 from . import linalg
 from .builder import Function, Tensor
 
-_PEELED = "#iree_cpu.pipeline<DoubleTilingExpert>, {enable_loop_peeling}"
-_MMT4D = "#iree_cpu.pipeline<Mmt4dTilingExpert>"
+_PEELED, _MMT4D = "DoubleTilingExpert", "Mmt4dTilingExpert"
 
 
 def annotation(function: Function, loops: str, pipeline: str, **levels: Mapping[str, int]) -> str:
@@ -19,20 +18,26 @@ def annotation(function: Function, loops: str, pipeline: str, **levels: Mapping[
         for level, sizes in levels.items()
     )
     function.evidence.append(text)
-    return linalg.compilation_info(f"#iree_cpu.lowering_config<{text}>", pipeline)
+    lowering, options = f"#iree_cpu.lowering_config<{text}>", ["enable_loop_peeling"]
+    translation = f"#iree_cpu.pipeline<{pipeline}>"
+    return linalg.compilation_info(function, lowering, translation, options * (pipeline == _PEELED))
 
 
-def tiled(function: Function, dispatch: Dispatch, _: Target, lhs: Tensor, rhs: Tensor) -> Tensor:
-    """The op as the user wrote it, with tiles attached."""
-    operation, config = dispatch.operation, dispatch.config
-    info = annotation(
+def tiles_of(function: Function, config: Config, loops: str) -> str:
+    return annotation(
         function,
-        "bmnk" if operation.batched else "mnk",
+        loops,
         _PEELED,
         distribution={"b": 1, "m": config["mc"], "n": config["nc"]},
         vector_common_parallel={"b": 1, "m": config["mr"], "n": config["nr"]},
         vector_reduction={"k": config["kr"]},
     )
+
+
+def tiled(function: Function, dispatch: Dispatch, _: Target, lhs: Tensor, rhs: Tensor) -> Tensor:
+    """The op as the user wrote it, with tiles attached."""
+    operation, config = dispatch.operation, dispatch.config
+    info = tiles_of(function, config, "bmnk" if operation.batched else "mnk")
     split = linalg.split_reduction(function, operation.k, config.slices)
     return linalg.matmul(function, operation, lhs, rhs, [info, *split])
 
@@ -47,7 +52,7 @@ def _pack_rhs(function: Function, dispatch: Dispatch, lhs: Tensor, rhs: Tensor) 
     operation, config = dispatch.operation, dispatch.config
     lhs_dims, rhs_dims, _ = linalg.operand_dims(operation)
     b, nr = "b" * operation.batched, config["nr"]
-    panels = linalg.pack(function, rhs, rhs_dims, b + "nk", {"n": nr})
+    panels = linalg.pack(function.weights, rhs, rhs_dims, b + "nk", {"n": nr})
     shape = (*operation.result_shape[:-1], ceil_div(operation.n, nr), nr)
     loops = b + "pmlk"  # panel, row, lane, depth
     info = annotation(
@@ -73,7 +78,7 @@ def _pack_both(function: Function, dispatch: Dispatch, lhs: Tensor, rhs: Tensor)
     lhs_dims, rhs_dims, _ = linalg.operand_dims(operation)
     b, mr, nr = "b" * operation.batched, config["mr"], config["nr"]
     rows = linalg.pack(function, lhs, lhs_dims, b + "mk", {"m": mr, "k": 1})
-    columns = linalg.pack(function, rhs, rhs_dims, b + "nk", {"n": nr, "k": 1})
+    columns = linalg.pack(function.weights, rhs, rhs_dims, b + "nk", {"n": nr, "k": 1})
     out = function.zeros((*rows.shape[:-3], columns.shape[-4], mr, nr), operation.result_type)
     info = _mmt4d_annotation(function, b, config)
     op = "linalg.batch_mmt4d" if operation.batched else "linalg.mmt4d"

@@ -1,6 +1,6 @@
 """The GPU recipes: `simt` and `mma` for CUDA, and `spirv` for Vulkan."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ..core.arithmetic import round_up
@@ -39,7 +39,7 @@ def cuda_device_target(arch: str, features: str, shared_bytes: int) -> str:
 def cuda(function: Function, dispatch: Dispatch, _: Target, lhs: Tensor, rhs: Tensor) -> Tensor:
     # TileAndFuse pads tiles as it loads them. VectorDistribute needs padded operands.
     pads_itself = dispatch.config.word("pipeline") != "vector_distribute"
-    return _product(function, dispatch, (lhs, rhs), _cuda_info, pads_itself)
+    return _product(function, dispatch, (lhs, rhs), cuda_info, pads_itself)
 
 
 def spirv(function: Function, dispatch: Dispatch, _: Target, lhs: Tensor, rhs: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def _product(
     return linalg.crop(function, product, operation.result_shape)
 
 
-def _cuda_info(function: Function, operation: Operation, config: Config) -> str:
+def cuda_info(function: Function, operation: Operation, config: Config) -> str:
     def sizes(batch: int, m: int, n: int, k: int) -> str:
         return linalg.int_list([batch] * operation.batched + [m, n, k])
 
@@ -112,7 +112,7 @@ def _spirv_info(function: Function, operation: Operation, config: Config) -> str
         function,
         f"#iree_codegen.lowering_config<tile_sizes = [{tiles}]>",
         f"#iree_gpu.spirv_pipeline<MatmulPromoteVectorize> workgroup_size = {threads}",
-        ", {pipeline_depth = 1, store_stage = 1}",
+        ["pipeline_depth = 1", "store_stage = 1"],
     )
 
 
@@ -121,6 +121,6 @@ def _dictionary(fields: Mapping[str, str]) -> str:
     return "{" + ", ".join(f"{key} = {value}" for key, value in sorted(fields.items())) + "}"
 
 
-def _info(function: Function, lowering: str, translation: str, options: str = "") -> str:
+def _info(function: Function, lowering: str, translation: str, options: Sequence[str] = ()) -> str:
     function.evidence += [lowering, translation]
-    return linalg.compilation_info(lowering, translation + options)
+    return linalg.compilation_info(function, lowering, translation, options)

@@ -1,6 +1,7 @@
 """Forms of linalg and tensor ops that recipes are put together from."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 from ..core.arithmetic import ceil_div
 from ..core.dtypes import is_float
@@ -14,7 +15,13 @@ def int_list(values: Sequence[int]) -> str:
     return f"[{', '.join(map(str, values))}]"
 
 
-def compilation_info(lowering_config: str, translation: str) -> str:
+def compilation_info(
+    function: Function, lowering_config: str, translation: str, options: Sequence[str] = ()
+) -> str:
+    if function.is_labelled:
+        options = [f'dispatch_profiler = "{function.symbol}"', *options]
+        function.evidence.append(options[0])
+    translation += f", {{{', '.join(options)}}}" if options else ""
     return (
         "compilation_info = #iree_codegen.compilation_info<\n"
         f"      lowering_config = {lowering_config},\n"
@@ -38,7 +45,7 @@ def operand_dims(operation: Operation) -> tuple[str, str, str]:
     return batch + lhs, batch + rhs, batch + "mn"
 
 
-def _maps(loops: str, operands: Sequence[str]) -> str:
+def indexing_maps(loops: Sequence[str], operands: Sequence[Sequence[str]]) -> str:
     maps = (f"affine_map<({', '.join(loops)}) -> ({', '.join(dims)})>" for dims in operands)
     return f"indexing_maps = [{', '.join(maps)}]"
 
@@ -64,7 +71,7 @@ def matmul(
     """The operation as one named op, as a user would write it."""
     op = "linalg.batch_matmul" if operation.batched else "linalg.matmul"
     if operation.layout != "tt":
-        op += " " + _maps("bmnk" if operation.batched else "mnk", operand_dims(operation))
+        op += " " + indexing_maps("bmnk" if operation.batched else "mnk", operand_dims(operation))
     out = function.zeros(operation.result_shape, operation.result_type)
     return named(function, op, lhs, rhs, out, attrs)
 
@@ -86,7 +93,7 @@ def contraction(
         factors = "%wide_x, %wide_y"
         body = "".join(f"  %wide_{v} = arith.{extend} %{v} : {narrow} to {wide}\n" for v in "xy")
     text = (
-        f"linalg.generic {{\n    {_maps(loops, dims)},\n    iterator_types = [{kinds}]}}\n"
+        f"linalg.generic {{\n    {indexing_maps(loops, dims)},\n    iterator_types = [{kinds}]}}\n"
         f"    {_ins_outs(*operands)} attrs ={_braced(attrs)} {{\n"
         f"^bb0(%x: {narrow}, %y: {narrow}, %acc: {wide}):\n{body}"
         f"  %term = arith.mul{suffix} {factors} : {wide}\n"
@@ -139,12 +146,20 @@ def pad(function: Function, source: Tensor, shape: tuple[int, ...]) -> Tensor:
     if source.shape == shape:
         return source
     high = [new - old for new, old in zip(shape, source.shape, strict=True)]
+    return keep_apart(function, surround(function, source, [0] * len(shape), high))
+
+
+def surround(function: Function, source: Tensor, low: Sequence[int], high: Sequence[int]) -> Tensor:
+    """Add zeros before and after each dimension."""
+    if not any([*low, *high]):
+        return source
+    shape = [sum(parts) for parts in zip(low, source.shape, high, strict=True)]
     indices = ", ".join(f"%i{dim}: index" for dim in range(len(shape)))
     text = (
-        f"tensor.pad {source.name} low{[0] * len(shape)} high{high} {{\n^bb0({indices}):\n"
+        f"tensor.pad {source.name} low{list(low)} high{list(high)} {{\n^bb0({indices}):\n"
         f"  tensor.yield {function.zero(source.element)} : {source.element}\n}} : {source.type} to"
     )
-    return keep_apart(function, function.tensor("padded", text, shape, source.element))
+    return function.tensor("padded", text, shape, source.element)
 
 
 def keep_apart(function: Function, source: Tensor) -> Tensor:
@@ -162,14 +177,54 @@ def crop(function: Function, source: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def swap_last_dims(function: Function, source: Tensor) -> Tensor:
-    order = [*range(len(source.shape) - 2), len(source.shape) - 1, len(source.shape) - 2]
+    rank = len(source.shape)
+    return transpose(function, source, [*range(rank - 2), rank - 1, rank - 2])
+
+
+def transpose(function: Function, source: Tensor, order: Sequence[int]) -> Tensor:
+    if list(order) == sorted(order):
+        return source
     into = function.empty([source.shape[dim] for dim in order], source.element)
-    name = function.value(
-        "transposed",
+    text = (
         f"linalg.transpose ins({source.name} : {source.type}) outs({into.name} : {into.type}) "
-        f"permutation = {int_list(order)}",
+        f"permutation = {int_list(order)}"
     )
-    return Tensor(name, into.shape, into.element)
+    return function.define("transposed", text, into.shape, into.element)
+
+
+def reshape(function: Function, source: Tensor, shape: Sequence[int]) -> Tensor:
+    """The same elements in the same order. Canonicalizing joins the two steps where it can."""
+    if source.shape == tuple(shape):
+        return source
+
+    def everything(sizes: Sequence[int]) -> str:
+        return str([list(range(len(sizes)))] if sizes else [])
+
+    flat = [prod(shape)] if shape and source.shape else []
+    if len(source.shape) > len(flat):
+        groups = everything(source.shape) if flat else "[]"
+        text = f"tensor.collapse_shape {source.name} {groups} : {source.type} into"
+        source = function.tensor("flat", text, flat, source.element)
+    if len(shape) > len(flat):
+        groups = everything(shape) if flat else "[]"
+        text = f"tensor.expand_shape {source.name} {groups} output_shape {list(shape)}"
+        source = function.tensor("shaped", f"{text} : {source.type} into", shape, source.element)
+    return source
+
+
+def gather(
+    function: Function, source: Tensor, shape: Sequence[int], loops: str, reads: str
+) -> Tensor:
+    """A tensor over `loops` whose elements are those of `source` at `reads`."""
+    into, element = function.empty(shape, source.element), source.element
+    kinds = ", ".join(['"parallel"'] * len(shape))
+    text = (
+        f"linalg.generic {{\n    {indexing_maps(loops.split(', '), [[reads], [loops]])},\n"
+        f"    iterator_types = [{kinds}]}}\n"
+        f"    ins({source.name} : {source.type}) outs({into.name} : {into.type}) {{\n"
+        f"^bb0(%read: {element}, %unused: {element}):\n  linalg.yield %read : {element}\n}} ->"
+    )
+    return function.tensor("gathered", text, shape, element)
 
 
 def sum_slices(function: Function, partial: Tensor) -> Tensor:

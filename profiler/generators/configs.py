@@ -40,15 +40,13 @@ def promising(
     backend = backend_of(target)
     forms: dict[tuple[str, str, int], list[Candidate]] = defaultdict(list)
     for candidate in candidates(operation, target, slices):
-        config = candidate.config
-        variant = config.word("pack" if config.recipe == "packed" else "pipeline")
-        forms[config.recipe, variant, config.slices].append(candidate)
+        forms[(*candidate.config.form, candidate.config.slices)].append(candidate)
     ranked = [_varied(form, backend.minor_knobs) for form in forms.values()]
     contenders = [form for form in ranked if form[0].cost <= _CONTENDER * ranked[0][0].cost]
     turns = (candidate for turn in zip_longest(*contenders) for candidate in turn if candidate)
     order = dict.fromkeys(chain((form[0] for form in ranked), turns, *ranked))
     kept = islice(order, limit or max(backend.default_max_configs, len(forms)))
-    configs = [*backend.stock_configs(operation), *(candidate.config for candidate in kept)]
+    configs = [*backend.stock_configs(target), *(candidate.config for candidate in kept)]
     return [Dispatch(operation, config) for config in configs]
 
 

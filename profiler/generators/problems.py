@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..core.errors import ProfilerError
-from ..core.operation import KINDS, Operation
+from ..core.operation import Operation
+from ..core.operation_names import KINDS
 from .sweep import (
     DEFAULT_BATCH,
     DEFAULT_SIZE,
@@ -48,7 +49,8 @@ def problems_for(shapes: Shapes, kinds: Sequence[str], default_suite: str) -> li
         names = [default_suite if name.lower() == "default" else name for name in names]
         sweeps += [sweep for name in names for sweep in load_suite(name)]
     elif not sweeps and not shapes.operations:
-        sweeps = load_suite(default_suite)
+        wants_only_convolutions = list(kinds) == ["conv2d"]
+        sweeps = load_suite("resnet" if wants_only_convolutions else default_suite)
     if shapes.dtype is not None:
         sweeps = [replace(sweep, types=parse_types(shapes.dtype)) for sweep in sweeps]
     if shapes.layout is not None:
@@ -75,6 +77,8 @@ def _from_sizes(shapes: Shapes, kinds: Sequence[str]) -> list[Sweep]:
         # Without a kind, the flags that were given say which are meant.
         kinds = ["batch_matmul" if shapes.batch is not None else "matmul"]
         kinds = [*kinds, "matmul_splitk"] if shapes.slices is not None else kinds
+    if len(kinds) > 1:  # Sizes alone make no convolution.
+        kinds = [kind for kind in kinds if kind != "conv2d"]
     return [
         Sweep(kind, m, n, k, batch if kind == "batch_matmul" else [1])
         for kind in KINDS

@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import replace
+from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,13 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from ..core.errors import ProfilerError, quoted, unknown
 from ..core.files import read_text, refuse_newer
-from ..core.operation import Operation, parse_kind
+from ..core.operation import Operation
+from ..core.operation_names import parse_kind
 from .sweep import (
     DEFAULT_BATCH,
     Sweep,
     check_count,
+    comma_list,
     parse_layouts,
     parse_sizes,
     parse_slices,
@@ -42,7 +46,11 @@ class Entry(BaseModel):
     k: str | None = None
     batch: str | None = None
     dtype: str = "f32"
-    layout: str = "tt"
+    layout: str | None = None
+    filter: str | None = None
+    stride: str | None = None
+    padding: str | None = None
+    dilation: str | None = None
     split_k_slices: str | None = None
 
     @field_validator("*", mode="before")
@@ -121,7 +129,8 @@ def _items(path: Path) -> list[object]:
 def sweep_of(operation: Operation) -> Sweep:
     sizes = ([operation.m], [operation.n], [operation.k], [operation.batch])
     types = [(operation.input_type, operation.result_type)]
-    return Sweep(operation.kind, *sizes, types, [operation.layout])
+    rest = (operation.window, operation.constant_weights, operation.tail)
+    return Sweep(operation.kind, *sizes, types, [operation.layout], (), *rest)
 
 
 def _sweeps(item: object) -> list[Sweep]:
@@ -130,6 +139,11 @@ def _sweeps(item: object) -> list[Sweep]:
             return [sweep_of(Operation.parse(item))]
         item = {"shape": item}
     entry = _validated(item)
+    is_conv = any((entry.filter, entry.stride, entry.padding, entry.dilation))
+    if parse_kind(entry.kind or ("conv2d" if is_conv else "matmul")) == "conv2d":
+        return _convolutions(entry)
+    if is_conv:
+        raise ProfilerError("filter, stride, padding and dilation need kind: conv2d.")
     slices = parse_slices(entry.split_k_slices, "split_k_slices") if entry.split_k_slices else ()
     sweeps = []
     for m, n, k, batch in _shapes(entry):
@@ -138,9 +152,24 @@ def _sweeps(item: object) -> list[Sweep]:
         if slices and kind != "matmul_splitk":
             raise ProfilerError("split_k_slices needs kind: matmul_splitk.")
         batch = batch or [DEFAULT_BATCH if kind == "batch_matmul" else 1]
-        sweep = Sweep(kind, m, n, k, batch, parse_types(entry.dtype), parse_layouts(entry.layout))
-        sweeps.append(replace(sweep, slices=slices))
+        layouts = parse_layouts("tt" if entry.layout is None else entry.layout)
+        sweeps.append(Sweep(kind, m, n, k, batch, parse_types(entry.dtype), layouts, slices))
     return sweeps
+
+
+def _convolutions(entry: Entry) -> list[Sweep]:
+    """`shape` is the image as NxHxWxC, whatever its layout."""
+    if not entry.shape or not entry.filter or any((entry.m, entry.n, entry.k, entry.batch)):
+        raise ProfilerError("a conv2d takes shape: NxHxWxC and filter: FxHxW.")
+    texts = (entry.shape, entry.filter, entry.stride, entry.padding, entry.dilation)
+    lists = [
+        [re.sub(r"\s*[x×*]\s*", "x", item.lower()) for item in comma_list(text or default)]
+        for text, default in zip(texts, "00101", strict=True)
+    ]
+    check_count(prod(map(len, lists)), "the entry")
+    types, layouts = parse_types(entry.dtype), parse_layouts(entry.layout or "nhwc")
+    names = ("conv2d_nhwc_{}_{}_s{}_p{}_d{}_f32".format(*parts) for parts in product(*lists))
+    return [replace(sweep_of(Operation.parse(n)), types=types, layouts=layouts) for n in names]
 
 
 def _validated(item: object) -> Entry:

@@ -9,7 +9,8 @@ from math import prod
 from ..core.child import usable_memory
 from ..core.dtypes import parse_type_pair
 from ..core.errors import ProfilerError, quoted, unknown
-from ..core.operation import LAYOUTS, Operation
+from ..core.operation import CONV_LAYOUTS, LAYOUTS, Operation
+from ..core.window import Window
 
 MAX_OPERATIONS = 10_000
 DEFAULT_SIZE = 256
@@ -65,8 +66,8 @@ def parse_types(text: str) -> list[tuple[str, str]]:
 def parse_layouts(text: str) -> list[str]:
     layouts = comma_list(text.lower()) or [text]
     for layout in layouts:
-        if layout not in LAYOUTS:
-            raise unknown("layout", layout, LAYOUTS)
+        if layout not in (*LAYOUTS, *CONV_LAYOUTS):
+            raise unknown("layout", layout, (*LAYOUTS, *CONV_LAYOUTS))
     return layouts
 
 
@@ -80,7 +81,8 @@ def check_count(count: int, label: str) -> None:
 
 def check_fits_memory(operation: Operation) -> None:
     # Two test cases with their f64 references and temporaries, and the device's copies.
-    elements = sum(map(prod, (operation.lhs_shape, operation.rhs_shape, operation.result_shape)))
+    matmul = operation.as_matmul()
+    elements = sum(map(prod, (matmul.lhs_shape, matmul.rhs_shape, matmul.result_shape)))
     needed, memory = 4 * operation.bytes + 16 * elements, usable_memory()
     if needed > memory:
         raise ProfilerError(
@@ -111,15 +113,19 @@ class Sweep:
     types: Sequence[tuple[str, str]] = (("f32", "f32"),)
     layouts: Sequence[str] = ("tt",)
     slices: tuple[int, ...] = ()
+    window: Window | None = None
+    constant_weights: bool = False
+    tail: tuple[str, ...] = ()
 
     def size(self) -> int:
         return prod(map(len, (self.m, self.n, self.k, self.batch, self.types, self.layouts)))
 
     def problems(self) -> list[Problem]:
         combinations = product(self.batch, self.m, self.n, self.k, self.types, self.layouts)
+        rest = (self.window, self.constant_weights, self.tail)
         return [
-            Problem(Operation(self.kind, m, n, k, batch, *types, layout), self.slices)
-            for batch, m, n, k, types, layout in combinations
+            Problem(Operation(self.kind, m, n, k, batch, into, out, layout, *rest), self.slices)
+            for batch, m, n, k, (into, out), layout in combinations
         ]
 
 

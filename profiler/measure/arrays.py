@@ -15,4 +15,9 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "i32": np.dtype(np.int32),
     "i8": np.dtype(np.int8),
+    # Those below occur only in the inputs and results of models.
+    "i64": np.dtype(np.int64),
+    "i16": np.dtype(np.int16),
+    "i1": np.dtype(np.bool_),
+    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }

@@ -18,9 +18,16 @@ _HAL_TYPES = {
     "bf16": rt.HalElementType.BFLOAT_16,
     "i32": rt.HalElementType.INT_32,
     "i8": rt.HalElementType.INT_8,
+    "i64": rt.HalElementType.INT_64,
+    "i16": rt.HalElementType.INT_16,
+    "i1": rt.HalElementType.BOOL_8,
+    **{f"ui{bits}": getattr(rt.HalElementType, f"UINT_{bits}") for bits in (8, 16, 32, 64)},
 }
 _TO_HAL = {NUMPY_TYPES[name]: hal for name, hal in _HAL_TYPES.items()}
-_FROM_HAL = {int(hal): dtype for dtype, hal in _TO_HAL.items()}
+_FROM_HAL = {int(hal): dtype for dtype, hal in _TO_HAL.items()} | {
+    int(getattr(rt.HalElementType, f"SINT_{bits}")): NUMPY_TYPES[f"i{bits}"]
+    for bits in (8, 16, 32, 64)
+}
 # A NaN in every float type, and far from any small integer.
 _POISON = np.array([0x7FFF7FFF], np.uint32)
 
@@ -75,18 +82,18 @@ class Device:
                     rt.MemoryType.DEVICE_LOCAL,
                     rt.BufferUsage.DEFAULT,
                     self._device,
-                    np.ascontiguousarray(array).view(f"u{array.itemsize}"),
+                    np.require(array, requirements="C").view(f"u{array.itemsize}"),
                     _TO_HAL[array.dtype],
                 )
             )
         return values
 
     def download(self, values: Values) -> list[Array]:
-        return [self._read(view) for view in _views(values)]
+        return [self._read(view) for view in split(values)]
 
     def poison(self, values: Values) -> None:
         """Spoil buffers, lest the allocator hand their answer to a kernel that writes none."""
-        for view in _views(values):
+        for view in split(values):
             commands = rt.HalCommandBuffer(self._device)
             if length := view.byte_length // 4 * 4:
                 commands.fill(view.get_buffer(), _POISON, 0, length)
@@ -119,5 +126,12 @@ class Device:
         semaphore.wait(1)
 
 
-def _views(values: Values) -> list[Any]:
+def joined(views: Sequence[Any]) -> Values:
+    values = rt.VmVariantList(len(views))
+    for view in views:
+        values.push_ref(view)
+    return values
+
+
+def split(values: Values) -> list[Any]:
     return [values.get_as_object(index, rt.HalBufferView) for index in range(len(values))]

@@ -14,6 +14,8 @@ class Kernel:
     function: str
     repeats: int = 1
     """How many times one call runs each of its dispatches."""
+    preparation: str = ""
+    """That of its program, if it packs constant weights ahead of time."""
 
 
 class HostRival(Protocol):

@@ -7,11 +7,14 @@ import numpy as np
 
 from ..core.dtypes import BYTES, is_float
 from ..core.operation import Operation
+from ..core.window import Window
+from .activations import apply_tail
 from .arrays import NUMPY_TYPES, Array
 from .verify import Case
 
 _SIGNIFICAND_BITS = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8}
 _TAIL = 32
+_STEEPEST_ACTIVATION = 1.3
 
 
 @dataclass(frozen=True)
@@ -21,28 +24,38 @@ class OperationWorkload:
     operation: Operation
 
     def inputs(self) -> list[Array]:
-        return self._stored(*self._random_operands())
+        return [*self._stored(*self._random_operands()), *self._fused()]
 
     def cases(self) -> list[Case]:
         return [self._exact_case(), self._random_case()]
 
     def numpy_rival(self) -> Callable[[], object]:
-        """numpy at its best: on types that BLAS has, converted beforehand, into a kept output."""
+        """numpy at its best: on types that BLAS has, converted beforehand, and with no tail."""
         operation = self.operation
         dtype = np.float64 if operation.input_type == "f64" else np.float32
-        lhs, rhs = (array.astype(dtype, copy=False) for array in self.inputs())
+        if operation.window:
+            image, filters = (array.astype(dtype) for array in self._random_operands())
+            return lambda: self._product(image, filters)
+        lhs, rhs = (array.astype(dtype, copy=False) for array in self.inputs()[:2])
         lhs = lhs.swapaxes(-1, -2) if operation.lhs_transposed else lhs
         rhs = rhs.swapaxes(-1, -2) if operation.rhs_transposed else rhs
         out = np.empty(operation.result_shape, dtype)
         return lambda: np.matmul(lhs, rhs, out=out)
 
     def _shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """As the reference holds them: row-major, and an image in NHWC."""
         operation = self.operation
+        if window := operation.window:
+            return (window.images, *window.size, window.channels), (operation.k, operation.n)
         batch = operation.result_shape[:-2]
         return (*batch, operation.m, operation.k), (*batch, operation.k, operation.n)
 
     def _stored(self, lhs: Array, rhs: Array) -> list[Array]:
         operation = self.operation
+        if window := operation.window:
+            rhs = rhs.reshape(*window.kernel, window.channels, operation.n)
+        if operation.layout == "nchw":
+            lhs, rhs = lhs.transpose(0, 3, 1, 2), rhs.transpose(3, 2, 0, 1)
         flips = (operation.lhs_transposed, operation.rhs_transposed)
         return [
             np.ascontiguousarray(
@@ -50,6 +63,33 @@ class OperationWorkload:
             )
             for array, flip in zip((lhs, rhs), flips, strict=True)
         ]
+
+    def _product(self, lhs: Array, rhs: Array) -> Array:
+        multiply = _wrapping_product if lhs.dtype == np.int32 else np.matmul
+        window = self.operation.window
+        if not window:
+            return multiply(lhs, rhs)
+        result = multiply(_patches(lhs, window), rhs).reshape(window.images, *window.output, -1)
+        return result.transpose(0, 3, 1, 2) if self.operation.layout == "nchw" else result
+
+    def _fused(self) -> list[Array]:
+        random, dtype = np.random.default_rng(3), NUMPY_TYPES[self.operation.result_type]
+        scale = 1 if is_float(self.operation.result_type) else 100
+        shapes = [shape for shape, _ in self.operation.operands[2:]]
+        return [(scale * random.uniform(-1, 1, shape)).astype(dtype) for shape in shapes]
+
+    def _case(self, label: str, lhs: Array, rhs: Array, product: Array, bound: float) -> Case:
+        operation, fused = self.operation, self._fused()
+        inputs = [*self._stored(lhs, rhs), *fused]
+        if not operation.tail:
+            return Case(label, inputs, [product], bound)
+        if not is_float(operation.result_type):
+            return Case(label, inputs, [apply_tail(operation, product.astype(np.int32), fused)])
+        # Each step rounds, and activations are approximated to a few units of f32's last place.
+        bits = min(_SIGNIFICAND_BITS[operation.result_type], 22)
+        slack = 2.0**-bits * 2 * len(operation.tail) * (float(abs(product).max()) + 2)
+        expected = apply_tail(operation, product.astype(np.float64), fused)
+        return Case(label, inputs, [expected], _STEEPEST_ACTIVATION * bound + slack)
 
     def _exact_case(self) -> Case:
         """Small integers, whose sums are exact in the accumulator whatever their order."""
@@ -65,10 +105,11 @@ class OperationWorkload:
         if operation.k > exact_up_to:
             # Each row keeps the tail and every nth term; rows take turns, so all of K is covered.
             stride = operation.k // (exact_up_to - _TAIL) + 1
-            turn = np.arange(operation.m)[:, None] % stride
-            lhs[..., :-_TAIL] *= np.arange(operation.k - _TAIL) % stride == turn
-        expected = lhs.astype(np.float32) @ rhs.astype(np.float32)
-        return Case("small integers", self._stored(lhs, rhs), [expected])
+            lines = rhs.T if operation.window else lhs
+            turn = np.arange(lines.shape[-2])[:, None] % stride
+            lines[..., :-_TAIL] *= np.arange(operation.k - _TAIL) % stride == turn
+        expected = self._product(lhs.astype(np.float32), rhs.astype(np.float32))
+        return self._case("small integers", lhs, rhs, expected, 0)
 
     def _random_operands(self) -> tuple[Array, Array]:
         element, random = self.operation.input_type, np.random.default_rng(2)
@@ -88,13 +129,13 @@ class OperationWorkload:
     def _random_case(self) -> Case:
         operation = self.operation
         lhs, rhs = self._random_operands()
-        inputs = self._stored(lhs, rhs)
         if operation.input_type == "i32":
-            return Case("random integers", inputs, [_wrapping_product(lhs, rhs)])
-        expected = lhs.astype(np.float64) @ rhs.astype(np.float64)
+            return self._case("random integers", lhs, rhs, self._product(lhs, rhs), 0)
+        expected = self._product(lhs.astype(np.float64), rhs.astype(np.float64))
         if not is_float(operation.input_type):
-            return Case("random integers", inputs, [expected.astype(np.int64).astype(np.int32)])
-        return Case("random reals", inputs, [expected], error_bound(operation))
+            wrapped = expected.astype(np.int64).astype(np.int32)
+            return self._case("random integers", lhs, rhs, wrapped, 0)
+        return self._case("random reals", lhs, rhs, expected, error_bound(operation))
 
 
 def error_bound(operation: Operation) -> float:
@@ -111,6 +152,15 @@ def error_bound(operation: Operation) -> float:
     if BYTES[operation.input_type] < BYTES[operation.result_type]:
         roundoffs += k**1.5 / 4  # Tensor cores truncate, so their errors share a sign.
     return float(roundoff * roundoffs)
+
+
+def _patches(image: Array, window: Window) -> Array:
+    """A row for each pixel of the result."""
+    margins = [(0, 0), *((size, size) for size in window.padding), (0, 0)]
+    (sh, sw), (dh, dw), (kh, kw) = window.stride, window.dilation, window.kernel
+    span = ((kh - 1) * dh + 1, (kw - 1) * dw + 1)
+    views = np.lib.stride_tricks.sliding_window_view(np.pad(image, margins), span, axis=(1, 2))
+    return views[:, ::sh, ::sw, :, ::dh, ::dw].transpose(0, 1, 2, 4, 5, 3).reshape(-1, window.depth)
 
 
 def _wrapping_product(lhs: Array, rhs: Array) -> Array:

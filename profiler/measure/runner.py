@@ -1,16 +1,13 @@
 """The parent's side of the worker process."""
 
-import json
 import os
-import sys
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
-from ..core.child import Child, ChildError, usable_memory
+from ..core.child import ChildError
 from ..core.errors import ProfilerError
+from ..core.helper import Helper
 from ..core.target import Runtime
 from .kernel import Kernel, Rival
 
@@ -20,11 +17,6 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 120.0
 _SET_UP_TIMEOUT = 900.0
-# The worker finds modules where we do, and not in the current folder unless we do.
-_BOOT = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
-    "from profiler.measure.worker import serve; serve()"
-)
 
 
 class KernelError(Exception):
@@ -36,7 +28,7 @@ class Runner:
         self, runtime: Runtime, *, cold: bool = False, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         self.runtime, self.cold, self.timeout = runtime, cold, timeout
-        self._worker: tuple[Child, Connection] | None = None
+        self._worker: Helper | None = None
         self._workload: Workload | None = None
         self._is_open = self._is_loaded = False
         self._aliases: TemporaryDirectory[str] | None = None
@@ -49,8 +41,7 @@ class Runner:
 
     def close(self) -> None:
         if self._worker:
-            for resource in self._worker:
-                resource.close()
+            self._worker.close()
         if self._aliases:
             self._aliases.cleanup()
             self._aliases = None
@@ -64,7 +55,6 @@ class Runner:
         """Start the worker and make the inputs. Calls do so themselves when they have to."""
         try:
             if not self._is_open:
-                self._start()
                 self._call("open", (self.runtime,), _SET_UP_TIMEOUT)
                 self._is_open = True
             if self._workload and not self._is_loaded:
@@ -100,38 +90,25 @@ class Runner:
                 Path(self._aliases.name, name).symlink_to(path)
         return os.pathsep.join(filter(None, [self._aliases.name, os.getenv("LD_LIBRARY_PATH")]))
 
-    def _start(self) -> None:
-        ours, theirs = Pipe()
-        path = json.dumps([str(entry) for entry in sys.path])
+    def _start(self) -> Helper:
         environment = {"OPENBLAS_THREAD_TIMEOUT": "22"}
         if self.runtime.cpus:
             threads = str(len(self.runtime.cpus))
             environment |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), threads)
         if self.runtime.library_aliases:
             environment["LD_LIBRARY_PATH"] = self._library_path()
-        with theirs:
-            child = Child(
-                [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), path],
-                usable_memory() * 9 // 10,
-                environment=environment,
-                pass_fds=[theirs.fileno()],
-            )
-        self._worker = child, ours
+        return Helper("worker", environment=environment)
 
     def _call(self, method: str, arguments: tuple[Any, ...], timeout: float) -> Any:
-        assert self._worker
-        child, connection = self._worker
+        self._worker = self._worker or self._start()
         try:
-            connection.send((method, arguments))
-            child.wait_until(connection.poll, timeout)
-            succeeded, value = connection.recv()
-        except ChildError as error:
-            succeeded, value = False, f"the kernel {error}"
-        except (EOFError, OSError):
-            child.has_exited(5)
-            last_words = child.output().strip().splitlines()[-1:]
-            succeeded, value = False, ": ".join([f"the worker {child.fate}", *last_words])
-        if succeeded:
-            return value
-        self.close()  # After a fault, neither its memory nor a GPU's context can be trusted.
-        raise value if isinstance(value, ProfilerError) else KernelError(value)
+            return self._worker.call(timeout, _in_worker, method, *arguments)
+        except (ChildError, ProfilerError) as error:
+            self.close()  # After a fault, neither its memory nor a GPU's context can be trusted.
+            raise KernelError(error) if isinstance(error, ChildError) else error from None
+
+
+def _in_worker(method: str, *arguments: Any) -> Any:
+    from .worker import perform  # Only the worker loads IREE's runtime.
+
+    return perform(method, *arguments)

@@ -1,12 +1,14 @@
 """Comparing a kernel's outputs with the expected ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import NUMPY_TYPES, Array
+
+_MASKED = 1e30
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,9 @@ class Case:
     expected: Sequence[Array]
     tolerance: float = 0.0
     """The largest absolute error that an element may have."""
+    relative: float = 0.0
+    """A real element may also be off by this share of its own size and its output's typical one.
+    Then it may be a NaN or infinite where that is expected."""
 
 
 class Workload(Protocol):
@@ -27,8 +32,22 @@ class Workload(Protocol):
     def cases(self) -> list[Case]:
         """What kernels are verified on."""
 
-    def numpy_rival(self) -> Callable[[], object]:
-        """The same work, done by numpy."""
+
+def widened(array: Array) -> Array:
+    is_half = array.dtype in (NUMPY_TYPES["f16"], NUMPY_TYPES["bf16"])
+    return array.astype(np.float32) if is_half else array
+
+
+def _bound(case: Case, expected: Array) -> Array | float:
+    if not case.relative or expected.dtype.kind != "f":
+        return case.tolerance
+    sizes = abs(expected)
+    # Zeros and the huge values that masks leave say nothing of the scale that was computed at.
+    sample = sizes.ravel()[:: max(1, sizes.size // 100_003)]
+    sample = sample[(sample > 0) & (sample < _MASKED)]
+    typical = float(np.percentile(sample, 90)) if sample.size else 0.0
+    bound: Array = case.tolerance + case.relative * (sizes + typical)
+    return bound
 
 
 def mismatch(case: Case, outputs: Sequence[Array]) -> str:
@@ -38,14 +57,16 @@ def mismatch(case: Case, outputs: Sequence[Array]) -> str:
         return f"the results have shapes {shapes[0]}, not {shapes[1]}"
     for output, expected in zip(outputs, case.expected, strict=True):
         with np.errstate(invalid="ignore", over="ignore"):
-            actual = output.astype(np.float32) if output.dtype.itemsize == 2 else output
-            # Both forms are false for a NaN.
-            right = (
-                abs(actual - expected) <= case.tolerance if case.tolerance else actual == expected
-            )
+            actual, expected = widened(output), widened(expected)
+            bound = _bound(case, expected)
+            right = np.asarray(actual == expected)  # Both tests are false for a NaN.
+            if np.any(bound):
+                right |= (abs(actual - expected) <= bound) & np.isfinite(bound)
+            if case.relative and expected.dtype.kind == "f":
+                right |= np.isnan(actual) & np.isnan(expected)
         if not right.all():
             where = tuple(map(int, np.unravel_index(np.argmin(right), right.shape)))
-            allowed = f" ± {case.tolerance:.2g}" if case.tolerance else ""
+            allowed = f" ± {np.broadcast_to(bound, right.shape)[where]:.2g}" * bool(np.any(bound))
             return (
                 f"on {case.label}, {right.size - np.count_nonzero(right):,} of {right.size:,} "
                 f"elements are wrong; {list(where)} is {actual[where]}, "

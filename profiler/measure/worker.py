@@ -1,20 +1,18 @@
 """The process that runs kernels, so that a crash or a hang costs only itself."""
 
 import gc
-import os
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 
 from ..core.arithmetic import ceil_div
-from ..core.errors import ProfilerError
+from ..core.program import PREPARE, PREPARED
 from ..core.target import Runtime
 from .arrays import Array
-from .device import Device, Launch, Values
+from .device import Device, Launch, Values, joined, split
 from .kernel import HostRival, Kernel, Rival
 from .pinning import pin, spread_library_threads, without_preempting
 from .verify import Case, Workload, mismatch
@@ -35,11 +33,13 @@ class Session:
         self._cases: list[tuple[Case, Values]] = []
         self._operands: list[Values] = []
         self._host_rivals: dict[HostRival, Callable[[], object]] = {}
+        self._prepared: dict[str, list[Values]] = {}
         self._turn = 0
         self._evicts = False
 
     def load(self, workload: Workload, cold: bool) -> None:
         self._workload, self._cases, self._operands, self._host_rivals = workload, [], [], {}
+        self._prepared = {}
         gc.collect()
         self._device.forget()
         inputs = workload.inputs()
@@ -53,9 +53,9 @@ class Session:
             self._cases = [(c, self._device.upload(c.inputs)) for c in self._workload.cases()]
 
     def verify(self, kernel: Kernel) -> str:
-        launch = self._device.function(kernel.module, kernel.function)
+        launch = self._timed_function(kernel)
         for case, operands in self._cases:
-            results = launch(operands)
+            results = launch(self._with_packed(kernel, operands))
             outputs = self._device.download(results)
             self._device.poison(results)
             del results  # So that the next launch is handed the poisoned buffer.
@@ -76,11 +76,28 @@ class Session:
             if len(self._runtime.cpus) > 1:
                 time.sleep(_BLAS_SETTLE_SECONDS)
             return seconds
-        launch = self._device.function(rival.module, rival.function)
+        launch = self._timed_function(rival)
+        if rival.preparation not in self._prepared:
+            self._prepared[rival.preparation] = [
+                self._with_packed(rival, o) for o in self._operands
+            ]
+        copies = self._prepared[rival.preparation]
         with without_preempting(self._runtime):
-            if len(self._operands) > 1:
-                return self._time_cold(launch, launches) / rival.repeats
-            return _time(partial(launch, self._operands[0]), launches, warm_up) / rival.repeats
+            if len(copies) > 1:
+                return self._time_cold(launch, copies, launches) / rival.repeats
+            return _time(partial(launch, copies[0]), launches, warm_up) / rival.repeats
+
+    def _timed_function(self, kernel: Kernel) -> Launch:
+        suffix = PREPARED if kernel.preparation else ""
+        return self._device.function(kernel.module, kernel.function + suffix)
+
+    def _with_packed(self, kernel: Kernel, operands: Values) -> Values:
+        """The operands as the timed function takes them."""
+        if not kernel.preparation:
+            return operands
+        lhs, rhs, *fused = split(operands)
+        pack = self._device.function(kernel.module, kernel.function + PREPARE)
+        return joined([lhs, *split(pack(joined([rhs]))), *fused])
 
     def _prepare(self, rival: HostRival) -> Callable[[], object]:
         pin(self._runtime.cpus)  # A library sizes its thread pool by the cores that it may use.
@@ -93,14 +110,14 @@ class Session:
         spread_library_threads(self._runtime.cpus[:-1])
         pin(self._runtime.cpus[-1:])
 
-    def _time_cold(self, launch: Launch, launches: int) -> float:
+    def _time_cold(self, launch: Launch, copies: list[Values], launches: int) -> float:
         total = 0.0
         for _ in range(launches):
             if self._evicts and self._turn == 0:
                 # All the copies of such small operands fit in the cache, so push them out.
                 np.ones(2 * self._runtime.last_cache_bytes, np.uint8).sum()
-            total += _time(partial(launch, self._operands[self._turn]), 1, warm_up=False)
-            self._turn = (self._turn + 1) % len(self._operands)
+            total += _time(partial(launch, copies[self._turn]), 1, warm_up=False)
+            self._turn = (self._turn + 1) % len(copies)
         return total / launches
 
 
@@ -113,22 +130,13 @@ def _time(call: Callable[[], object], launches: int, warm_up: bool) -> float:
     return (time.perf_counter() - start) / launches
 
 
-def serve() -> None:
-    """Answer each (method, arguments) with (True, result) or (False, error)."""
+_sessions: list[Session] = []
+
+
+def perform(method: str, *arguments: Any) -> Any:
+    """The first call opens this process's session, and later ones go to its methods."""
+    if _sessions:
+        return getattr(_sessions[0], method)(*arguments)
     gc.disable()  # A collection must not land inside a sample.
-    connection, session = Connection(int(sys.argv[1])), None
-    while True:
-        try:
-            method, arguments = connection.recv()
-        except EOFError:
-            os._exit(0)
-        try:
-            if session is None:
-                session, result = Session(*arguments), None
-            else:
-                result = getattr(session, method)(*arguments)
-            connection.send((True, result))
-        except ProfilerError as error:
-            connection.send((False, error))
-        except Exception as error:
-            connection.send((False, f"{type(error).__name__}: {str(error)[:400]}"))
+    _sessions.append(Session(*arguments))
+    return None

@@ -39,8 +39,7 @@ def _row(measurement: Measurement, target: Target, method: str, iree_version: st
     return [
         *("IREE Codegen", operation.kind, operation.name, operation.bytes, operation.flops),
         *(operation.batch, operation.m, operation.n, operation.k),
-        *(operation.input_type + letter for letter in operation.layout),
-        operation.result_type + "t",
+        *operation.operand_labels,
         *(("parallel", config.slices) if config.slices > 1 else ("N/A", "N/A")),
         config.name,
         *_CLASSES.get(config.recipe, ("simd", "fma")),

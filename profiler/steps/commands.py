@@ -15,8 +15,7 @@ from .compile import source_groups
 def benchmark_flags(operation: Operation, runtime: Runtime) -> list[str]:
     """What iree-benchmark-module needs to time `main` as we do."""
     inputs = [
-        f"--input={'x'.join(map(str, shape))}x{operation.input_type}=1"
-        for shape in (operation.lhs_shape, operation.rhs_shape)
+        f"--input={'x'.join(map(str, shape))}x{element}=1" for shape, element in operation.operands
     ]
     device = [f"--device={runtime.driver}://{runtime.index}"]
     if runtime.cpus:

@@ -1,12 +1,13 @@
 """Winners from the store."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..backends.registry import TargetFlags, conflicts
 from ..core.errors import ProfilerError
 from ..core.filters import Filter
 from ..tuning.export import best_of, entry, exportable
-from ..tuning.store import Store, StoredSetting
+from ..tuning.store import Record, Store, StoredSetting
 
 
 def choose_setting(store: Store, flags: TargetFlags, cold: bool | None) -> StoredSetting:
@@ -23,16 +24,23 @@ def choose_setting(store: Store, flags: TargetFlags, cold: bool | None) -> Store
     )
 
 
-def stored_entries(store: Store, setting: StoredSetting, selection: Filter) -> list[dict[str, Any]]:
-    entries, operations, has_matched = [], store.operations(setting.key), False
+def selected_records(
+    store: Store, setting: StoredSetting, selection: Filter
+) -> Iterator[list[Record]]:
+    """Those of each operation that can be exported."""
+    operations, has_matched = store.operations(setting.key), False
     for operation in operations:
         records = exportable(store.records(setting.key, operation))
-        records = [record for record in records if selection.accepts(record.measurement.dispatch)]
-        has_matched |= bool(records)
-        if winner := best_of(records):
-            entries.append(entry(store, winner, records))
+        if records := [r for r in records if selection.accepts(r.measurement.dispatch)]:
+            has_matched = True
+            yield records
     if not has_matched:
         raise selection.nothing_matches([operation.name for operation in operations])
+
+
+def stored_entries(store: Store, setting: StoredSetting, selection: Filter) -> list[dict[str, Any]]:
+    groups = selected_records(store, setting, selection)
+    entries = [entry(store, best, records) for records in groups if (best := best_of(records))]
     if not entries:
         raise ProfilerError("the store has no timed dispatch that works. Run `profile` or `tune`.")
     return entries

@@ -11,13 +11,12 @@ from ..core.measurement import Measurement
 from ..core.target import Runtime, Target
 from ..generators.problems import Shapes, problems_for
 from ..generators.sweep import Problem, check_problem
-from ..measure.runner import Runner
 from ..toolchain.compiler import Compiler
 from ..tuning.export import entry, exportable
-from ..tuning.laboratory import Laboratory, setting_of
+from ..tuning.laboratory import Laboratory, open_laboratory
 from ..tuning.result import TuneResult
 from ..tuning.search import Observer, Search, SearchOptions
-from ..tuning.store import Phase, Store
+from ..tuning.store import Phase
 
 
 @dataclass(frozen=True)
@@ -50,16 +49,18 @@ def tune_problems(
     tags: Mapping[str, str] | None = None,
     observer: Observer = lambda progress: None,
 ) -> Generator[Tuned, None, None]:
-    with Store(workspace.store) as store, Runner(runtime, cold=cold) as runner:
-        run = store.begin_run(setting_of(compiler, runtime, cold), "tune", tags)
-        laboratory = Laboratory(compiler, runner, store, run)
+    with open_laboratory(workspace, compiler, runtime, "tune", cold=cold, tags=tags) as laboratory:
         for problem in problems:
-            result = Search(laboratory, problem, options, observer).run()
-            records = exportable(store.records(run.setting, problem.operation))
-            final = [r for r in records if r.run == result._run and r.phase != Phase.SEARCH]
-            final.sort(key=lambda record: record.phase != Phase.WINNER)
-            tuned_entry = entry(store, final[0], records) | _comparisons(result) if final else None
-            yield Tuned(result, [record.measurement for record in final], tuned_entry)
+            yield described(laboratory, Search(laboratory, problem, options, observer).run())
+
+
+def described(laboratory: Laboratory, result: TuneResult) -> Tuned:
+    store = laboratory.store
+    records = exportable(store.records(laboratory.run.setting, result.operation))
+    final = [r for r in records if r.run == result._run and r.phase != Phase.SEARCH]
+    final.sort(key=lambda record: record.phase != Phase.WINNER)
+    tuned_entry = entry(store, final[0], records) | _comparisons(result) if final else None
+    return Tuned(result, [record.measurement for record in final], tuned_entry)
 
 
 def _comparisons(result: TuneResult) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from ..core.files import write_atomically
+from ..core.files import digest_of, write_atomically
 from ..core.measurement import Status
 from ..core.program import Program
 from ..core.target import Target
@@ -27,6 +27,10 @@ class Build:
     """Equal for programs with the same machine code; empty when that is not known."""
     facts: dict[str, int] = field(default_factory=dict)
     """What the backend read from the machine code."""
+    missing: list[str] = field(default_factory=list)
+    """The evidence that a whole model lacks. It has many configs, so that is no failure."""
+    seconds: float = 0
+    """What the compiler took, for all that were compiled together."""
     time_limit: float = 0
     """The limit that it ran into, if it did; a longer one is worth another try."""
 
@@ -58,9 +62,9 @@ class Cache:
         record = {**asdict(build), "module_bytes": size}
         write_atomically(self.folder / f"{key}.json", json.dumps(record))
 
-    def add_module(self, content: bytes) -> str:
-        name = hashlib.sha256(content).hexdigest()[:32] + ".vmfb"
-        write_atomically(self.folder / name, content)
+    def add_module(self, file: Path) -> str:
+        name = digest_of(file)[:32] + ".vmfb"
+        write_atomically(self.folder / name, file)
         return name
 
     def builder(self) -> tuple[str, str] | None:

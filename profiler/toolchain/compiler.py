@@ -5,6 +5,7 @@ import os
 import shlex
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -24,6 +25,7 @@ from .cache import Build, Cache, program_key
 from .dumps import Dumps, first_error
 from .installation import Installation, find_compiler
 
+_MODEL_TIMEOUT = 1800.0
 _LARGEST_BATCH = 16
 _REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count="
 
@@ -60,6 +62,11 @@ class Compiler:
             raise ProfilerError(f"--num-cpu must be 1 or more, not {options.jobs}.")
         self.jobs = len(usable_cpus()) if options.jobs in (None, -1) else options.jobs or 1
         self._cancelled = threading.Event()
+
+    def for_models(self) -> "Compiler":
+        """The same, with the patience that a whole model needs."""
+        options = replace(self.options, timeout=max(self.options.timeout, _MODEL_TIMEOUT))
+        return Compiler(self.cache.folder, self.target, options)
 
     def key(self, program: Program) -> str:
         return program_key(program, self.target, self.installation.identity)
@@ -108,7 +115,7 @@ class Compiler:
 
     def batches(self, programs: Sequence[Program], *, alone: bool = False) -> list[Batch]:
         """Starting the compiler costs more than most kernels, so programs share a run."""
-        if alone or self.options.ir_log:
+        if alone or self.options.ir_log or any(program.file for program in programs):
             return [[program] for program in programs]
         # A module has one set of flags, and holds each function name once.
         groups: dict[tuple[tuple[str, ...], int], Batch] = defaultdict(list)
@@ -123,10 +130,18 @@ class Compiler:
             batches += [group[start::count] for start in range(count)]
         return sorted(batches, key=len, reverse=True)
 
+    def convert(self, source: Path, flags: Sequence[str], output: Path) -> str:
+        """Run a part of the compiler on a model, uncached. Returns why it failed, if it did."""
+        self.installation.require()
+        self._cancelled.clear()
+        program = Program("", "main", tuple(flags), file=source)
+        failure = self._invoke([program], self.command(source, flags, output))
+        return failure.reason if failure else ""
+
     def command(self, source: Path, flags: Sequence[str], output: Path) -> list[str]:
         return [
             str(self.installation.path or "iree-compile"),
-            str(source),
+            str(source.absolute()),  # Or a name that starts with - or @ would be a flag.
             *flags,
             "-o",
             str(output),
@@ -151,19 +166,29 @@ class Compiler:
         return builds, retries
 
     def _compile(self, batch: Batch, folder: Path) -> dict[Program, Build]:
-        source, dumps = folder / "module.mlir", Dumps(folder, self.target.arch)
-        output = dumps.module
-        source.write_text("\n".join(program.mlir for program in batch))
-        failure = self._invoke(batch, self.command(source, [*batch[0].flags, *dumps.flags], output))
+        first, dumps = batch[0], Dumps(folder, self.target.arch)
+        source, output, started = (
+            first.file or folder / "module.mlir",
+            dumps.module,
+            time.monotonic(),
+        )
+        if not first.file:
+            source.write_text("\n".join(program.mlir for program in batch))
+        failure = self._invoke(
+            batch, self.command(source, [*first.flags, *dumps.flags(first)], output)
+        )
         if failure is None and not output.is_file():
             failure = _failure("the compiler wrote no output")
         if failure:
             return {program: replace(failure, function=program.function) for program in batch}
-        module = self.cache.add_module(output.read_bytes())
-        return {program: self._inspect(program, module, dumps) for program in batch}
+        seconds, module = time.monotonic() - started, self.cache.add_module(output)
+        return {p: replace(self._inspect(p, module, dumps), seconds=seconds) for p in batch}
 
     def _inspect(self, program: Program, module: str, dumps: Dumps) -> Build:
-        if missing := dumps.missing_evidence(program):
+        missing = dumps.missing_evidence(program)
+        if program.file:
+            return Build(program.function, module, missing=missing)
+        if missing:
             reason = f"the config did not reach code generation: no {missing[0]!r} in the IR"
             return Build(program.function, failure=Status.NOT_APPLIED, reason=reason)
         if any(flag.startswith(_REPEAT_FLAG) for flag in program.flags):
@@ -185,6 +210,8 @@ class Compiler:
         # A batch gets less patience, since its programs each have another try.
         timeout = min(options.timeout, 10 + 2 * len(batch)) if len(batch) > 1 else options.timeout
         memory = max(usable_memory() // (self.jobs + 1), 2**31)
+        if batch[0].file:
+            memory = max(memory, min(usable_memory() * 3 // 4, 8 * batch[0].file.stat().st_size))
         with closing(Child(command, memory)) as child:
 
             def is_over(patience: float) -> bool:

@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from ..core.program import Program
+from ..core.program import PREPARED, Program
 from .machine_code import KernelCode, cuda_kernels, elf_kernels
 
 
@@ -15,16 +15,16 @@ class Dumps:
         self._configurations = folder / "configurations"
         self._binaries = folder / "binaries"
 
-    @property
-    def flags(self) -> list[str]:
-        return [
-            f"--iree-hal-dump-executable-configurations-to={self._configurations}",
-            f"--iree-hal-dump-executable-binaries-to={self._binaries}",
-        ]
+    def flags(self, program: Program) -> list[str]:
+        flags = [f"--iree-hal-dump-executable-configurations-to={self._configurations}"]
+        if program.file:  # Only the machine code of single operations is read.
+            return flags if program.evidence else []
+        return [*flags, f"--iree-hal-dump-executable-binaries-to={self._binaries}"]
 
     def configured(self, program: Program) -> str:
         """The program's executables, just before code generation."""
-        files = self._configurations.glob(f"*_{program.function}_dispatch_*.mlir")
+        names = ["*"] if program.file else [f"*_{prefix}*" for prefix in _prefixes(program)]
+        files = [file for name in names for file in self._configurations.glob(f"{name}.mlir")]
         return "\n".join(file.read_text(errors="replace") for file in sorted(files))
 
     def missing_evidence(self, program: Program) -> list[str]:
@@ -47,8 +47,8 @@ class Dumps:
         return hashlib.sha256(code + repr(counts).encode()).hexdigest()[:32]
 
     def _own(self, program: Program) -> list[KernelCode]:
-        prefix = f"{program.function}_dispatch_"
-        return [kernel for name, kernel in sorted(self._kernels.items()) if name.startswith(prefix)]
+        kernels = sorted(self._kernels.items())
+        return [kernel for name, kernel in kernels if name.startswith(_prefixes(program))]
 
     @cached_property
     def _kernels(self) -> dict[str, KernelCode]:
@@ -58,6 +58,10 @@ class Dumps:
         for file in self._binaries.glob("*.so"):
             kernels |= elf_kernels(file.read_bytes())
         return kernels
+
+
+def _prefixes(program: Program) -> tuple[str, ...]:
+    return tuple(f"{program.function}{suffix}_dispatch_" for suffix in ("", PREPARED))
 
 
 def first_error(log: str) -> str:

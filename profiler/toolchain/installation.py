@@ -72,6 +72,11 @@ def find_compiler(bin_dir: Path | None = None) -> Installation:
     return Installation(None, runtime_version(), runtime_version())
 
 
+def require_bindings() -> None:
+    """Models are read and rewritten through the compiler's package, whichever compiler builds."""
+    find_compiler().require()
+
+
 def _in_folder(bin_dir: Path) -> Installation:
     path = bin_dir.absolute() / "iree-compile"
     if not path.is_file() or not os.access(path, os.X_OK):

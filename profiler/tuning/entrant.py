@@ -69,9 +69,9 @@ def enter(
     entrants = []
     for dispatch, program in programs.items():
         plain, repeated = builds[program], builds[timed[program]]
-        kernel = Kernel(compiler.cache.path(plain), plain.function)
+        kernel = Kernel(compiler.cache.path(plain), plain.function, 1, program.preparation)
         repeats = 1 if cold else program.repeats
-        lane = Lane(Kernel(compiler.cache.path(repeated), repeated.function, repeats))
+        lane = Lane(replace(kernel, module=compiler.cache.path(repeated), repeats=repeats))
         verdict = plain.failure or repeated.failure or Status.UNVERIFIED
         reason = plain.reason or repeated.reason
         entrants.append(Entrant(dispatch, program, kernel, lane, plain, verdict, reason))

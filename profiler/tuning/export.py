@@ -46,11 +46,11 @@ def _place_in_run(record: Record) -> tuple[bool, bool, float]:
 
 
 def entry(store: Store, winner: Record, records: Sequence[Record]) -> dict[str, Any]:
-    recipes = defaultdict(list)
+    forms = defaultdict(list)
     for record in records:
-        recipes[record.measurement.dispatch.config.recipe].append(record)
-    recipes.pop(winner.measurement.dispatch.config.recipe, None)
-    others = [best for best in map(best_of, recipes.values()) if best]
+        forms[record.measurement.dispatch.config.form].append(record)
+    forms.pop(winner.measurement.dispatch.config.form, None)
+    others = [best for best in map(best_of, forms.values()) if best]
     verified = [other for other in others if other.measurement.status == Status.VERIFIED]
     verified.sort(key=lambda other: other.measurement.seconds or 0)
     return {

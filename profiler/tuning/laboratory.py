@@ -1,11 +1,11 @@
 """The compiler, the worker and the store that one command measures with."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from ..core.config import DEFAULT_CONFIG, Dispatch
-from ..core.files import locked
+from ..core.files import Workspace, locked
 from ..core.program import Program
 from ..core.target import Runtime, Target
 from ..measure.runner import Runner
@@ -79,3 +79,18 @@ class Laboratory:
             )
             for entrant in entrants
         ]
+
+
+@contextmanager
+def open_laboratory(
+    workspace: Workspace,
+    compiler: Compiler,
+    runtime: Runtime,
+    command: str,
+    *,
+    cold: bool = False,
+    tags: Mapping[str, str] | None = None,
+) -> Iterator[Laboratory]:
+    with Store(workspace.store) as store, Runner(runtime, cold=cold) as runner:
+        run = store.begin_run(setting_of(compiler, runtime, cold), command, tags)
+        yield Laboratory(compiler, runner, store, run)

@@ -11,6 +11,7 @@ from ..backends.registry import runtime_for
 from ..core.errors import ProfilerError
 from ..core.operation import Operation
 from ..core.program import Program
+from ..core.tails import OPERAND_DIMS
 from ..core.target import Runtime, Target
 from ..measure.arrays import NUMPY_TYPES, Array
 from ..measure.device import Device
@@ -27,7 +28,7 @@ def load(
     cache: Path,
     bin_dir: Path | None,
     device: str | None,
-) -> Callable[[Array, Array], Array]:
+) -> Callable[..., Array]:
     compiler = Compiler(cache, target, CompileOptions(bin_dir=bin_dir))
     (build,) = compiler.build([program], alone=True)
     if build.failure:
@@ -35,12 +36,14 @@ def load(
     runtime = runtime_for(target, device)
     start = _in_process if runtime.cpus else _in_worker
     call = start(runtime, Kernel(compiler.cache.path(build), build.function))
-    dtype = NUMPY_TYPES[operation.input_type]
+    names = ["lhs", "rhs", *(step for step in operation.tail if step in OPERAND_DIMS)]
 
-    def kernel(lhs: Array, rhs: Array) -> Array:
-        arrays = [np.asarray(lhs), np.asarray(rhs)]
-        shapes = {"lhs": operation.lhs_shape, "rhs": operation.rhs_shape}
-        for array, (name, shape) in zip(arrays, shapes.items(), strict=True):
+    def kernel(lhs: Array, rhs: Array, *fused: Array) -> Array:
+        arrays = [np.asarray(array) for array in (lhs, rhs, *fused)]
+        if len(arrays) != len(names):
+            raise ProfilerError(f"{operation.name} takes these arrays: {', '.join(names)}.")
+        for array, name, (shape, element) in zip(arrays, names, operation.operands, strict=True):
+            dtype = NUMPY_TYPES[element]
             if (array.shape, array.dtype) != (shape, dtype):
                 raise ProfilerError(
                     f"{operation.name} takes {name} as {dtype} of shape {shape}, not "

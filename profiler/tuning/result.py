@@ -50,8 +50,8 @@ class TuneResult:
     def beats_stock(self) -> bool:
         return self.config is not None and not self.config.is_stock
 
-    def load(self) -> Callable[[Array, Array], Array]:
-        """The winner as a function of two numpy arrays, shaped as the operation stores them."""
+    def load(self) -> Callable[..., Array]:
+        """The winner as a function of its operands, shaped as the operation stores them."""
         from .loading import load
 
         if self.config is None:

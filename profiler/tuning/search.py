@@ -77,14 +77,22 @@ class Search:
         ]
         self._key = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
+    def stored(self, least_budget: float) -> TuneResult | None:
+        """The result of this search, if it has finished with at least that budget."""
+        summary = self._laboratory.store.search(self._key)[1]
+        if not summary or summary["budget"] < least_budget:
+            return None
+        result = result_from(self._laboratory, self._operation, summary, from_store=True)
+        is_current = result.config and summary["program"] == self._key_of_today(result.config)
+        return result if is_current else None
+
     def run(self) -> TuneResult:
         laboratory, budget = self._laboratory, self._options.budget
+        if result := self.stored(budget):
+            return result
         spent, summary = laboratory.store.search(self._key)
         if summary and summary["budget"] >= budget:
-            result = result_from(laboratory, self._operation, summary, from_store=True)
-            if result.config and summary["program"] == self._key_of_today(result.config):
-                return result
-            spent = 0
+            spent = 0  # Another release emitted other IR, so the search starts anew.
         self._started = time.monotonic() - spent
         # A little is kept for storing the result.
         self._deadline = self._started + budget * 0.99 - 0.1
@@ -109,7 +117,7 @@ class Search:
         found = candidates(self._operation, target, self._slices)
         strategy = STRATEGIES[options.strategy](found, self._hints(), options.seed)
         self._checkpoint(trials, strategy)
-        stock = backend_of(target).stock_configs(self._operation)
+        stock = backend_of(target).stock_configs(target)
         if untried := [config for config in stock if config not in trials.standings]:
             # The first batch is small, since nothing is known yet of what a trial costs.
             trials.attempt([*strategy.propose(1 if options.budget < 5 else 4), *untried])

@@ -16,7 +16,7 @@ from typing import Any, Self
 from ..core.config import Config, Dispatch
 from ..core.errors import ProfilerError
 from ..core.files import describe_os_error, refuse_newer
-from ..core.measurement import Measurement, Status
+from ..core.measurement import Measurement, Status, WorkloadResult
 from ..core.operation import Operation
 from ..core.program import Program
 from ..core.target import Target
@@ -33,6 +33,9 @@ _SCHEMA = {
         id TEXT PRIMARY KEY, run TEXT, setting TEXT, taken REAL, phase TEXT, operation TEXT,
         config TEXT, program TEXT, status TEXT, reason TEXT, samples TEXT, launches INTEGER,
         speedup REAL, notes TEXT""",
+    "workloads": """
+        id TEXT PRIMARY KEY, run TEXT, setting TEXT, taken REAL, kind TEXT, name TEXT, status TEXT,
+        reason TEXT, samples TEXT, compile_seconds REAL, flops REAL, notes TEXT""",
     "searches": """
         key TEXT PRIMARY KEY, setting TEXT, operation TEXT, updated REAL, spent REAL,
         result TEXT""",
@@ -100,6 +103,11 @@ def text_key(program: Program) -> str:
     return hashlib.sha256(json.dumps([exported.mlir, exported.flags]).encode()).hexdigest()[:32]
 
 
+def _storable(text: str) -> str:
+    """A file's name may hold bytes that are no text."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class Store:
     def __init__(self, path: Path, *, create: bool = True) -> None:
         self.path = path
@@ -154,6 +162,16 @@ class Store:
                 *(measurement.launches, measurement.speedup, json.dumps(notes)),
             )
         return Record(measurement, run.id, phase, key, notes)
+
+    def add_workload(self, run: Run, result: WorkloadResult) -> None:
+        with self._transaction():
+            self._insert(
+                "workloads",
+                *(uuid.uuid4().hex, run.id, run.setting, time.time(), result.kind),
+                *(_storable(result.name), result.status.value, _storable(result.reason)),
+                *(json.dumps(result.samples), result.compile_seconds, result.flops),
+                json.dumps(result.notes),
+            )
 
     def settings(self) -> list[StoredSetting]:
         """Those that have measurements, the most recently used first."""

@@ -167,10 +167,8 @@ class Trials:
     def _record(self, entrant: Entrant, anchor: Entrant | None) -> None:
         config, laboratory = entrant.dispatch.config, self._laboratory
         scores = self._scores(entrant, anchor)
-        # Only a verified config may lead, and each recipe's best is exported as an alternative.
-        rivals = [
-            self.score(c) for c in self.standings if c.recipe == config.recipe and c != config
-        ]
+        # Only a verified config may lead, and each form's best is exported as an alternative.
+        rivals = [self.score(c) for c in self.standings if c.form == config.form and c != config]
         if scores and median(scores) < min(rivals, default=float("inf")):
             entrant.verify(laboratory.runner)
         measurement = entrant.measurement()

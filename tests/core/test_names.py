@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from profiler import Config, Operation, ProfilerError
 from profiler.core.dtypes import TYPE_PAIRS
 from profiler.core.filters import matches
-from profiler.core.operation import KINDS, LAYOUTS
+from profiler.core.operation import LAYOUTS
 
 sizes = st.integers(1, 1000)
 
 
 @given(
-    st.sampled_from(KINDS),
+    st.sampled_from(["matmul", "batch_matmul", "matmul_splitk"]),
     sizes,
     sizes,
     sizes,

@@ -10,7 +10,7 @@ from support import CPU, failures
 from profiler import Config, Dispatch, Operation
 from profiler.backends.registry import program_for, resolve_target, runtime_for
 from profiler.core.dtypes import TYPE_PAIRS
-from profiler.core.operation import KINDS, LAYOUTS
+from profiler.core.operation import LAYOUTS
 from profiler.generators.configs import candidates, promising
 from profiler.measure.runner import Runner
 from profiler.toolchain.compiler import CompileOptions, Compiler
@@ -20,7 +20,7 @@ SIZES = [1, 1, 2, 3, 5, 7, 8, 13, 16, 17, 31, 48, 64, 67, 101, 131, 257]
 
 def random_operation(seed):
     chooser = random.Random(seed)
-    kind = KINDS[seed % 3]
+    kind = ("matmul", "batch_matmul", "matmul_splitk")[seed % 3]
     m, n, k = chooser.choices(SIZES, k=3)
     batch = chooser.choice([1, 2, 5]) if kind == "batch_matmul" else 1
     types = list(TYPE_PAIRS.values())[seed % len(TYPE_PAIRS)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...core.child import usable_cpus
-from ...core.config import Config, Dispatch
+from ...core.config import Dispatch
 from ...core.errors import ProfilerError, unknown
 from ...core.operation import Operation
 from ...core.target import Runtime, Target
@@ -102,15 +102,28 @@ class CpuBackend(Backend):
             flags.append("--iree-llvmcpu-enable-ukernels=none")
         return flags
 
-    def stock_configs(self, operation: Operation) -> list[Config]:
-        return [Config.of("stock", mode=mode) for mode in _STOCK_FLAGS]
+    def stock_flags(self, target: Target) -> dict[str, list[str]]:
+        return {mode: self.target_flags(target) + flags for mode, flags in _STOCK_FLAGS.items()}
+
+    def holds_under(self, target: Target, dispatch: Dispatch, flags: Sequence[str]) -> bool:
+        mode = next((m for m, own in _STOCK_FLAGS.items() if own and own[0] in flags), "default")
+        if dispatch.config.is_stock:
+            return dispatch.config.word("mode") == mode
+        # O3 rebuilds linalg ops and loses their configs. Data tiling skips an op that has one.
+        survives = mode != "o3" or dispatch.config.recipe not in ("tiled", "packed")
+        return survives and super().holds_under(target, dispatch, flags)
+
+    def model_flags(self, flags: Sequence[str]) -> list[str]:
+        # O3's fusions outgrow the default limit of 32 KiB on a transformer.
+        is_o3 = _STOCK_FLAGS["o3"][0] in flags
+        return [*flags, *["--iree-llvmcpu-stack-allocation-limit=131072"] * is_o3]
 
     def check_compilable(self, target: Target) -> None:
         cpu = host()
         if target.arch == "host" and (target.model, target.features) != (cpu.model, cpu.features):
             raise ProfilerError(
-                f"these dispatches are for the host CPU {target.model!r}, and this machine has "
-                f"{cpu.model!r} with other features. Generate them here, or with --cpu-arch."
+                f"these configs are for the host CPU {target.model!r}, and this machine has "
+                f"{cpu.model!r} with other features. Make them here, or with --cpu-arch."
             )
 
     def runtime(self, target: Target, index: int) -> Runtime:
@@ -132,9 +145,14 @@ class CpuBackend(Backend):
         )
 
     def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
-        machine = Machine(operation, target)
+        machine, window = Machine(operation.as_matmul(), target), operation.window
+        # A convolution's patches are copied out first, except by `direct`.
+        copying = operation.m * operation.k / 2 if window else 0
         for recipe_space in (blocked_space, dot_space, linalg_space):
-            yield from recipe_space(machine, slices)
+            for candidate in recipe_space(machine, slices):
+                yield Candidate(candidate.config, candidate.cost + copying)
+        if window and slices == 1 and machine.word.depth == 1:
+            yield from blocked_space(machine, slices, window.run)
 
     def worthwhile_slices(self, operation: Operation, target: Target) -> Sequence[int]:
         is_deep = operation.k >= 4 * min(operation.m, operation.n) and operation.k >= 1024

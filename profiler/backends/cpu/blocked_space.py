@@ -1,15 +1,18 @@
-"""Configs of the `blocked` recipe, and the model that ranks them."""
+"""Configs of the `blocked` and `direct` recipes, and the model that ranks them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from ...core.arithmetic import ceil_div, even_block, round_up
 from ...core.config import Config
 from ...core.dtypes import BYTES
-from ...core.words import K_GRANULE
+from ...core.words import K_GRANULE, packs_ahead
+from ...emitters.knobs import reads_in_place
 from ..base import Candidate
 from .machine import Grid, Machine, grid_knobs
+
+_LONGEST_UNROLLED_RUN = 24
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class _Blocking:
     order: str = ""
 
 
-def blocked_space(machine: Machine, slices: int) -> Iterator[Candidate]:
+def blocked_space(machine: Machine, slices: int, run: int = 0) -> Iterator[Candidate]:
+    """With the `run` of a convolution's window, the configs of `direct`."""
     if machine.operation.is_transposed_vector_product:
         machine = Machine(machine.operation.flipped(), machine.target)
     operation = machine.operation
@@ -33,15 +37,24 @@ def blocked_space(machine: Machine, slices: int) -> Iterator[Candidate]:
         tiles, panels = ceil_div(operation.m, mr), ceil_div(operation.n, nr)
         for grid in machine.grids(tiles, panels, slices):
             share = (ceil_div(tiles, grid[1]) * mr, ceil_div(panels, grid[2]) * nr)
-            for blocking in dict.fromkeys(_blockings(machine, mr, nr, share, slices)):
-                if not _can_read(machine, blocking):
-                    continue
-                unrolls = [kr for kr in (1, 4, 8) if kr <= min(blocking.kc, machine.k_words)]
-                prefetches = (0, 1) if tiles > 1 and operation.bytes > machine.l2 else (0,)
+            blockings = _blockings(machine, mr, nr, share, slices)
+            if run:
+                blockings = (_in_whole_runs(blocking, run, operation.k) for blocking in blockings)
+            for blocking in dict.fromkeys(blockings):
                 pack = ("", "lhs", "rhs", "both")[blocking.packs_lhs + 2 * blocking.packs_rhs]
-                for kr, prefetch in product(unrolls, prefetches):
+                # Panels that are made ahead of time cost nothing, and are read in order.
+                if (
+                    not reads_in_place(operation, pack)
+                    or packs_ahead(operation) > blocking.packs_rhs
+                ):
+                    continue
+                longest = run or min(blocking.kc, machine.k_words)
+                unrolls = {kr for kr in (1, 4, 8) if kr <= longest}
+                unrolls |= {run} if 0 < run <= _LONGEST_UNROLLED_RUN else set()
+                prefetches = (0, 1) if tiles > 1 and operation.bytes > machine.l2 else (0,)
+                for kr, prefetch in product(sorted(unrolls), prefetches):
                     config = Config.of(
-                        "blocked",
+                        "direct" if run else "blocked",
                         mr=mr,
                         nr=nr,
                         kr=kr,
@@ -96,13 +109,11 @@ def _blockings(
             yield _Blocking(min(kc, round_up(depth, K_GRANULE)), nc, mr * packs_lhs, packs_lhs)
 
 
-def _can_read(machine: Machine, blocking: _Blocking) -> bool:
-    """Whether the operands that stay unpacked have the form that the register tile reads."""
-    operation, depth = machine.operation, machine.word.depth
-    rhs_across = not operation.rhs_transposed and operation.n > 1
-    return (blocking.packs_lhs or depth == 1) and (
-        blocking.packs_rhs or (rhs_across and operation.k % depth == 0)
-    )
+def _in_whole_runs(blocking: _Blocking, run: int, k: int) -> _Blocking:
+    """An image is read where it lies."""
+    kc = even_block(k // run, max(1, blocking.kc // run)) * run
+    mc = blocking.mc if blocking.order else 0
+    return replace(blocking, kc=kc, mc=mc, packs_lhs=False, packs_rhs=True)
 
 
 def _cycles(
@@ -129,7 +140,7 @@ def _cycles(
     def traffic(vectors: float, total_bytes: int, near: float, far: float) -> float:
         return batch * vectors * (near if total_bytes <= machine.l2 // 2 else far)
 
-    if blocking.packs_rhs:
+    if blocking.packs_rhs and not packs_ahead(operation):
         cycles += grid[1] * traffic(k * ceil_div(n, lanes), k * n * word, 2, 4)
     lhs_passes = max(ceil_div(n, blocking.nc), grid[2])
     lhs_rates = (2.5, 4.0) if blocking.packs_lhs else (0.1, 0.8)

@@ -28,6 +28,7 @@ def linalg_space(machine: Machine, slices: int) -> Iterator[Candidate]:
             cycles = machine.fma_cycles(mr, nr) * (1.8 if machine.widens else 1.08)
             cycles += operation.batch * m * operation.k / machine.lanes * ceil_div(n, nc)
             copy_rhs = 6 * operation.batch * operation.k * round_up(n, nr) / machine.lanes
+            copy_rhs *= not operation.constant_weights
             copy_all = copy_rhs + operation.batch * m * (operation.k + n / 2)
             is_near = depth * n * word <= machine.l2 and not operation.rhs_transposed
             tiles = {"mr": mr, "nr": nr, "mc": mc, "nc": nc, **split}
@@ -53,7 +54,8 @@ def dot_space(machine: Machine, slices: int) -> Iterator[Candidate]:
     if slices > 1 or min(m, n) > lanes or operation.k < lanes:
         return
     # An operand that does not run along K is transposed first.
-    moved = (operation.lhs_transposed and m > 1) * m + (not operation.rhs_transposed and n > 1) * n
+    moves_rhs = not operation.rhs_transposed and n > 1 and not operation.constant_weights
+    moved = (operation.lhs_transposed and m > 1) * m + moves_rhs * n
     if moved > 4 * lanes:
         return
     short = even_block(min(m, n), 4)

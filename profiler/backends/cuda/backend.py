@@ -41,6 +41,9 @@ class CudaBackend(Backend):
     def flags(self, target: Target, dispatch: Dispatch) -> list[str]:
         if not dispatch.config.is_stock and (rule := broken_rule(dispatch, target.arch)):
             raise ProfilerError(f"{dispatch.name} is not a valid config: {rule}.")
+        return self.target_flags(target)
+
+    def target_flags(self, target: Target) -> list[str]:
         if target.arch == "sm_90":  # IREE does not know the name.
             described = cuda_device_target("sm_90", "+ptx80", ARCHITECTURES["sm_90"].shared_bytes)
             return [f"--iree-hal-target-device={described}"]

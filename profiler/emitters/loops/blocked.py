@@ -7,53 +7,81 @@
             for each tile of mr rows and each panel, in the config's order:
                 add their product to the result
 
-A block is packed just before it is used, so it never leaves the cache.
+A block is packed just before it is used, so it never leaves the cache. Constant weights are
+packed ahead of time instead, and each block is prefetched while the one before it is used.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ...core.arithmetic import ceil_div, round_up
 from ...core.config import Dispatch
 from ...core.dtypes import BYTES
 from ...core.target import Target
-from ...core.words import CACHE_LINE_BYTES, K_GRANULE
+from ...core.words import CACHE_LINE_BYTES, K_GRANULE, Word, packs_ahead
+from .. import linalg
 from ..builder import Function, Tensor
+from ..operands import Operands
+from ..tail import after
 from .control import Index, Values
 from .executable import Executable, Matrix
 from .packing import Packer, Range, words_across
 
+LhsWord = Callable[[int, Index], str]
+"""From a row of the register tile and a k to that word of lhs, in every lane."""
 
-def blocked(
-    function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs: Tensor
-) -> Tensor:
+# With fewer tiles the processor's own prefetching keeps up; with more, one slow tile is no loss.
+_TILES_THAT_PREFETCH = range(3, 65)
+
+
+def blocked(function: Function, dispatch: Dispatch, target: Target, given: Operands) -> Tensor:
     operation = dispatch.operation
+    fuses = dispatch.config.slices == 1 and not operation.is_transposed_vector_product
+    inner = given if fuses else Operands(given.lhs, given.rhs)
     if operation.is_transposed_vector_product:
         # Vectors run along N, so the long side goes there.
-        dispatch, lhs, rhs = replace(dispatch, operation=operation.flipped()), rhs, lhs
-    executable = Executable(dispatch, target, operation.result_shape)
-    _Nest(executable).emit()
-    return executable.call(function, lhs, rhs)
+        dispatch = replace(dispatch, operation=operation.flipped())
+        inner = Operands(given.rhs, given.lhs)
+    executable = Executable(dispatch, target, with_weights_packed(function, dispatch, inner))
+    words = ceil_div(dispatch.config["kc"], executable.code.word.depth)
+    Nest(executable, round_up(words, K_GRANULE)).emit()
+    result = executable.call(function, operation.result_shape)
+    return result if fuses else after(function, operation, result, given.tail, given.fused)
+
+
+def _reads_panels(dispatch: Dispatch) -> bool:
+    return packs_ahead(dispatch.operation) and dispatch.config.word("pack") in ("rhs", "both")
+
+
+def with_weights_packed(function: Function, dispatch: Dispatch, given: Operands) -> Operands:
+    if not _reads_panels(dispatch):
+        return given
+    operation = dispatch.operation
+    depth, dims = Word.of(operation.input_type).depth, linalg.operand_dims(operation)[1]
+    tiles = {"n": dispatch.config["nr"]} | ({"k": depth} if depth > 1 else {})
+    outer = "b" * operation.batched + "nk"
+    return replace(given, rhs=linalg.pack(function.weights, given.rhs, dims, outer, tiles))
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """Where the loops around the register tile stand."""
 
     lhs: Matrix
     rhs: Matrix
-    result_start: Index
+    batch: Index
     k: Range
     panels: Range
     tiles: Range
 
 
-class _Nest:
-    def __init__(self, executable: Executable) -> None:
+class Nest:
+    def __init__(self, executable: Executable, kc: int) -> None:
+        """`kc` counts words."""
         self.executable, self.code = executable, executable.code
         self.operation, self.config = operation, config = executable.operation, executable.config
-        self.nr, self.kr = config["nr"], config["kr"]
-        self.kc = round_up(ceil_div(config["kc"], self.code.word.depth), K_GRANULE)
+        self.nr, self.kr, self.kc = config["nr"], config["kr"], kc
         # Tiles differ by at most one row, because a sliver would leave the FMA units idle.
         self.tile_count = ceil_div(operation.m, config["mr"])
         self.mr = ceil_div(operation.m, self.tile_count)
@@ -61,7 +89,8 @@ class _Nest:
         self.block_tiles = ceil_div(config["mc"], config["mr"]) or self.tile_count
         self.block_panels = ceil_div(config["nc"], self.nr)
         self.packs_lhs = config.word("pack") in ("lhs", "both")
-        self.packs_rhs = config.word("pack") in ("rhs", "both")
+        self.reads_panels = _reads_panels(Dispatch(operation, config))
+        self.packs_rhs = config.word("pack") in ("rhs", "both") and not self.reads_panels
         # An odd number of cache lines between rows or panels keeps them in different sets.
         line = CACHE_LINE_BYTES // self.code.word.bytes
         self.row_stride = (ceil_div(self.kc, line) | 1) * line
@@ -83,7 +112,7 @@ class _Nest:
             code.blocks("kc", *self.k_range, self.kc) as k,
         ):
             lhs, rhs = executable.lhs.in_batch(batch), executable.rhs.in_batch(batch)
-            block = _Block(lhs, rhs, executable.result_start(batch), k, panels, all_tiles)
+            block = Block(lhs, rhs, batch, k, panels, all_tiles)
             if self.packs_rhs:
                 self._pack_rhs(block)
             with code.blocks("mc", *all_tiles, self.block_tiles) as tiles:
@@ -92,7 +121,7 @@ class _Nest:
                     self._pack_lhs(block)
                 self._sweep(block)
 
-    def _each_tile(self, block: _Block, emit: Callable[[Index, Index, int], None]) -> None:
+    def _each_tile(self, block: Block, emit: Callable[[Index, Index, int], None]) -> None:
         """Call `emit` with each tile's number, first row and height."""
         with self.code.loop("tile", *block.tiles) as tile:
 
@@ -107,18 +136,18 @@ class _Nest:
             else:
                 self.code.branch(tile, self.tall_tiles, tall, short)
 
-    def _each_panel(self, block: _Block, emit: Callable[[Index, int], None]) -> None:
+    def _each_panel(self, block: Block, emit: Callable[[Index, int], None]) -> None:
         """Call `emit` with each panel's number and width."""
         with self.code.loop("panel", *block.panels) as panel:
             self.code.by_size(panel, self.operation.n, self.nr, lambda width: emit(panel, width))
 
-    def _packed_panel(self, block: _Block, panel: Index) -> Index:
+    def _packed_panel(self, block: Block, panel: Index) -> Index:
         return self.rhs_start + (panel - block.panels[0]) * self.panel_stride
 
-    def _packed_tile(self, block: _Block, tile: Index) -> Index:
+    def _packed_tile(self, block: Block, tile: Index) -> Index:
         return self.lhs_start + (tile - block.tiles[0]) * (self.mr * self.row_stride)
 
-    def _pack_rhs(self, block: _Block) -> None:
+    def _pack_rhs(self, block: Block) -> None:
         packer, nr = Packer(self.code, block.rhs, self.scratch, block.k), self.nr
         self.code.line("// Pack a block of rhs.")
         if not block.rhs.transposed:
@@ -137,7 +166,7 @@ class _Nest:
 
             self._each_panel(block, copy)
 
-    def _pack_lhs(self, block: _Block) -> None:
+    def _pack_lhs(self, block: Block) -> None:
         packer = Packer(self.code, block.lhs, self.scratch, block.k)
         self.code.line("// Pack a block of lhs.")
         if not block.lhs.transposed:
@@ -156,7 +185,7 @@ class _Nest:
 
             self._each_tile(block, copy)
 
-    def _sweep(self, block: _Block) -> None:
+    def _sweep(self, block: Block) -> None:
         if self.config.word("order") == "nm":
             self._each_panel(
                 block,
@@ -173,12 +202,13 @@ class _Nest:
             )
 
     def _multiply(
-        self, block: _Block, rows: tuple[Index, Index, int], columns: tuple[Index, int]
+        self, block: Block, rows: tuple[Index, Index, int], columns: tuple[Index, int]
     ) -> None:
         """One register tile, over one block of K."""
         code, result, lanes = self.code, self.executable.result, self.code.lanes
         (tile, first_row, height), (panel, width) = rows, columns
-        corner = block.result_start + first_row * self.operation.n + panel * self.nr
+        corner = self.executable.result_start(block.batch)
+        corner += first_row * self.operation.n + panel * self.nr
         vectors = [(lane, min(lanes, width - lane)) for lane in range(0, width, lanes)]
         places = [
             (corner + row * self.operation.n + lane, valid)
@@ -186,18 +216,30 @@ class _Nest:
             for lane, valid in vectors
         ]
 
-        def step(k: Index, sums: Values) -> Values:
-            rhs = [self._rhs_words(block, panel, k, lane, valid) for lane, valid in vectors]
-            totals, updated = iter(sums), []
-            for row in range(height):
-                lhs = self._lhs_word(block, tile, first_row, row, k)
-                updated += [code.multiply_add(lhs, words, next(totals)) for words in rhs]
-            return updated
+        def sweep(k_range: Range, lhs_word: LhsWord, sums: Values) -> Values:
+            def step(k: Index, sums: Values) -> Values:
+                rhs = [self._rhs_words(block, panel, k, lane, valid) for lane, valid in vectors]
+                totals, updated = iter(sums), []
+                for row in range(height):
+                    lhs = lhs_word(row, k)
+                    updated += [code.multiply_add(lhs, words, next(totals)) for words in rhs]
+                return updated
 
-        def unrolled(k: Index, sums: Values) -> Values:
-            for offset in range(self.kr):
-                sums = step(k + offset, sums)
-            return sums
+            def unrolled(k: Index, sums: Values) -> Values:
+                if self.reads_panels:
+                    self._prefetch_next_weights(block, tile, panel, k)
+                for offset in range(self.kr):
+                    sums = step(k + offset, sums)
+                return sums
+
+            start, stop = k_range
+            ragged = self.executable.k_words % self.kr or K_GRANULE % self.kr or self.kc % self.kr
+            is_known = isinstance(stop - start, int)
+            whole = stop
+            if ragged or is_known:
+                whole = start + code.divide(stop - start, self.kr) * self.kr
+            sums = code.carry("k", (start, whole, self.kr), sums, code.register, unrolled)
+            return code.carry("k", (whole, stop, 1), sums, code.register, step)
 
         def earlier_sums() -> Values:
             return [
@@ -212,24 +254,67 @@ class _Nest:
         if self.config["prefetch"]:
             self._prefetch_next_tile(corner, height, width)
         sums = code.choose((self.k_range[0], block.k[0]), code.register, earlier_sums, zeros)
-        start, stop = block.k
-        ragged = self.executable.k_words % self.kr or K_GRANULE % self.kr
-        whole = start + code.divide(stop - start, self.kr) * self.kr if ragged else stop
-        sums = code.carry("k", (start, whole, self.kr), sums, code.register, unrolled)
-        sums = code.carry("k", (whole, stop, 1), sums, code.register, step)
+        sums = self.over_k(block, rows, sums, sweep)
         for total, (at, valid) in zip(sums, places, strict=True):
             narrowed = code.convert(total, lanes, code.word.element, result.element)
             code.store(narrowed, result, at, valid, lanes)
 
-    def _rhs_words(self, block: _Block, panel: Index, k: Index, lane: int, valid: int) -> str:
+        def finish() -> None:
+            # A loop over the stored tile, since an activation needs the registers that it held.
+            with code.loop("row", first_row, first_row + height) as row:
+                for lane, valid in vectors:
+                    self.executable.finish(block.batch, row, panel * self.nr + lane, valid)
+
+        if self.executable.tail.steps:
+            code.branch(block.k[1], self.executable.k_words, lambda: None, finish)
+
+    def over_k(
+        self,
+        block: Block,
+        rows: tuple[Index, Index, int],
+        sums: Values,
+        sweep: Callable[[Range, LhsWord, Values], Values],
+    ) -> Values:
+        """Add a tile's terms in this block of K to `sums`."""
+        tile, first_row, _ = rows
+        return sweep(block.k, partial(self._lhs_word, block, tile, first_row), sums)
+
+    def _weights_at(self, block: Block, panel: Index, k: Index) -> Index:
+        """Where word `k` of a panel that was packed ahead of time is."""
+        panels, k_words = ceil_div(self.operation.n, self.nr), self.executable.k_words
+        return ((block.batch * panels + panel) * k_words + k) * (self.nr * self.code.word.depth)
+
+    def _prefetch_next_weights(self, block: Block, tile: Index, panel: Index, k: Index) -> None:
+        """Each tile fetches a share of what will be read after this panel."""
+        tiles = ceil_div(min(self.block_tiles, self.tile_count), self.config["gm"] or 1)
+        if tiles not in _TILES_THAT_PREFETCH:
+            return
+        code, k_words, buffer = self.code, self.executable.k_words, block.rhs.buffer
+        if self.config.word("order") == "nm":
+            ahead = self._weights_at(block, panel + 1, block.k[0])
+        else:
+            is_last = code.divide(block.k[1], k_words)
+            ahead = self._weights_at(block, panel, block.k[1])
+            ahead += is_last * ((self.block_panels - 1) * k_words * self.nr * code.word.depth)
+        stride = ceil_div(self.nr * code.word.depth, tiles)
+        ahead += ((tile - block.tiles[0]) * min(self.kc, k_words) + k - block.k[0]) * stride
+        for offset in range(0, self.kr * stride, CACHE_LINE_BYTES // BYTES[buffer.element]):
+            code.prefetch(buffer, ahead + offset, level=2)
+
+    def _rhs_words(self, block: Block, panel: Index, k: Index, lane: int, valid: int) -> str:
         code = self.code
+        if self.reads_panels:
+            at = self._weights_at(block, panel, k) + lane * code.word.depth
+            return code.words_along_k(
+                block.rhs.buffer, at, code.lanes * code.word.depth, code.lanes
+            )
         if self.packs_rhs:
             at = self._packed_panel(block, panel) + (k - block.k[0]) * self.nr + lane
             return code.load(self.scratch, at, code.lanes, code.lanes)
         first = panel * self.nr + lane
         return words_across(code, block.rhs, first, k, valid, code.lanes, code.word.depth)
 
-    def _lhs_word(self, block: _Block, tile: Index, first_row: Index, row: int, k: Index) -> str:
+    def _lhs_word(self, block: Block, tile: Index, first_row: Index, row: int, k: Index) -> str:
         if not self.packs_lhs:
             return self.code.splat(block.lhs.buffer, block.lhs.at(first_row + row, k))
         k -= block.k[0]

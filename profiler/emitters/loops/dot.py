@@ -7,6 +7,7 @@ from ...core.config import Dispatch
 from ...core.target import Target
 from .. import linalg
 from ..builder import Function, Tensor
+from ..operands import Operands
 from .control import Index, Values
 from .executable import Executable
 
@@ -16,9 +17,9 @@ def dot(function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs
     if operation.lhs_transposed and operation.m > 1:
         lhs = linalg.swap_last_dims(function, lhs)
     if not operation.rhs_transposed and operation.n > 1:
-        rhs = linalg.swap_last_dims(function, rhs)
+        rhs = linalg.swap_last_dims(function.weights, rhs)
     along_k = replace(dispatch, operation=replace(operation, layout="tn"))
-    executable = Executable(along_k, target, operation.result_shape)
+    executable = Executable(along_k, target, Operands(lhs, rhs))
     code, m, n, mr, nr = executable.code, operation.m, operation.n, config["mr"], config["nr"]
     loops = [
         ("tile", *executable.m_range(ceil_div(m, mr))),
@@ -40,7 +41,7 @@ def dot(function: Function, dispatch: Dispatch, target: Target, lhs: Tensor, rhs
         code.by_size(
             tile, m, mr, lambda height: code.by_size(panel, n, nr, lambda w: multiply(height, w))
         )
-    return executable.call(function, lhs, rhs)
+    return executable.call(function, operation.result_shape)
 
 
 def _multiply(

@@ -10,6 +10,8 @@ from ...core.words import K_GRANULE
 from .. import linalg
 from ..builder import Function, Tensor, tensor_type
 from ..cpu_linalg import annotation
+from ..operands import Operands
+from ..tail import evaluate
 from .control import Index
 from .vectors import Buffer, Vectors
 
@@ -34,11 +36,15 @@ class Matrix:
         return replace(self, start=batch * (self.extent * self.k))
 
 
+def _buffer(name: str, tensor: Tensor) -> Buffer:
+    return Buffer(name, prod(tensor.shape), tensor.element)
+
+
 class Executable:
     """Workgroups share out slices of K, the batch, and two ranges that the recipe chooses."""
 
-    def __init__(self, dispatch: Dispatch, target: Target, result_shape: tuple[int, ...]) -> None:
-        self._result_shape = result_shape
+    def __init__(self, dispatch: Dispatch, target: Target, given: Operands) -> None:
+        self.tail, self._inputs = given.tail, [given.lhs, given.rhs, *given.fused]
         self.operation = operation = dispatch.operation
         self.config = config = dispatch.config
         self.code = Vectors(operation.input_type, target.vector_bytes)
@@ -46,17 +52,18 @@ class Executable:
         self.result = Buffer(
             "%result", config.slices * prod(operation.result_shape), operation.result_type
         )
-        self.lhs = self._matrix("%lhs", operation.m, operation.lhs_transposed)
-        self.rhs = self._matrix("%rhs", operation.n, not operation.rhs_transposed)
+        self.lhs = self._matrix(_buffer("%lhs", given.lhs), operation.m, operation.lhs_transposed)
+        self.rhs = self._matrix(
+            _buffer("%rhs", given.rhs), operation.n, not operation.rhs_transposed
+        )
+        self.fused = [_buffer(f"%fused{i}", tensor) for i, tensor in enumerate(given.fused)]
         self._grid = [config.slices, *(config[knob] or 1 for knob in ("gb", "gm", "gn"))]
         self._place = self.code.workgroup_coordinates(self._grid)
         self._scratch: Buffer | None = None
 
-    def _matrix(self, name: str, extent: int, transposed: bool) -> Matrix:
-        operation = self.operation
-        buffer = Buffer(name, operation.batch * extent * operation.k, operation.input_type)
+    def _matrix(self, buffer: Buffer, extent: int, transposed: bool) -> Matrix:
         # A single line is the same in either layout.
-        return Matrix(buffer, extent, operation.k, transposed and extent > 1)
+        return Matrix(buffer, extent, self.operation.k, transposed and extent > 1)
 
     def k_range(self) -> tuple[Index, Index]:
         """This workgroup's slice of K, in words."""
@@ -77,6 +84,28 @@ class Executable:
         operation = self.operation
         return (self._place[0] * operation.batch + batch) * (operation.m * operation.n)
 
+    def finish(self, batch: Index, row: Index, column: Index, valid: int) -> None:
+        """Apply the tail to one vector of the result, in place."""
+        code, result, operation = self.code, self.result, self.operation
+        sizes = {"b": (batch, operation.batch), "m": (row, operation.m), "n": (column, operation.n)}
+
+        def place(dims: str) -> Index:
+            at: Index = 0
+            for dim in dims:
+                at = at * sizes[dim][1] + sizes[dim][0]
+            return at
+
+        values = [
+            code.load(buffer, place(dims), valid, code.lanes)
+            if "n" in dims
+            else code.broadcast(buffer, place(dims))
+            for buffer, dims in zip(
+                [result, *self.fused], ["bmn", *self.tail.operands], strict=True
+            )
+        ]
+        finished = evaluate(code, self.tail, values, result.element, code.lanes)
+        code.store(finished, result, place("bmn"), valid, code.lanes)
+
     def scratch(self, words: int) -> tuple[Buffer, Index]:
         """Memory of this workgroup's own, and where it starts. Stacks are too small for it."""
         words = round_up(words, 64)
@@ -86,25 +115,26 @@ class Executable:
             workgroup = workgroup * count + place
         return self._scratch, workgroup * words
 
-    def call(self, function: Function, lhs: Tensor, rhs: Tensor) -> Tensor:
+    def call(self, function: Function, result_shape: tuple[int, ...]) -> Tensor:
         """Add the executable to the module and dispatch it."""
         symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
         function.executables.append(self._text(function, symbol))
         slices = self.config.slices
-        shape = ((slices,) if slices > 1 else ()) + self._result_shape
+        shape = ((slices,) if slices > 1 else ()) + result_shape
         result = Tensor(function.fresh("product"), shape, self.result.element)
         names, types = [result.name], [result.type]
         if self._scratch:
             names.append(function.fresh("scratch"))
             types.append(tensor_type([self._scratch.size], self._scratch.element))
+        inputs = ", ".join(tensor.name for tensor in self._inputs)
         function.line(
-            f"{', '.join(names)} = flow.dispatch @{symbol}::@{symbol}({lhs.name}, {rhs.name})\n"
-            f"    : ({lhs.type}, {rhs.type}) -> ({', '.join(types)})"
+            f"{', '.join(names)} = flow.dispatch @{symbol}::@{symbol}({inputs})\n"
+            f"    : ({', '.join(tensor.type for tensor in self._inputs)}) -> ({', '.join(types)})"
         )
         return linalg.sum_slices(function, result) if slices > 1 else result
 
     def _text(self, function: Function, symbol: str) -> str:
-        buffers = [self.lhs.buffer, self.rhs.buffer, self.result]
+        buffers = [self.lhs.buffer, self.rhs.buffer, *self.fused, self.result]
         buffers += [self._scratch] if self._scratch else []
         arguments = ", ".join(f"{buffer.name}_binding: !stream.binding" for buffer in buffers)
         subspans = "\n".join(
@@ -116,7 +146,7 @@ class Executable:
         info = annotation(
             function,
             "mnk",
-            "#iree_cpu.pipeline<Default>",
+            "Default",
             vector_common_parallel={"m": self.config["mr"], "n": self.config["nr"]},
             vector_reduction={"k": self.config["kr"]},
         )

@@ -91,13 +91,17 @@ class Vectors(Loops):
 
     def splat(self, buffer: Buffer, at: Index) -> str:
         """One word in every lane."""
+        return self.convert(
+            self.broadcast(buffer, at), self.lanes, buffer.element, self.word.element
+        )
+
+    def broadcast(self, buffer: Buffer, at: Index) -> str:
         scalar = self.value("s", f"memref.load {buffer.name}[{self.index(at)}] : {buffer.type}")
-        vector = self.value(
+        return self.value(
             "v",
             f"vector.broadcast {scalar} : {buffer.element} to "
             f"{vector_type(self.lanes, buffer.element)}",
         )
-        return self.convert(vector, self.lanes, buffer.element, self.word.element)
 
     def multiply_add(self, left: str, right: str, total: str) -> str:
         if is_float(self.word.element):

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from . import options as o
+
+
+def annotate(
+    model: o.ModelFile,
+    configs: Annotated[
+        Path, Argument(metavar="CONFIGS", help="Tuned JSON, or SHARK Studio's options.")
+    ],
+    search_op: Annotated[
+        str, Option(metavar="NAME", help="The ops to annotate: matmul, bmm, conv or all.")
+    ] = "all",
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FILE", help="Its flags go beside it, in .flags.")
+    ] = Path("tuned_model.mlir"),
+    dims: o.Dims = None,
+    device: o.Device = None,
+    cpu_arch: o.CpuArch = None,
+    cuda_arch: o.CudaArch = None,
+    threads: o.Threads = None,
+    bin_dir: o.BinDir = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Apply tuned configs to a model, with no measuring.
+
+    Example: dispatch-profiler annotate model.mlir tuned.json --search-op=all -o tuned_model.mlir
+    """
+    import shlex
+
+    from ..toolchain.compiler import CompileOptions
+    from ..toolchain.installation import require_bindings
+
+    require_bindings()
+    from ..models.annotate import parse_configs, parse_search_op
+    from ..models.jobs import annotate_job, flags_beside
+    from ..models.signature import parse_dims
+    from ..tuning.tuned_file import read_json
+    from .console import note
+    from .model_ops import print_ops
+
+    flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
+    annotation = annotate_job(
+        model,
+        parse_configs(str(configs), read_json(configs), flags),
+        output,
+        search_op=parse_search_op(search_op),
+        dims=parse_dims(dims or ()),
+        options=CompileOptions(bin_dir=bin_dir, on_command=note if verbose else None),
+    )
+    print_ops(annotation.ops)
+    for remark in annotation.notes:
+        print(f"Note: {remark}.")
+    command = ["iree-compile", str(output), f"@{flags_beside(output)}", "-o", "model.vmfb"]
+    print(f"Build it with: {shlex.join(command)}")

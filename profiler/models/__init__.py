@@ -1,0 +1,1 @@
+"""Importing, annotating and tuning whole models."""

@@ -1,0 +1,126 @@
+"""`tune-model` and `annotate` from end to end, for the commands and the API alike."""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import ProfilerError
+from ..core.files import Workspace, check_writable, write_atomically
+from ..core.target import Runtime
+from ..measure.arrays import Array
+from ..toolchain.compiler import CompileOptions, Compiler
+from ..tuning.export import tuned_json
+from ..tuning.laboratory import open_laboratory, setting_of
+from ..tuning.search import SearchOptions
+from .annotate import Configs, annotate_model
+from .applying import flag_file
+from .model import Model, blaming, import_model
+from .result import Annotation, ModelResult
+from .samples import sample_inputs
+from .signature import Sizes
+from .tuning import Listener, ModelTuner
+
+_OUTPUTS = ("model.vmfb", "tuned_model.mlir", "tuned_model.flags", "tuned.json")
+
+
+def flags_beside(output: Path) -> Path:
+    return output.with_suffix(".flags")
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Any]) -> None:
+    for output in outputs:
+        check_writable(output)
+        for given in inputs:
+            if (
+                isinstance(given, Path)
+                and output.exists()
+                and given.exists()
+                and output.samefile(given)
+            ):
+                raise ProfilerError(
+                    f"{output} is an input, and would be overwritten. Choose another output."
+                )
+
+
+def _imported(source: Any, folder: Path, sizes: Sizes | None, function: str | None) -> Model:
+    """`source` is a path, or a program from torch.export."""
+    if isinstance(source, Path):
+        return import_model(source, folder, sizes, function)
+    from .importers.torch_program import import_in_process
+
+    output, name = folder / "imported.mlirbc", "the PyTorch model"
+    with blaming(name):
+        return Model(name, output, *import_in_process(source, output, sizes))
+
+
+def tune_model_job(
+    source: Any,
+    output_dir: Path,
+    *,
+    dims: Mapping[str, int],
+    samples: Mapping[str, Array],
+    function: str | None,
+    options: SearchOptions,
+    workspace: Workspace,
+    compiler: Compiler,
+    runtime: Runtime,
+    cold: bool,
+    tags: Mapping[str, str],
+    listener: Listener,
+) -> ModelResult:
+    started, outputs = time.monotonic(), [output_dir / name for name in _OUTPUTS]
+    _check_outputs(outputs, [source])
+    sizes = Sizes(dims, {name: array.shape for name, array in samples.items()})
+    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
+        listener.step("Importing the model")
+        model = _imported(source, Path(folder), sizes, function)
+        examples = {
+            each.name: array for each, array in zip(model.inputs, model.examples, strict=False)
+        }
+        with blaming(model.name):
+            inputs = sample_inputs(model.inputs, samples or examples)
+        with open_laboratory(
+            workspace, compiler, runtime, "tune-model", cold=cold, tags=tags
+        ) as lab:
+            tuned = ModelTuner(lab, options, Path(folder), listener, started).tune(model, inputs)
+        setting = setting_of(compiler, runtime, cold)
+        document = tuned_json(setting.target, setting.iree_version, setting.method, tuned.entries)
+        flags = flag_file(tuned.result.compile_flags)
+        contents: list[Path | str] = [tuned.module, tuned.mlir, flags, document]
+        for output, content in zip(outputs, contents, strict=True):
+            write_atomically(output, content)
+    return replace(tuned.result, seconds=time.monotonic() - started)
+
+
+def annotate_job(
+    source: Any,
+    configs: Configs,
+    output: Path | None,
+    *,
+    search_op: str,
+    dims: Mapping[str, int],
+    options: CompileOptions,
+) -> Annotation:
+    """`source` may be MLIR text too. Nothing is written unless a config is applied."""
+    if output:
+        if flags_beside(output) == output:
+            raise ProfilerError(f"{output} is the flag file's name. End the output in .mlir.")
+        _check_outputs([output, flags_beside(output)], [source, Path(configs.name)])
+    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name:
+        folder, is_text = Path(name), isinstance(source, str)
+        if is_text:
+            (folder / "model.mlir").write_text(source)
+            source = folder / "model.mlir"
+        is_mlir = isinstance(source, Path) and source.suffix.lower() not in (".onnx", ".pt2")
+        model = _imported(source, folder, None if is_mlir and not dims else Sizes(dims), None)
+        model = replace(model, name="the model") if is_text else model
+        compiler = Compiler(folder / "cache", configs.target, options).for_models()
+        annotation, path = annotate_model(model, configs, search_op, compiler, folder)
+        if not output:
+            return replace(annotation, mlir=path.read_text())
+        write_atomically(output, path)
+        write_atomically(flags_beside(output), flag_file(annotation.compile_flags))
+    return annotation

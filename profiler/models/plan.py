@@ -1,0 +1,94 @@
+"""Choosing a config for each op, and the one set of flags that they all build with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..backends.registry import backend_of
+from ..core.config import Config, Dispatch
+from ..core.operation import Operation
+from ..core.target import Target
+from ..tuning.tuned_file import Entry, Timed
+from .sites import Reading, Site
+
+Flags = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What is done to a site."""
+
+    site: Site
+    reading: Reading | None = None
+    config: Config | None = None
+    reason: str = ""
+    """Why it is left alone."""
+
+    @property
+    def name(self) -> str:
+        reading = self.reading or next(iter(self.site.readings), None)
+        return reading.operation.name if reading else self.site.description
+
+
+@dataclass(frozen=True)
+class Plan:
+    flags: Flags
+    choices: list[Choice]
+
+
+def best_plan(
+    sites: Sequence[Site], entries: Sequence[Entry], target: Target, unmatched: str
+) -> Plan:
+    """`unmatched` is the reason to give for an op that has no entry."""
+    by_shape: dict[Operation, list[Entry]] = {}
+    for entry in entries:
+        by_shape.setdefault(entry.operation.plain(), []).append(entry)
+    matches = [_match(site, by_shape) for site in sites]
+    backend = backend_of(target)
+    sets = [tuple(backend.target_flags(target))]
+    for reading, options in filter(None, matches):
+        sets.extend(
+            tuple(backend.flags(target, Dispatch(reading.operation, o.config))) for o in options
+        )
+
+    def under(flags: Flags, reading: Reading, options: list[Timed]) -> Timed | None:
+        dispatches = ((option, Dispatch(reading.operation, option.config)) for option in options)
+        usable = [option for option, d in dispatches if backend.holds_under(target, d, flags)]
+        return min(usable, key=lambda option: option.runtime_ms, default=None)
+
+    def total(flags: Flags) -> float:
+        # An op that was not timed under these flags is taken to be as slow as it ever was.
+        return sum(
+            (under(flags, reading, options) or max(options, key=lambda o: o.runtime_ms)).runtime_ms
+            for reading, options in filter(None, matches)
+        )
+
+    flags, choices = min(dict.fromkeys(sets), key=total), []
+    for site, match in zip(sites, matches, strict=True):
+        if not match:
+            choices.append(Choice(site, reason=site.reason or unmatched))
+        elif best := under(flags, *match):
+            choices.append(Choice(site, match[0], best.config))
+        else:
+            reason = "none of its configs holds under the flags that suit the model"
+            choices.append(Choice(site, match[0], reason=reason))
+    return Plan(flags, choices)
+
+
+def _match(
+    site: Site, by_shape: Mapping[Operation, Sequence[Entry]]
+) -> tuple[Reading, list[Timed]] | None:
+    """The options of the entries that are most like the op. A split-k entry is a matmul's too."""
+    for reading in site.readings:
+        own = reading.operation
+        likeness = {
+            entry: (
+                entry.operation.constant_weights == own.constant_weights,
+                entry.operation.tail == own.tail,
+            )
+            for entry in by_shape.get(own.plain(), ())
+        }
+        best = max(likeness.values(), default=None)
+        options = [o for entry, like in likeness.items() if like == best for o in entry.options]
+        if options:
+            return reading, options
+    return None

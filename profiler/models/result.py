@@ -1,0 +1,68 @@
+"""What annotating and tuning a model give back."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ..core.config import Config
+from ..core.target import Target
+from ..measure.statistics import Speedup
+
+
+@dataclass(frozen=True)
+class ModelOp:
+    """Ops of a model that are alike, and what was done to them."""
+
+    name: str
+    """The operation's, or a description of an op that is none of ours."""
+    count: int
+    config: Config | None
+    applied: bool
+    """Whether the config reached code generation."""
+    reason: str = ""
+    """Why it did not."""
+    share: float | None = None
+    """Of the untuned model's time, where that was measured."""
+    default_ms: float | None = None
+    """Of one such op on its own."""
+    runtime_ms: float | None = None
+    """Likewise, with its config."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "config": self.config and self.config.to_dict()}
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """A model with configs applied."""
+
+    compile_flags: tuple[str, ...]
+    ops: tuple[ModelOp, ...]
+    notes: tuple[str, ...] = ()
+    """What could not be carried over from a legacy file."""
+    mlir: str = field(default="", repr=False)
+    """Empty when it was written to a file."""
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    """Times and speed-ups are from the race of the whole builds."""
+
+    target: Target
+    winner: str
+    """`tuned`, or the stock mode that it did not beat."""
+    runtime_ms: float
+    best_stock: str
+    speedup_vs_default: Speedup | None
+    """None where IREE's default does not work."""
+    speedup_vs_stock: Speedup | None
+    ops: tuple[ModelOp, ...] = field(repr=False)
+    problems: Mapping[str, str]
+    """The builds that did not compile, crashed or were wrong, each with its reason."""
+    compile_flags: tuple[str, ...] = field(repr=False)
+    seconds: float
+    budget: float
+
+    @property
+    def beats_stock(self) -> bool:
+        return self.winner != self.best_stock

@@ -1,0 +1,62 @@
+"""Putting recipes in the place of a model's ops."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+
+from ..core.config import Config, Dispatch
+from ..core.program import Program
+from ..core.target import Target
+from ..emitters.recipes import View, emit_for_model
+from .bindings import producer, static_shape
+from .sites import Reading
+
+_REMOVABLE_DIALECTS = ("arith", "linalg", "tensor")
+
+
+def program_of(reading: Reading, config: Config, target: Target) -> Program:
+    """Equal for ops that are alike, so that they share their executables."""
+    dispatch, tail = Dispatch(reading.operation, config), reading.fusion.tail
+    views = [View(static_shape(source.value) or (), source.order) for source in reading.sources]
+    shape = static_shape(reading.fusion.result) or ()
+    digest = hashlib.sha256(repr((dispatch, tail, views, shape)).encode()).hexdigest()[:6]
+    symbol = f"{dispatch.operation.name}_{digest}"
+    return emit_for_model(dispatch, target, symbol, tail, views, shape)
+
+
+def rewrite(module: Any, replacements: Sequence[tuple[Reading, Program]]) -> None:
+    symbols = ir.SymbolTable(module.operation)
+    results = [_insert(module, symbols, reading, program) for reading, program in replacements]
+    # One op's result may be another's operand, so uses move only when all are in place.
+    for (reading, _), result in zip(replacements, results, strict=True):
+        reading.fusion.result.replace_all_uses_with(result)
+    _remove_dead([reading.fusion.ops[-1] for reading, _ in replacements])
+
+
+def _insert(module: Any, symbols: Any, reading: Reading, program: Program) -> Any:
+    piece = ir.Module.parse(program.mlir, module.context)
+    function, *executables = piece.body.operations
+    for executable in executables:
+        if executable.attributes["sym_name"].value not in symbols:
+            symbols.insert(executable.detach_from_parent())
+    block = function.regions[0].blocks[0]
+    for argument, source in zip(block.arguments, reading.sources, strict=True):
+        argument.replace_all_uses_with(source.value)
+    *body, end = block.operations
+    result = end.operands[0]
+    end.erase()
+    for op in body:
+        op.move_before(reading.fusion.ops[-1])
+    return result
+
+
+def _remove_dead(ops: list[Any]) -> None:
+    waiting = dict.fromkeys(ops)
+    while waiting:
+        op = waiting.popitem()[0]
+        is_used = any(True for result in op.results for _ in result.uses)
+        if not is_used and op.name.partition(".")[0] in _REMOVABLE_DIALECTS:
+            waiting |= dict.fromkeys(filter(None, map(producer, op.operands)))
+            op.erase()
