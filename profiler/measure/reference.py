@@ -26,6 +26,9 @@ class OperationWorkload:
     def inputs(self) -> list[Array]:
         return [*self._stored(*self._random_operands()), *self._fused()]
 
+    def weights(self) -> list[int]:
+        return [1] * self.operation.constant_weights
+
     def cases(self) -> list[Case]:
         return [self._exact_case(), self._random_case()]
 

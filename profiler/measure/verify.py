@@ -29,6 +29,9 @@ class Workload(Protocol):
     def inputs(self) -> list[Array]:
         """What kernels are timed on."""
 
+    def weights(self) -> Sequence[int]:
+        """Which inputs are a model's weights, which come from memory and not from a cache."""
+
     def cases(self) -> list[Case]:
         """What kernels are verified on."""
 

@@ -43,10 +43,17 @@ class Session:
         gc.collect()
         self._device.forget()
         inputs = workload.inputs()
-        size = max(1, sum(array.nbytes for array in inputs))
-        copies = 1 + ceil_div(2 * self._runtime.last_cache_bytes, size) if cold else 1
+        # A GPU's timing repeats each dispatch, so there weights cannot be kept cold by themselves.
+        rotated = range(len(inputs)) if cold else workload.weights() if self._runtime.cpus else ()
+        size = sum(inputs[index].nbytes for index in rotated)
+        copies = 1 + ceil_div(2 * self._runtime.last_cache_bytes, size) if size else 1
         self._evicts, self._turn = copies > _MAX_COLD_COPIES, 0
-        self._operands = [self._device.upload(inputs) for _ in range(min(copies, _MAX_COLD_COPIES))]
+        self._operands = [self._device.upload(inputs)]
+        for _ in range(min(copies, _MAX_COLD_COPIES) - 1):
+            views = split(self._operands[0])
+            for index in rotated:
+                (views[index],) = split(self._device.upload([inputs[index]]))
+            self._operands.append(joined(views))
 
     def prepare_cases(self) -> None:
         if not self._cases:

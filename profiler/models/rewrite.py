@@ -27,20 +27,19 @@ def program_of(reading: Reading, config: Config, target: Target) -> Program:
 
 
 def rewrite(module: Any, replacements: Sequence[tuple[Reading, Program]]) -> None:
-    symbols = ir.SymbolTable(module.operation)
-    results = [_insert(module, symbols, reading, program) for reading, program in replacements]
+    results = [_insert(module, reading, program) for reading, program in replacements]
     # One op's result may be another's operand, so uses move only when all are in place.
     for (reading, _), result in zip(replacements, results, strict=True):
         reading.fusion.result.replace_all_uses_with(result)
     _remove_dead([reading.fusion.ops[-1] for reading, _ in replacements])
 
 
-def _insert(module: Any, symbols: Any, reading: Reading, program: Program) -> Any:
+def _insert(module: Any, reading: Reading, program: Program) -> Any:
     piece = ir.Module.parse(program.mlir, module.context)
     function, *executables = piece.body.operations
     for executable in executables:
-        if executable.attributes["sym_name"].value not in symbols:
-            symbols.insert(executable.detach_from_parent())
+        if executable.attributes["sym_name"].value not in ir.SymbolTable(module.operation):
+            module.body.append(executable)
     block = function.regions[0].blocks[0]
     for argument, source in zip(block.arguments, reading.sources, strict=True):
         argument.replace_all_uses_with(source.value)

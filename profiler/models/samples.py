@@ -86,5 +86,8 @@ class ArrayWorkload:
     def inputs(self) -> list[Array]:
         return list(self.arrays)
 
+    def weights(self) -> list[int]:
+        return []
+
     def cases(self) -> list[Case]:
         return [Case("the sample inputs", self.arrays, self.expected, relative=self.relative)]

@@ -21,7 +21,7 @@ from ..tuning.search import Observer, SearchOptions
 from ..tuning.tuned_file import parse_entry
 from .applying import apply_plan, model_flags
 from .bindings import element_of, functions_of, ops_within, parse_file, run_passes
-from .budget import default_seconds, spend
+from .budget import FirstLook, pooled, spend, survey
 from .contest import TUNED, Contest
 from .model import Model, blaming, file_program, lower, write_text
 from .plan import best_plan
@@ -31,6 +31,8 @@ from .sites import Site, find_sites
 
 # Shapes that were dynamic become static only by way of the ops that computed them.
 _SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canonicalize,cse," * 3
+_SECONDS_TO_BORROW = 1.0
+"""To try a search's winner on an operation that has another tail."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,12 @@ class ModelTuner:
             contest.take_reference(_relative_error(module))
             _check_informative(contest.expected)
         sites = [_within_memory(site) for site in find_sites(module)]
-        surveyed = self._survey(sites, contest.untuned_seconds)
-        weights = {operation: op.share or 1e-6 for operation, op in surveyed.items()}
-        last_search = deadline - contest.seconds_to_finish
-        searches = spend(laboratory, weights, self.options, last_search, self.listener.search)
-        entries = [tuned.entry for tuned in searches if tuned.entry]
+        self.listener.step("Timing the model's operations")
+        counts = Counter(site.readings[0].operation for site in sites if site.readings)
+        looks = survey(laboratory, dict.fromkeys(counts))
+        surveyed = _shares(counts, looks, contest.untuned_seconds)
+        self.listener.survey(sorted(surveyed.values(), key=lambda op: -(op.share or 0)))
+        entries = self._search(counts, looks, deadline - contest.seconds_to_finish)
         ops = self._apply(module, sites, entries, contest, surveyed)
         del module, sites
         self.listener.step("Checking and racing the builds")
@@ -96,20 +99,19 @@ class ModelTuner:
     def _mlir(self) -> Path:
         return self.folder / "tuned_model.mlir"
 
-    def _survey(self, sites: Sequence[Site], model_seconds: float) -> dict[Operation, ModelOp]:
-        self.listener.step("Timing the model's operations")
-        counts = Counter(site.readings[0].operation for site in sites if site.readings)
-        seconds = default_seconds(self.laboratory, list(counts))
-        # On their own, ops may add up to more than the model takes.
-        whole = max(model_seconds, sum(seconds[op] * count for op, count in counts.items()))
-        surveyed = {
-            op: ModelOp(
-                op.name, count, None, False, "", seconds[op] * count / whole, seconds[op] * 1e3
-            )
-            for op, count in counts.items()
-        }
-        self.listener.survey(sorted(surveyed.values(), key=lambda op: -(op.share or 0)))
-        return surveyed
+    def _search(
+        self, counts: Mapping[Operation, int], looks: Mapping[Operation, FirstLook], deadline: float
+    ) -> list[dict[str, Any]]:
+        weights = pooled({op: count * looks[op].best_seconds for op, count in counts.items()})
+        deadline -= _SECONDS_TO_BORROW * (len(counts) - len(weights))
+        searches = list(
+            spend(self.laboratory, weights, self.options, deadline, self.listener.search)
+        )
+        found = {tuned.result.operation: tuned.entry for tuned in searches}
+        winners = {replace(each.result.operation, tail=()): each.result.config for each in searches}
+        loans = {op: winners.get(replace(op, tail=())) for op in counts if op not in found}
+        looks = {**looks, **survey(self.laboratory, {op: c for op, c in loans.items() if c})}
+        return list(filter(None, (found.get(op) or looks[op].entry for op in counts)))
 
     def _apply(
         self,
@@ -120,7 +122,7 @@ class ModelTuner:
         surveyed: Mapping[Operation, ModelOp],
     ) -> list[ModelOp]:
         target, parsed = self.laboratory.target, [parse_entry(entry) for entry in entries]
-        plan = best_plan(sites, parsed, target, "the budget did not reach it, or no config works")
+        plan = best_plan(sites, parsed, target, "no config of it works")
         self.listener.step("Compiling the tuned model")
         rewritten = apply_plan(module, plan, target, self._mlir)
         if rewritten.evidence:
@@ -173,6 +175,18 @@ def simplified(source: Path) -> Any:
     module = parse_file(source)
     run_passes(module, _SIMPLIFY + "symbol-dce")
     return module
+
+
+def _shares(
+    counts: Mapping[Operation, int], looks: Mapping[Operation, FirstLook], model_seconds: float
+) -> dict[Operation, ModelOp]:
+    seconds = {operation: look.default_seconds for operation, look in looks.items()}
+    # On their own, ops may add up to more than the model takes.
+    whole = max(model_seconds, sum(seconds[op] * count for op, count in counts.items()))
+    return {
+        op: ModelOp(op.name, count, None, False, "", seconds[op] * count / whole, seconds[op] * 1e3)
+        for op, count in counts.items()
+    }
 
 
 def _within_memory(site: Site) -> Site:

@@ -36,6 +36,8 @@ class SearchOptions:
     budget: float = 30.0
     strategy: str = "default"
     seed: int = 0
+    lean: bool = False
+    """Of IREE's stock modes, try only the default."""
 
     def __post_init__(self) -> None:
         if not isfinite(self.budget) or self.budget <= 0:
@@ -74,6 +76,7 @@ class Search:
             self._slices,
             options.strategy,
             options.seed,
+            *["lean"] * options.lean,
         ]
         self._key = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
@@ -117,7 +120,7 @@ class Search:
         found = candidates(self._operation, target, self._slices)
         strategy = STRATEGIES[options.strategy](found, self._hints(), options.seed)
         self._checkpoint(trials, strategy)
-        stock = backend_of(target).stock_configs(target)
+        stock = backend_of(target).stock_configs(target)[: 1 if options.lean else None]
         if untried := [config for config in stock if config not in trials.standings]:
             # The first batch is small, since nothing is known yet of what a trial costs.
             trials.attempt([*strategy.propose(1 if options.budget < 5 else 4), *untried])

@@ -68,6 +68,7 @@ def blocked_space(machine: Machine, slices: int, run: int = 0) -> Iterator[Candi
                         **grid_knobs(grid),
                     )
                     cycles = _cycles(machine, (mr, nr, kr), blocking, grid, bool(prefetch))
+                    cycles *= 1 + 0.5 * (run % kr) / run if run else 1  # A loop for the rest.
                     workgroups = grid[0] * grid[1] * grid[2]
                     cost = machine.with_memory(cycles, workgroups, slices)
                     # Hardware prefetchers follow only so many rows at once.
