@@ -11,6 +11,8 @@ from .annotate import annotate
 from .compile import compile_
 from .export import export
 from .generate import generate
+from .kernelbench_convert import convert
+from .kernelbench_run import run
 from .merge import merge
 from .profile import profile
 from .tune import tune
@@ -39,6 +41,14 @@ def main(command: str | None = None) -> None:
     )
     for name in [command] if command else COMMANDS:
         app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(COMMANDS[name])
+    if not command:
+        kernelbench = typer.Typer(
+            help="Convert, check and benchmark PyTorch kernels.", rich_markup_mode=None
+        )
+        kernelbench.command()(convert)
+        # Flags that it does not know are taken as arguments, and passed on to the compiler.
+        kernelbench.command(context_settings={"ignore_unknown_options": True})(run)
+        app.add_typer(kernelbench, name="kernelbench")
     try:
         app()
     except (ProfilerError, OSError) as error:

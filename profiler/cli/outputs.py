@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ..core.errors import ProfilerError
 from ..core.files import check_writable, write_atomically
-from ..core.measurement import Measurement
+from ..core.measurement import Measurement, WorkloadResult
 from ..tuning.export import tuned_json
 from ..tuning.store import Setting
 from .console import counted, note
@@ -40,10 +40,14 @@ class Outputs:
     def __enter__(self) -> Self:
         return self
 
-    def add(self, measurements: Sequence[Measurement], entry: dict[str, Any] | None) -> None:
-        setting = self._setting
+    def add(
+        self,
+        measurements: Sequence[Measurement | WorkloadResult],
+        entry: dict[str, Any] | None = None,
+    ) -> None:
         if self._report:
-            self._report.add(measurements, setting.target, setting.method, setting.iree_version)
+            for measurement in measurements:
+                self._report.add(measurement, self._setting)
         if entry and self._export:
             self._entries.append(entry)
 

@@ -92,9 +92,12 @@ class Child:
         self._log.seek(0)
         return self._log.read(limit_bytes).decode(errors="replace")
 
-    def close(self) -> None:
+    def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
         self._process.wait()
         os.close(self._lifeline)
         os.close(self._exited)

@@ -46,6 +46,11 @@ class Helper:
         for resource in link or ():
             resource.close()
 
+    def interrupt(self) -> None:
+        """End a call that another thread is waiting for."""
+        if link := self._link:
+            link[0].kill()
+
     def call(self, timeout: float, function: Callable[..., Result], *arguments: Any) -> Result:
         """A `ProfilerError` comes back as it is, and any other failure as a `ChildError`."""
         child, connection = self._link or self._start()

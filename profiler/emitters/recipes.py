@@ -1,7 +1,7 @@
 """Every recipe, and the functions around one."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..core.config import Dispatch
@@ -85,11 +85,24 @@ def emit_for_model(
         moved = linalg.transpose(function, arguments[-1], view.order)
         operands.append(linalg.reshape(function, moved, wanted.shape))
     result = _apply(function, dispatch, target, tail, operands)
-    definition = function.definition(
-        symbol, arguments, linalg.reshape(function, result, result_shape)
-    )
-    mlir = "\n".join([definition, *function.executables]) + "\n"
-    return Program(mlir, symbol, (), tuple(function.evidence))
+    return _piece(function, arguments, linalg.reshape(function, result, result_shape))
+
+
+def emit_on_one_value(
+    symbol: str,
+    target: Target,
+    kernel: Callable[[Function, Target, Tensor], Tensor],
+    source: Tensor,
+    result_shape: tuple[int, ...],
+) -> Program:
+    function = Function(symbol, is_labelled=True)
+    result = linalg.reshape(function, kernel(function, target, source), result_shape)
+    return _piece(function, [source], result)
+
+
+def _piece(function: Function, arguments: Sequence[Tensor], result: Tensor) -> Program:
+    parts = [function.definition(function.symbol, arguments, result), *function.executables]
+    return Program("\n".join(parts) + "\n", function.symbol, (), tuple(function.evidence))
 
 
 def _operands(function: Function, dispatch: Dispatch, tail: Tail) -> list[Tensor]:

@@ -1,7 +1,8 @@
 """Elementwise work that is fused after a product."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ..core.dtypes import is_float
 from ..core.operation import Operation
@@ -39,9 +40,43 @@ class Tail:
     steps: tuple[Step, ...] = ()
     """The last gives the result."""
 
+    @property
+    def is_light(self) -> bool:
+        """Whether it needs so few registers that it can work on a whole tile at once."""
+        return not any(
+            step.op.startswith("math.") or step.op == "arith.divf" for step in self.steps
+        )
 
-def evaluate(code: Block, tail: Tail, values: Sequence[str], element: str, lanes: int = 0) -> str:
-    """The tail's result from the product and the operands: vectors, or scalars without `lanes`."""
+
+def with_reciprocals(tail: Tail) -> Tail:
+    """Multiply where it divides by a constant of f32, which differs by a rounding."""
+    steps, first = list(tail.steps), len(tail.operands) + 1
+    uses = Counter(argument for step in steps for argument in step.arguments)
+    for index, step in enumerate(steps):
+        divisor = (
+            step.arguments[1] - first if (step.op, step.element) == ("arith.divf", "f32") else -1
+        )
+        if divisor < 0 or steps[divisor].op != "arith.constant" or uses[divisor + first] > 1:
+            continue
+        literal = steps[divisor].attribute
+        if "0x" not in literal and 1e-30 < abs(float(literal)) < 1e30:
+            steps[divisor] = replace(steps[divisor], attribute=f"{1 / float(literal):.9e}")
+            steps[index] = replace(step, op="arith.mulf")
+    return replace(tail, steps=tuple(steps))
+
+
+def evaluate(
+    code: Block,
+    tail: Tail,
+    values: Sequence[str],
+    element: str,
+    lanes: int = 0,
+    replacements: Mapping[tuple[str, str], Callable[[str], str]] | None = None,
+) -> str:
+    """The tail's result from the product and the operands: vectors, or scalars without `lanes`.
+
+    `replacements` emit some ops of one operand, by their name and type.
+    """
 
     def typed(scalar: str) -> str:
         return f"vector<{lanes}x{scalar}>" if lanes else scalar
@@ -60,7 +95,8 @@ def evaluate(code: Block, tail: Tail, values: Sequence[str], element: str, lanes
             text = f"{arguments} : {first}, {others[0]}"
         else:
             text = f"{arguments} : {f'{first} to ' * (step.op in _CASTS)}{result}"
-        names.append(code.value("t", f"{step.op} {text}"))
+        own = (replacements or {}).get((step.op, step.element))
+        names.append(own(arguments) if own else code.value("t", f"{step.op} {text}"))
         types.append(result)
     return names[-1]
 

@@ -5,15 +5,14 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any
 
-import yaml
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from ..core.errors import ProfilerError, quoted, unknown
-from ..core.files import read_text, refuse_newer
+from ..core.files import refuse_newer
 from ..core.operation import Operation
 from ..core.operation_names import parse_kind
+from ..core.yaml_text import read_yaml
 from .sweep import (
     DEFAULT_BATCH,
     Sweep,
@@ -26,7 +25,6 @@ from .sweep import (
 )
 
 FORMAT_VERSION = 1
-_MAX_BYTES = 1 << 20
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the suites inside the package; a checkout has them beside it.
 _BUILT_IN = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "manifest"
@@ -60,21 +58,6 @@ class Entry(BaseModel):
         return ",".join(value) if isinstance(value, list) and is_list else value
 
 
-class _Loader(yaml.BaseLoader):
-    """Keeps every value as text, since YAML 1.1 reads 1:9:2 in base 60 and 010 as octal."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = {}
-        for key_node, value_node in node.value:
-            key = re.sub(r"[- ]", "_", str(self.construct_scalar(key_node)).strip().lower())
-            if key in mapping:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {quoted(key)} is repeated", problem_mark=key_node.start_mark
-                )
-            mapping[key] = self.construct_object(value_node, deep=True)
-        return mapping
-
-
 def built_in_suites() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
 
@@ -102,13 +85,7 @@ def load_suite(name: str) -> list[Sweep]:
 
 
 def _items(path: Path) -> list[object]:
-    try:
-        document = yaml.load(read_text(path, _MAX_BYTES).replace("\xa0", " "), _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise ProfilerError(f"{path}{place}: not valid YAML: {problem}.") from None
+    document = read_yaml(path)
     if isinstance(document, dict):
         version = document.get("format_version", "1")
         if not isinstance(version, str) or not re.fullmatch(r"[0-9]{1,9}", version):

@@ -59,7 +59,7 @@ class Device:
     def function(self, path: Path, name: str) -> Launch:
         """A call that returns once the results are complete."""
         if path not in self._modules:
-            module = rt.VmModule.copy_buffer(self._instance, path.read_bytes())
+            module = rt.VmModule.mmap(self._instance, str(path))
             self._modules[path] = module, rt.VmContext(self._instance, [self._hal, module])
         module, context = self._modules[path]
         function = module.lookup_function(name)

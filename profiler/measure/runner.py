@@ -53,24 +53,28 @@ class Runner:
 
     def prepare(self, *, cases: bool = False) -> None:
         """Start the worker and make the inputs. Calls do so themselves when they have to."""
+        was_open = self._is_open
         try:
-            if not self._is_open:
+            if not was_open:
                 self._call("open", (self.runtime,), _SET_UP_TIMEOUT)
-                self._is_open = True
+                was_open = self._is_open = True
             if self._workload and not self._is_loaded:
                 self._call("load", (self._workload, self.cold), _SET_UP_TIMEOUT)
                 self._is_loaded = True
             if cases:
                 self._call("prepare_cases", (), _SET_UP_TIMEOUT)
         except KernelError as error:
-            raise ProfilerError(
-                f"cannot set up the {self.runtime.driver} device: {error}"
-            ) from None
+            what = (
+                "the inputs and expected results"
+                if was_open
+                else f"the {self.runtime.driver} device"
+            )
+            raise ProfilerError(f"cannot set up {what}: {error}") from None
 
-    def verify(self, kernel: Kernel) -> str:
-        """What is wrong with the kernel's results; empty when nothing is."""
+    def verify(self, rival: Rival, timeout: float | None = None) -> str:
+        """What is wrong with its results; empty when nothing is."""
         self.prepare(cases=True)
-        return str(self._call("verify", (kernel,), 2 * self.timeout))
+        return str(self._call("verify", (rival,), 2 * (timeout or self.timeout)))
 
     def sample(
         self, rival: Rival, launches: int, *, warm_up: bool, timeout: float | None = None

@@ -2,7 +2,8 @@
 
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -42,7 +43,8 @@ class Session:
         self._prepared = {}
         gc.collect()
         self._device.forget()
-        inputs = workload.inputs()
+        with self._unpinned():
+            inputs = workload.inputs()
         # A GPU's timing repeats each dispatch, so there weights cannot be kept cold by themselves.
         rotated = range(len(inputs)) if cold else workload.weights() if self._runtime.cpus else ()
         size = sum(inputs[index].nbytes for index in rotated)
@@ -59,7 +61,9 @@ class Session:
         if not self._cases:
             self._cases = [(c, self._device.upload(c.inputs)) for c in self._workload.cases()]
 
-    def verify(self, kernel: Kernel) -> str:
+    def verify(self, kernel: Rival) -> str:
+        if not isinstance(kernel, Kernel):  # It has the inputs of the first case.
+            return mismatch(self._cases[0][0], self._host_call(kernel)())
         launch = self._timed_function(kernel)
         for case, operands in self._cases:
             results = launch(self._with_packed(kernel, operands))
@@ -77,9 +81,7 @@ class Session:
     def sample(self, rival: Rival, launches: int, warm_up: bool) -> float:
         """The mean seconds of a launch."""
         if not isinstance(rival, Kernel):
-            if rival not in self._host_rivals:
-                self._host_rivals[rival] = self._prepare(rival)
-            seconds = _time(self._host_rivals[rival], launches, warm_up)
+            seconds = _time(self._host_call(rival), launches, warm_up)
             if len(self._runtime.cpus) > 1:
                 time.sleep(_BLAS_SETTLE_SECONDS)
             return seconds
@@ -106,12 +108,19 @@ class Session:
         pack = self._device.function(kernel.module, kernel.function + PREPARE)
         return joined([lhs, *split(pack(joined([rhs]))), *fused])
 
-    def _prepare(self, rival: HostRival) -> Callable[[], object]:
-        pin(self._runtime.cpus)  # A library sizes its thread pool by the cores that it may use.
-        call = rival.prepare(self._workload)
-        call()
+    def _host_call(self, rival: HostRival) -> Callable[[], Any]:
+        if rival not in self._host_rivals:
+            with self._unpinned():
+                self._host_rivals[rival] = rival.prepare(self._workload)
+                self._host_rivals[rival]()
+        return self._host_rivals[rival]
+
+    @contextmanager
+    def _unpinned(self) -> Iterator[None]:
+        """A library sizes its thread pool by the cores that it may use when it starts."""
+        pin(self._runtime.cpus)
+        yield
         self._place_threads()
-        return call
 
     def _place_threads(self) -> None:
         spread_library_threads(self._runtime.cpus[:-1])

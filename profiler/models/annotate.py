@@ -11,7 +11,7 @@ from ..core.target import Target
 from ..toolchain.compiler import Compiler
 from ..tuning.tuned_file import Entry, parse_tuned, validated
 from .applying import apply_plan, model_flags
-from .bindings import functions_of, ops_within, parse_file
+from .bindings import ops_of_functions, parse_file
 from .legacy import OptionsFile, legacy_plan
 from .model import Model, blaming, file_program, lower
 from .plan import Plan, best_plan
@@ -68,7 +68,7 @@ def annotate_model(
     """The result, and the file in `folder` that holds its MLIR."""
     with blaming(model.name):
         module = parse_file(model.path)
-    ops = (op for function in functions_of(module).values() for op in ops_within(function))
+    ops = ops_of_functions(module)
     source = model.path
     if any(op.name.partition(".")[0] in _INPUT_DIALECTS for op in ops):
         del module, ops

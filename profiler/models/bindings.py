@@ -46,14 +46,18 @@ def functions_of(module: Any) -> dict[str, Any]:
     }
 
 
-def ops_within(op: Any) -> Iterator[Any]:
+def ops_of_functions(module: Any) -> list[Any]:
+    return [op for function in functions_of(module).values() for op in _ops_within(function)]
+
+
+def _ops_within(op: Any) -> Iterator[Any]:
     """In program order, less the scalar bodies of linalg ops."""
     for region in op.regions:
         for block in region.blocks:
             for view in block.operations:
                 yield view.operation
                 if not view.operation.name.startswith("linalg."):
-                    yield from ops_within(view.operation)
+                    yield from _ops_within(view.operation)
 
 
 def producer(value: Any) -> Any:

@@ -17,6 +17,7 @@ from .samples import ArrayWorkload
 
 TUNED = "tuned"
 _MAX_ROUNDS = 30
+_WEIGHT_BYTES_A_SECOND = 15e6
 # A stock mode that is this much slower than another at first will not catch up.
 _OUT_OF_THE_RUNNING = 1.5
 
@@ -83,7 +84,9 @@ class Contest:
         running = self._running().values()
         build = max(contender.build.seconds for contender in running)
         a_round = sum(each.lane.sample_cost for each in self._finalists().values())
-        return 2 + 1.5 * build + (MIN_ROUNDS + 4) * 1.5 * a_round
+        # Its weights are written out as text, read back, packed, and copied twice more.
+        weights = max(contender.kernel.module.stat().st_size for contender in running)
+        return 2 + 1.5 * build + weights / _WEIGHT_BYTES_A_SECOND + (MIN_ROUNDS + 4) * 1.5 * a_round
 
     def finish(self, deadline: float) -> str:
         """The winner's name. The tuned build has to be shown faster than every stock mode."""

@@ -12,9 +12,17 @@ from ..core.dtypes import is_float
 from ..core.operation import Operation
 from ..emitters.tail import FUSABLE, Step, Tail
 from .bindings import element_of, static_shape
-from .indexing import Access, accesses, body_of, is_elementwise, is_zero, source_of, splat_literal
+from .indexing import (
+    RESHAPES,
+    Access,
+    accesses,
+    body_of,
+    is_elementwise,
+    is_zero,
+    source_of,
+    splat_literal,
+)
 
-_RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 _MAX_OPERANDS = 8
 _PREDICATES = {"arith.cmpf": arith.CmpFPredicate, "arith.cmpi": arith.CmpIPredicate}
 _ELEMENTS = ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "i1")
@@ -99,7 +107,7 @@ class _Chain:
         )
 
     def absorb(self, op: Any) -> None:
-        if op.name in _RESHAPES:
+        if op.name in RESHAPES:
             number = self._numbers[op.operands[0]]
         elif is_elementwise(op) and (found := accesses(op)):
             number = self._inline(op, found)

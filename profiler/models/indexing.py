@@ -9,6 +9,7 @@ from iree.compiler.dialects import linalg
 
 from .bindings import name_of_producer, producer, static_shape
 
+RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 WIDENINGS = ("arith.extf", "arith.extsi")
 _PURE_DIALECTS = ("arith", "linalg", "math", "tensor")
 _CONSTANTS = ("flow.tensor.constant", "util.unfoldable_constant")

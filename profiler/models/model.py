@@ -16,6 +16,7 @@ from ..toolchain.compiler import Compiler
 from .signature import Input, Sizes
 
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
+TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)
 _IMPORT_SECONDS = 1800
 _FORMATS = {".onnx": "onnx", ".pt2": "torch"}
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
@@ -88,8 +89,7 @@ def _import(
 def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
     """The model in linalg, as bytecode."""
     output = folder / "linalg.mlirbc"
-    flags = ["--compile-to=input", "--emit-mlir-bytecode", KEEP_F64]
-    if problem := compiler.convert(model.path, flags, output):
+    if problem := compiler.convert(model.path, [*TO_LINALG, "--emit-mlir-bytecode"], output):
         raise ProfilerError(f"{model.name}: IREE cannot compile it: {problem}")
     return output
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
@@ -16,38 +17,50 @@ from .sites import Reading
 _REMOVABLE_DIALECTS = ("arith", "linalg", "tensor")
 
 
-def program_of(reading: Reading, config: Config, target: Target) -> Program:
-    """Equal for ops that are alike, so that they share their executables."""
+@dataclass(frozen=True)
+class Replacement:
+    program: Program
+    operands: Sequence[Any]
+    op: Any
+    """The one whose result it computes."""
+
+
+def replacement_of(reading: Reading, config: Config, target: Target) -> Replacement:
     dispatch, tail = Dispatch(reading.operation, config), reading.fusion.tail
     views = [View(static_shape(source.value) or (), source.order) for source in reading.sources]
     shape = static_shape(reading.fusion.result) or ()
+    # Ops that are alike get one name, and so share their executables.
     digest = hashlib.sha256(repr((dispatch, tail, views, shape)).encode()).hexdigest()[:6]
-    symbol = f"{dispatch.operation.name}_{digest}"
-    return emit_for_model(dispatch, target, symbol, tail, views, shape)
+    program = emit_for_model(
+        dispatch, target, f"{dispatch.operation.name}_{digest}", tail, views, shape
+    )
+    return Replacement(
+        program, [source.value for source in reading.sources], reading.fusion.ops[-1]
+    )
 
 
-def rewrite(module: Any, replacements: Sequence[tuple[Reading, Program]]) -> None:
-    results = [_insert(module, reading, program) for reading, program in replacements]
+def rewrite(module: Any, replacements: Sequence[Replacement]) -> None:
+    results = [_insert(module, replacement) for replacement in replacements]
     # One op's result may be another's operand, so uses move only when all are in place.
-    for (reading, _), result in zip(replacements, results, strict=True):
-        reading.fusion.result.replace_all_uses_with(result)
-    _remove_dead([reading.fusion.ops[-1] for reading, _ in replacements])
+    for replacement, result in zip(replacements, results, strict=True):
+        replacement.op.result.replace_all_uses_with(result)
+    _remove_dead([replacement.op for replacement in replacements])
 
 
-def _insert(module: Any, reading: Reading, program: Program) -> Any:
-    piece = ir.Module.parse(program.mlir, module.context)
+def _insert(module: Any, replacement: Replacement) -> Any:
+    piece = ir.Module.parse(replacement.program.mlir, module.context)
     function, *executables = piece.body.operations
     for executable in executables:
         if executable.attributes["sym_name"].value not in ir.SymbolTable(module.operation):
             module.body.append(executable)
     block = function.regions[0].blocks[0]
-    for argument, source in zip(block.arguments, reading.sources, strict=True):
-        argument.replace_all_uses_with(source.value)
+    for argument, value in zip(block.arguments, replacement.operands, strict=True):
+        argument.replace_all_uses_with(value)
     *body, end = block.operations
     result = end.operands[0]
     end.erase()
     for op in body:
-        op.move_before(reading.fusion.ops[-1])
+        op.move_before(replacement.op)
     return result
 
 

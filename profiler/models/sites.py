@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core.errors import ProfilerError
 from ..core.operation import Operation
-from .bindings import functions_of, ops_within
+from .bindings import ops_of_functions
 from .fusion import Fusion, fuse, names_of
 from .indexing import constant_values
 from .products import Product, Source, family_of, products_of
@@ -33,7 +33,7 @@ class Site:
 
 def find_sites(module: Any) -> list[Site]:
     """In program order."""
-    ops = [op for function in functions_of(module).values() for op in ops_within(function)]
+    ops = ops_of_functions(module)
     places = {op: place for place, op in enumerate(ops)}
     constants = constant_values(module, ops)
     sites: list[Site] = []

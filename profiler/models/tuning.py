@@ -19,8 +19,8 @@ from ..measure.verify import widened
 from ..tuning.laboratory import Laboratory
 from ..tuning.search import Observer, SearchOptions
 from ..tuning.tuned_file import parse_entry
-from .applying import apply_plan, model_flags
-from .bindings import element_of, functions_of, ops_within, parse_file, run_passes
+from .applying import apply_plan, model_flags, with_flags
+from .bindings import element_of, ops_of_functions, parse_file, run_passes
 from .budget import FirstLook, pooled, spend, survey
 from .contest import TUNED, Contest
 from .model import Model, blaming, file_program, lower, write_text
@@ -31,6 +31,7 @@ from .sites import Site, find_sites
 
 # Shapes that were dynamic become static only by way of the ops that computed them.
 _SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canonicalize,cse," * 3
+_COPIED_BYTES_A_SECOND = 50e6
 _SECONDS_TO_BORROW = 1.0
 """To try a search's winner on an operation that has another tail."""
 
@@ -60,6 +61,8 @@ class ModelTuner:
     """For files that last as long as the result."""
     listener: Listener = field(default_factory=Listener)
     started: float = field(default_factory=time.monotonic)
+    flags: Sequence[str] = ()
+    """More for every build of the whole model."""
 
     def tune(self, model: Model, inputs: Sequence[Array]) -> TunedModel:
         laboratory, target = self.laboratory, self.laboratory.target
@@ -71,7 +74,7 @@ class ModelTuner:
         program = file_program(source, ())
         contest.enter(
             {
-                m: replace(program, flags=tuple(model_flags(module, target, f)))
+                m: replace(program, flags=with_flags(model_flags(module, target, f), self.flags))
                 for m, f in stock.items()
             }
         )
@@ -89,7 +92,7 @@ class ModelTuner:
         del module, sites
         self.listener.step("Checking and racing the builds")
         with blaming(model.name):
-            winner = contest.finish(deadline - 1)
+            winner = contest.finish(deadline - 1 - source.stat().st_size / _COPIED_BYTES_A_SECOND)
         result, chosen = self._result(model, contest, winner, ops), contest.contenders[winner]
         if winner != TUNED:
             write_text(parse_file(source), self._mlir)
@@ -124,8 +127,9 @@ class ModelTuner:
         target, parsed = self.laboratory.target, [parse_entry(entry) for entry in entries]
         plan = best_plan(sites, parsed, target, "no config of it works")
         self.listener.step("Compiling the tuned model")
-        rewritten = apply_plan(module, plan, target, self._mlir)
-        if rewritten.evidence:
+        plan = replace(plan, flags=with_flags(plan.flags, self.flags))
+        rewritten = apply_plan(module, plan, target, self._mlir, with_row_kernels=True)
+        if rewritten.program.evidence:
             contest.enter({TUNED: rewritten.program})
         tuned = contest.contenders.get(TUNED)
         by_name = {op.name: op for op in surveyed.values()}
@@ -167,7 +171,7 @@ class ModelTuner:
             "model", Path(model.name).name, Status.VERIFIED, "", tuple(chosen.lane.samples),
             chosen.build.seconds, notes=notes,
         )  # fmt: skip
-        self.laboratory.store.add_workload(self.laboratory.run, stored)
+        self.laboratory.save_workload(stored)
         return result
 
 
@@ -199,7 +203,7 @@ def _within_memory(site: Site) -> Site:
 
 
 def _relative_error(module: Any) -> float:
-    ops = (op for function in functions_of(module).values() for op in ops_within(function))
+    ops = ops_of_functions(module)
     elements = {element_of(r) for op in ops if op.name.startswith("linalg.") for r in op.results}
     return max((RELATIVE_ERROR.get(element, 0) for element in elements), default=0)
 

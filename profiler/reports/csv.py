@@ -1,15 +1,15 @@
 """The CSV report, with the columns of IREE's former dispatch profiler first."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from ..core.errors import ProfilerError
 from ..core.files import check_writable, read_text, write_atomically
-from ..core.measurement import Measurement, Status
-from ..core.target import Target
+from ..core.measurement import Measurement, Status, WorkloadResult
+from ..tuning.store import Setting
 from .tags import COLUMNS
 
 _VERIFICATION = {Status.VERIFIED: "SUCCESS", Status.UNVERIFIED: "Not verified"}
@@ -33,25 +33,59 @@ def _inert(text: str) -> str:
     )
 
 
-def _row(measurement: Measurement, target: Target, method: str, iree_version: str) -> list[object]:
-    dispatch, seconds, spread = measurement.dispatch, measurement.seconds, measurement.spread
+def _shared_cells(measured: Measurement | WorkloadResult, setting: Setting) -> dict[str, object]:
+    seconds, spread, target = measured.seconds, measured.spread, setting.target
+    return {
+        "Provider": "IREE Codegen",
+        "Verification": _VERIFICATION.get(measured.status, "FAILED"),
+        "Runtime(ms)": seconds and float(f"{seconds * 1e3:.6g}"),
+        "Status": measured.status.value,
+        "Reason": _inert(measured.reason),
+        "Spread(%)": spread and round(100 * spread, 2),
+        "Samples": len(measured.samples),
+        "Backend": target.backend,
+        "Arch": target.arch,
+        "Threads": target.threads,
+        "Timing": setting.method,
+        "IREE version": setting.iree_version,
+    }
+
+
+def _dispatch_cells(measurement: Measurement) -> dict[str, object]:
+    dispatch, seconds = measurement.dispatch, measurement.seconds
     operation, config = dispatch.operation, dispatch.config
-    return [
-        *("IREE Codegen", operation.kind, operation.name, operation.bytes, operation.flops),
-        *(operation.batch, operation.m, operation.n, operation.k),
-        *operation.operand_labels,
-        *(("parallel", config.slices) if config.slices > 1 else ("N/A", "N/A")),
-        config.name,
-        *_CLASSES.get(config.recipe, ("simd", "fma")),
-        _VERIFICATION.get(measurement.status, "FAILED"),
-        seconds and float(f"{seconds * 1e3:.6g}"),
-        seconds and float(f"{operation.gflops(seconds):.6g}"),
-        *(dispatch.name, config.recipe, measurement.status.value, _inert(measurement.reason)),
-        spread and round(100 * spread, 2),
-        measurement.speedup and round(measurement.speedup, 4),
-        *(len(measurement.samples), measurement.launches),
-        *(target.backend, target.arch, target.threads, method, iree_version),
-    ]
+    core, instruction = _CLASSES.get(config.recipe, ("simd", "fma"))
+    return {
+        "op_kind": operation.kind,
+        "Operation": operation.name,
+        "batch_count": operation.batch,
+        **{name: getattr(operation, name) for name in ("bytes", "flops", "m", "n", "k")},
+        **dict(zip(("lhs", "rhs", "result"), operation.operand_labels, strict=True)),
+        "split_k_mode": "parallel" if config.slices > 1 else "N/A",
+        "split_k_slices": config.slices if config.slices > 1 else "N/A",
+        "Tile config": config.name,
+        "Core class": core,
+        "Instruction class": instruction,
+        "GFLOPs": seconds and float(f"{operation.gflops(seconds):.6g}"),
+        "Dispatch": dispatch.name,
+        "Recipe": config.recipe,
+        "Batch size": measurement.launches,
+        "Speedup": measurement.speedup and round(measurement.speedup, 4),
+    }
+
+
+def _workload_cells(result: WorkloadResult) -> dict[str, object]:
+    seconds, notes = result.seconds, result.notes
+    return {
+        "op_kind": result.kind,
+        **dict.fromkeys(("Operation", "Dispatch"), _inert(result.name)),
+        "flops": result.flops and round(result.flops),
+        "lhs": notes.get("inputs"),
+        "result": notes.get("dtype"),
+        "Tile config": _inert(notes.get("pipeline", "")),
+        "GFLOPs": seconds and result.flops and float(f"{result.flops / seconds / 1e9:.6g}"),
+        "Speedup": notes.get("speedup") and round(notes["speedup"], 4),
+    }
 
 
 class CsvReport:
@@ -64,11 +98,14 @@ class CsvReport:
         self._rows: list[list[object]] = []
         self._earlier()
 
-    def add(
-        self, measurements: Iterable[Measurement], target: Target, method: str, iree_version: str
-    ) -> None:
-        tags = list(self._tags.values())
-        self._rows += [tags + _row(each, target, method, iree_version) for each in measurements]
+    def add(self, measured: Measurement | WorkloadResult, setting: Setting) -> None:
+        cells = (
+            _dispatch_cells(measured)
+            if isinstance(measured, Measurement)
+            else _workload_cells(measured)
+        )
+        cells |= _shared_cells(measured, setting)
+        self._rows.append([*self._tags.values(), *map(cells.get, COLUMNS)])
 
     def write(self) -> None:
         if not self._rows:

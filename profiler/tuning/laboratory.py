@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..core.config import DEFAULT_CONFIG, Dispatch
 from ..core.files import Workspace, locked
+from ..core.measurement import WorkloadResult
 from ..core.program import Program
 from ..core.target import Runtime, Target
 from ..measure.runner import Runner
@@ -64,6 +65,10 @@ class Laboratory:
         race(
             self.runner, lanes, rounds, max_rounds=max_rounds, deadline=deadline, on_round=on_round
         )
+
+    def save_workload(self, result: WorkloadResult) -> WorkloadResult:
+        self.store.add_workload(self.run, result)
+        return result
 
     def save(
         self, phase: Phase, entrants: Sequence[Entrant], winner: Entrant | None = None

@@ -33,9 +33,7 @@ def load(
     (build,) = compiler.build([program], alone=True)
     if build.failure:
         raise ProfilerError(f"cannot rebuild the winner of {operation.name}: {build.reason}")
-    runtime = runtime_for(target, device)
-    start = _in_process if runtime.cpus else _in_worker
-    call = start(runtime, Kernel(compiler.cache.path(build), build.function))
+    call = caller(runtime_for(target, device), Kernel(compiler.cache.path(build), build.function))
     names = ["lhs", "rhs", *(step for step in operation.tail if step in OPERAND_DIMS)]
 
     def kernel(lhs: Array, rhs: Array, *fused: Array) -> Array:
@@ -52,6 +50,10 @@ def load(
         return call(arrays)[0]
 
     return kernel
+
+
+def caller(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
+    return (_in_process if runtime.cpus else _in_worker)(runtime, kernel)
 
 
 def _in_process(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:

@@ -96,6 +96,9 @@ def _blockings(
                 yield _Blocking(kc, nc, packs_rhs=True)
             if rows <= 4 * mr or kc * machine.operation.n * word <= machine.l2 // 4:
                 yield _Blocking(kc, nc, mc * machine.widens, packs_lhs=machine.widens)
+        if packs_ahead(machine.operation) and not machine.widens:
+            # Nothing fetches the first block ahead, so it pays to keep that to one panel.
+            yield _Blocking(kc, nr, packs_rhs=True)
         # A panel stays in L1 while a block of lhs streams past it from L2.
         if limit <= 2 * half_l1 and rows > mr and columns > nr:
             nc = even_block(columns, max(nr, machine.l3 // 8 // (kc * word)), nr)
@@ -141,7 +144,9 @@ def _cycles(
     def traffic(vectors: float, total_bytes: int, near: float, far: float) -> float:
         return batch * vectors * (near if total_bytes <= machine.l2 // 2 else far)
 
-    if blocking.packs_rhs and not packs_ahead(operation):
+    if packs_ahead(operation):
+        cycles += 2 * min(kc, k) * (nr if blocking.order else blocking.nc) / lanes
+    elif blocking.packs_rhs:
         cycles += grid[1] * traffic(k * ceil_div(n, lanes), k * n * word, 2, 4)
     lhs_passes = max(ceil_div(n, blocking.nc), grid[2])
     lhs_rates = (2.5, 4.0) if blocking.packs_lhs else (0.1, 0.8)

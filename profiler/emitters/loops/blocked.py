@@ -14,6 +14,7 @@ packed ahead of time instead, and each block is prefetched while the one before 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 from ...core.arithmetic import ceil_div, round_up
 from ...core.config import Dispatch
@@ -255,18 +256,29 @@ class Nest:
             self._prefetch_next_tile(corner, height, width)
         sums = code.choose((self.k_range[0], block.k[0]), code.register, earlier_sums, zeros)
         sums = self.over_k(block, rows, sums, sweep)
-        for total, (at, valid) in zip(sums, places, strict=True):
-            narrowed = code.convert(total, lanes, code.word.element, result.element)
-            code.store(narrowed, result, at, valid, lanes)
+        sums = [code.convert(total, lanes, code.word.element, result.element) for total in sums]
+
+        def store() -> None:
+            for total, (at, valid) in zip(sums, places, strict=True):
+                code.store(total, result, at, valid, lanes)
 
         def finish() -> None:
-            # A loop over the stored tile, since an activation needs the registers that it held.
-            with code.loop("row", first_row, first_row + height) as row:
+            apply, first_column = partial(self.executable.finish, block.batch), panel * self.nr
+            if self.executable.tail.is_light:
+                for total, (row, (lane, valid)) in zip(
+                    sums, product(range(height), vectors), strict=True
+                ):
+                    apply(first_row + row, first_column + lane, valid, total)
+                return
+            store()  # An activation needs the registers that the tile holds.
+            with code.loop("row", first_row, first_row + height) as each_row:
                 for lane, valid in vectors:
-                    self.executable.finish(block.batch, row, panel * self.nr + lane, valid)
+                    apply(each_row, first_column + lane, valid)
 
         if self.executable.tail.steps:
-            code.branch(block.k[1], self.executable.k_words, lambda: None, finish)
+            code.branch(block.k[1], self.executable.k_words, store, finish)
+        else:
+            store()
 
     def over_k(
         self,

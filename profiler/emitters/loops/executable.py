@@ -1,6 +1,7 @@
-"""The frame around a loop recipe: its operands, its workgroups and the dispatch that runs it."""
+"""What the loop recipes share: their operands, their workgroups and their tail."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 from ...core.arithmetic import ceil_div, round_up
@@ -8,11 +9,12 @@ from ...core.config import Dispatch
 from ...core.target import Target
 from ...core.words import K_GRANULE
 from .. import linalg
-from ..builder import Function, Tensor, tensor_type
-from ..cpu_linalg import annotation
+from ..builder import Function, Tensor
 from ..operands import Operands
-from ..tail import evaluate
+from ..tail import evaluate, with_reciprocals
 from .control import Index
+from .curves import erf
+from .frame import buffer_of, dispatch_loops
 from .vectors import Buffer, Vectors
 
 
@@ -36,15 +38,11 @@ class Matrix:
         return replace(self, start=batch * (self.extent * self.k))
 
 
-def _buffer(name: str, tensor: Tensor) -> Buffer:
-    return Buffer(name, prod(tensor.shape), tensor.element)
-
-
 class Executable:
     """Workgroups share out slices of K, the batch, and two ranges that the recipe chooses."""
 
     def __init__(self, dispatch: Dispatch, target: Target, given: Operands) -> None:
-        self.tail, self._inputs = given.tail, [given.lhs, given.rhs, *given.fused]
+        self.tail, self._inputs = with_reciprocals(given.tail), [given.lhs, given.rhs, *given.fused]
         self.operation = operation = dispatch.operation
         self.config = config = dispatch.config
         self.code = Vectors(operation.input_type, target.vector_bytes)
@@ -52,11 +50,11 @@ class Executable:
         self.result = Buffer(
             "%result", config.slices * prod(operation.result_shape), operation.result_type
         )
-        self.lhs = self._matrix(_buffer("%lhs", given.lhs), operation.m, operation.lhs_transposed)
+        self.lhs = self._matrix(buffer_of("%lhs", given.lhs), operation.m, operation.lhs_transposed)
         self.rhs = self._matrix(
-            _buffer("%rhs", given.rhs), operation.n, not operation.rhs_transposed
+            buffer_of("%rhs", given.rhs), operation.n, not operation.rhs_transposed
         )
-        self.fused = [_buffer(f"%fused{i}", tensor) for i, tensor in enumerate(given.fused)]
+        self.fused = [buffer_of(f"%fused{i}", tensor) for i, tensor in enumerate(given.fused)]
         self._grid = [config.slices, *(config[knob] or 1 for knob in ("gb", "gm", "gn"))]
         self._place = self.code.workgroup_coordinates(self._grid)
         self._scratch: Buffer | None = None
@@ -84,8 +82,8 @@ class Executable:
         operation = self.operation
         return (self._place[0] * operation.batch + batch) * (operation.m * operation.n)
 
-    def finish(self, batch: Index, row: Index, column: Index, valid: int) -> None:
-        """Apply the tail to one vector of the result, in place."""
+    def finish(self, batch: Index, row: Index, column: Index, valid: int, sums: str = "") -> None:
+        """Store one vector of the result with the tail applied: to `sums`, or to what is there."""
         code, result, operation = self.code, self.result, self.operation
         sizes = {"b": (batch, operation.batch), "m": (row, operation.m), "n": (column, operation.n)}
 
@@ -95,15 +93,15 @@ class Executable:
                 at = at * sizes[dim][1] + sizes[dim][0]
             return at
 
-        values = [
+        values = [sums or code.load(result, place("bmn"), valid, code.lanes)]
+        values += [
             code.load(buffer, place(dims), valid, code.lanes)
             if "n" in dims
             else code.broadcast(buffer, place(dims))
-            for buffer, dims in zip(
-                [result, *self.fused], ["bmn", *self.tail.operands], strict=True
-            )
+            for buffer, dims in zip(self.fused, self.tail.operands, strict=True)
         ]
-        finished = evaluate(code, self.tail, values, result.element, code.lanes)
+        faster = {("math.erf", "f32"): partial(erf, code)} if code.word.element == "f32" else {}
+        finished = evaluate(code, self.tail, values, result.element, code.lanes, faster)
         code.store(finished, result, place("bmn"), valid, code.lanes)
 
     def scratch(self, words: int) -> tuple[Buffer, Index]:
@@ -117,53 +115,12 @@ class Executable:
 
     def call(self, function: Function, result_shape: tuple[int, ...]) -> Tensor:
         """Add the executable to the module and dispatch it."""
-        symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
-        function.executables.append(self._text(function, symbol))
-        slices = self.config.slices
-        shape = ((slices,) if slices > 1 else ()) + result_shape
-        result = Tensor(function.fresh("product"), shape, self.result.element)
-        names, types = [result.name], [result.type]
-        if self._scratch:
-            names.append(function.fresh("scratch"))
-            types.append(tensor_type([self._scratch.size], self._scratch.element))
-        inputs = ", ".join(tensor.name for tensor in self._inputs)
-        function.line(
-            f"{', '.join(names)} = flow.dispatch @{symbol}::@{symbol}({inputs})\n"
-            f"    : ({', '.join(tensor.type for tensor in self._inputs)}) -> ({', '.join(types)})"
+        config, slices = self.config, self.config.slices
+        inputs = dict(
+            zip([self.lhs.buffer, self.rhs.buffer, *self.fused], self._inputs, strict=True)
         )
+        outputs = {self.result: ((slices,) if slices > 1 else ()) + result_shape}
+        outputs |= {self._scratch: (self._scratch.size,)} if self._scratch else {}
+        tile = (config["mr"], config["nr"], config["kr"])
+        result = dispatch_loops(function, self.code, inputs, outputs, prod(self._grid), tile)
         return linalg.sum_slices(function, result) if slices > 1 else result
-
-    def _text(self, function: Function, symbol: str) -> str:
-        buffers = [self.lhs.buffer, self.rhs.buffer, *self.fused, self.result]
-        buffers += [self._scratch] if self._scratch else []
-        arguments = ", ".join(f"{buffer.name}_binding: !stream.binding" for buffer in buffers)
-        subspans = "\n".join(
-            f"      {buffer.name} = stream.binding.subspan {buffer.name}_binding[%origin] "
-            f": !stream.binding -> {buffer.type}"
-            for buffer in buffers
-        )
-        # The pipeline leaves explicit loops alone; the tile sizes only describe them.
-        info = annotation(
-            function,
-            "mnk",
-            "Default",
-            vector_common_parallel={"m": self.config["mr"], "n": self.config["nr"]},
-            vector_reduction={"k": self.config["kr"]},
-        )
-        return f"""\
-stream.executable private @{symbol} {{
-  stream.executable.export public @{symbol} workgroups() -> (index, index, index) {{
-    %count = arith.constant {prod(self._grid)} : index
-    %one = arith.constant 1 : index
-    stream.return %count, %one, %one : index, index, index
-  }}
-  builtin.module {{
-    func.func @{symbol}({arguments})
-    attributes {{{info}}} {{
-      %origin = arith.constant 0 : index
-{subspans}
-{self.code.text(6)}
-      return
-    }}
-  }}
-}}"""

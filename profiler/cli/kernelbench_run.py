@@ -1,0 +1,180 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from . import kernelbench_options as k
+from . import options as o
+
+if TYPE_CHECKING:
+    from ..core.measurement import WorkloadResult
+
+
+def run(
+    selectors: k.Selectors = None,
+    kernelbench_dir: k.Checkout = Path(),
+    kernels: Annotated[
+        list[str] | None, Option("--kernel", metavar="PREFIX", help="As in level1/2_, or a file.")
+    ] = None,
+    levels: k.Levels = None,
+    kernel_list: Annotated[
+        Path | None, Option(metavar="FILE", help="Kernels and sizes, in lighthouse's YAML.")
+    ] = None,
+    ci: Annotated[bool, Option("--ci", help="Run a small built-in list.")] = False,
+    ignore: k.Ignore = None,
+    ignore_file: k.IgnoreFile = None,
+    dtype: k.Dtype = "f32",
+    infer_shapes: Annotated[
+        bool, Option("--infer-shapes", help="Use the kernel's own sizes, however large.")
+    ] = False,
+    input_shapes: Annotated[
+        str | None, Option(metavar="LIST", help="As in 64x128xf32xrnd,128x32xf32xid.")
+    ] = None,
+    output_shape: Annotated[
+        str | None, Option(metavar="SHAPE", help="What the result must be.")
+    ] = None,
+    init_args: Annotated[
+        str | None, Option(metavar="VALUES", help="For Model(...), as in 128,[64],32.")
+    ] = None,
+    max_gflop: Annotated[
+        float, Option(metavar="N", min=1e-6, help="What a kernel's own sizes are scaled down to.")
+    ] = 2.2,
+    validate: Annotated[bool, Option(help="Compare with PyTorch eager.")] = True,
+    benchmark: Annotated[bool, Option("--benchmark", help="Time it beside eager.")] = False,
+    nwarmup: Annotated[int, Option(metavar="N", min=0, help="Calls before timing.")] = 3,
+    nruns: Annotated[int, Option(metavar="N", min=1, help="Samples, one a round.")] = 10,
+    smoke_test: Annotated[
+        bool, Option("--smoke-test", help="No optimisation, and carry on past failures.")
+    ] = False,
+    keep_going: Annotated[bool, Option("--keep-going", help="Carry on past failures.")] = False,
+    pipeline: Annotated[
+        Path | None, Option(metavar="PATH", help="A descriptor, or a folder of them.")
+    ] = None,
+    target_name: Annotated[
+        str | None, Option("--target", metavar="NAME", help="x86_64, aarch64, cuda or vulkan.")
+    ] = None,
+    feature: Annotated[str | None, Option(metavar="NAME", help="Such as avx2 or amx.")] = None,
+    print_mlir_after_all: Annotated[
+        bool, Option("--print-mlir-after-all", help="Print the IR after each pass, to stderr.")
+    ] = False,
+    tune: Annotated[bool, Option("--tune", help="Send each kernel through tune-model.")] = False,
+    budget: Annotated[float, Option(metavar="SECONDS", help="For tuning each kernel.")] = 30,
+    torch_compile: Annotated[bool, Option(help="Run through our torch.compile backend.")] = False,
+    device: o.Device = None,
+    threads: o.Threads = None,
+    timeout: k.Timeout = 300,
+    max_memory: k.MaxMemory = None,
+    output: o.Output = None,
+    append: o.Append = False,
+    tags: o.Tags = "",
+    jobs: o.Jobs = None,
+    bin_dir: o.BinDir = None,
+    generated_dir: o.GeneratedDir = Path(),
+    verbose: o.Verbose = False,
+) -> None:
+    """Run kernels on IREE and compare with PyTorch eager. --iree-... flags go to the compiler.
+
+    Example: dispatch-profiler kernelbench run --kernelbench-dir=KernelBench --ci --benchmark
+    """
+    from ..backends.registry import runtime_for
+    from ..core.errors import ProfilerError, quoted
+    from ..core.files import Workspace
+    from ..reports.tags import parse_tags
+
+    k.require_packages()
+    from ..kernelbench.conversion import Converter
+    from ..kernelbench.discovery import Checkout, ignored_selectors
+    from ..kernelbench.kernel_list import CI_LIST, Listed
+    from ..kernelbench.pipeline import Pipelines, read_pipeline, resolve
+    from ..kernelbench.running import KernelRunner, RunOptions
+    from ..kernelbench.selection import SizeFlags, job_for, kernels_of_list
+    from ..kernelbench.spec import parse_dtype
+    from ..models.tuning import Listener
+    from ..toolchain.compiler import CompileOptions, Compiler
+    from ..tuning.laboratory import open_laboratory, setting_of
+    from ..tuning.search import SearchOptions
+    from .console import counted, note
+    from .outputs import Outputs
+    from .search_progress import SearchDisplay
+
+    for first, second, are_both_given in (
+        ("--ci", "--smoke-test", ci and smoke_test),
+        ("--ci", "--kernel-list", ci and kernel_list),
+        ("--smoke-test", "--tune or --pipeline", smoke_test and (tune or pipeline)),
+        ("--pipeline", "--tune or --torch-compile", pipeline and (tune or torch_compile)),
+        (
+            "--print-mlir-after-all",
+            "--tune or --torch-compile",
+            print_mlir_after_all and (tune or torch_compile),
+        ),
+    ):
+        if are_both_given:
+            raise ProfilerError(f"{first} cannot be combined with {second}. Drop one of them.")
+    flags = [word for word in selectors or () if word.startswith("-")]
+    if foreign := [flag for flag in flags if not flag.startswith("--iree-")]:
+        raise ProfilerError(f"no such option: {quoted(foreign[0])}. See --help.")
+    wanted = [*(word for word in selectors or () if word not in flags), *(kernels or ())]
+    checkout, list_file = Checkout(kernelbench_dir), CI_LIST if ci else kernel_list
+    if list_file:
+        chosen = kernels_of_list(checkout, list_file, wanted, k.parse_levels(levels))
+    else:
+        chosen = [(f, Listed(f.name)) for f in checkout.select(wanted, k.parse_levels(levels))]
+    ignored = ignored_selectors(ignore or (), ignore_file)
+    sizes = SizeFlags(infer_shapes, input_shapes, output_shape, init_args, max_gflop)
+    work = [
+        job_for(file, listed, parse_dtype(dtype), sizes)
+        for file, listed in chosen
+        if not any(map(file.matches, ignored))
+    ]
+    if pipeline and not pipeline.is_dir():
+        read_pipeline(pipeline)
+    target, scopes = resolve(device, target_name, feature, threads)
+    pipelines = None if smoke_test else Pipelines(scopes, pipeline)
+    search = SearchOptions(budget) if tune else None
+    options = RunOptions(
+        pipelines, flags, validate, benchmark, nwarmup, nruns, search, torch_compile
+    )
+    workspace, runtime, labels = (
+        Workspace.under(generated_dir),
+        runtime_for(target, device),
+        parse_tags(tags),
+    )
+    compile_options = CompileOptions(jobs, bin_dir=bin_dir, on_command=note if verbose else None)
+    compiler, results = Compiler(workspace.cache, target, compile_options), []
+    with (
+        Outputs(setting_of(compiler, runtime, False), output, append, labels, None) as outputs,
+        open_laboratory(workspace, compiler, runtime, "kernelbench", tags=labels) as laboratory,
+        Converter(compiler, timeout, k.memory_bytes(max_memory)) as converter,
+        SearchDisplay() as display,
+    ):
+        laboratory.runner.prepare()
+        listener, on_ir = Listener(search=display.show), note if print_mlir_after_all else None
+        for result in KernelRunner(laboratory, converter, options, listener, on_ir).run(work):
+            print(_describe(result), flush=True)
+            outputs.add([result])
+            results.append(result)
+            if result.status.failed and not (keep_going or smoke_test):
+                note("Stopped at the first failure; --keep-going carries on.")
+                break
+    failed = sum(result.status.failed for result in results)
+    verb = "match eager" if validate else "ran"
+    print(f"{len(results) - failed} of {counted(len(work), 'kernel')} {verb}; {failed} failed.")
+    if ratios := [result.notes["speedup"] for result in results if result.samples]:
+        from statistics import geometric_mean
+
+        print(f"Geometric mean: {geometric_mean(ratios):.2f}× eager.")
+    raise Exit(1 if failed else 0)
+
+
+def _describe(result: "WorkloadResult") -> str:
+    notes = result.notes
+    size = f" [{notes['inputs']}{', scaled down' * notes['scaled']}]" if "inputs" in notes else ""
+    line = f"{'FAILED' if result.status.failed else 'ok':6} {result.name}{size}"
+    if result.reason:
+        line += f": {result.reason}"
+    elif result.seconds:
+        line += (
+            f": {result.seconds * 1e3:.4f} ms, {(result.flops or 0) / result.seconds / 1e9:.1f} "
+            f"GFLOP/s, {notes['speedup']:.2f}× eager ({notes['pipeline']})"
+        )
+    return line + (f"\n       warning: {notes['warning']}" if notes["warning"] else "")

@@ -1,0 +1,64 @@
+"""erf and exp on vectors of f32, in fewer than half of the instructions that IREE spends."""
+
+from collections.abc import Sequence
+from math import log
+
+from .vectors import Vectors, vector_type
+
+# Minimax fits. erf(x) is x P(x²) / Q(x²) to within 4e-7, and exactly 1 from the limit on.
+_ERF_LIMIT = 3.9
+_ERF_P = (
+    *(1.12837911, 0.198180847, 0.0503447189, 0.00363222439),
+    *(0.000140597429, -1.96318914e-06, 2.01480438e-08),
+)
+_ERF_Q = (1.0, 0.508964948, 0.114280294, 0.0142077388, 0.000940565936)
+# exp(x) to 1e-7 of itself, for |x| up to half of ln 2.
+_EXP = (1.0, 0.999999689, 0.499991155, 0.16667675, 0.0419025261, 0.00828947364)
+_LN2_HIGH = 0.693359375  # Few enough bits for its multiples to be exact.
+# Adding this rounds to a whole number, and leaves that plus f32's bias in the lowest bits.
+_ROUNDER = 1.5 * 2**23 + 127
+
+
+def number(code: Vectors, value: float) -> str:
+    return code.constant("number", f"dense<{value:.9e}> : {code.register}")
+
+
+def apply(code: Vectors, op: str, *operands: str) -> str:
+    return code.value("v", f"{op} {', '.join(operands)} : {code.register}")
+
+
+def bounded(code: Vectors, x: str, predicate: str, limit: str) -> str:
+    """`limit` where `x` is past it. This is one instruction, and keeps a NaN in `x`."""
+    is_past = code.value("past", f"arith.cmpf {predicate}, {x}, {limit} : {code.register}")
+    types = f"{vector_type(code.lanes, 'i1')}, {code.register}"
+    return code.value("v", f"arith.select {is_past}, {limit}, {x} : {types}")
+
+
+def _polynomial(code: Vectors, coefficients: Sequence[float], x: str) -> str:
+    total = number(code, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = code.multiply_add(total, x, number(code, coefficient))
+    return total
+
+
+def erf(code: Vectors, x: str) -> str:
+    x = bounded(code, x, "ogt", number(code, _ERF_LIMIT))
+    x = bounded(code, x, "olt", number(code, -_ERF_LIMIT))
+    square = apply(code, "arith.mulf", x, x)
+    top = apply(code, "arith.mulf", x, _polynomial(code, _ERF_P, square))
+    return apply(code, "arith.divf", top, _polynomial(code, _ERF_Q, square))
+
+
+def exp_of_negative(code: Vectors, x: str) -> str:
+    """For x up to 0. What would be a denormal is 0."""
+    x = bounded(code, x, "olt", number(code, -127 * log(2)))
+    biased = code.multiply_add(x, number(code, 1 / log(2)), number(code, _ROUNDER))
+    twos = apply(code, "arith.subf", biased, number(code, _ROUNDER))
+    for part in (_LN2_HIGH, log(2) - _LN2_HIGH):
+        x = code.multiply_add(twos, number(code, -part), x)
+    integers = vector_type(code.lanes, "i32")
+    bits = code.value("v", f"arith.bitcast {biased} : {code.register} to {integers}")
+    shift = code.constant("shift", f"dense<23> : {integers}")
+    bits = code.value("v", f"arith.shli {bits}, {shift} : {integers}")
+    power = code.value("v", f"arith.bitcast {bits} : {integers} to {code.register}")
+    return apply(code, "arith.mulf", _polynomial(code, _EXP, x), power)

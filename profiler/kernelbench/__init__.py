@@ -1,0 +1,1 @@
+"""Converting, checking and benchmarking PyTorch kernels in KernelBench's form."""

@@ -1,0 +1,1 @@
+"""The parts that run a kernel's own code. Only child processes import them."""

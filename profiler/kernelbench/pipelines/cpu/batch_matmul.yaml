@@ -1,0 +1,2 @@
+description: Data tiling packs the operands.
+flags: [--iree-opt-data-tiling]

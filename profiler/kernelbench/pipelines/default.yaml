@@ -1,0 +1,1 @@
+description: IREE's default.
