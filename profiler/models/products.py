@@ -1,5 +1,6 @@
 """Reading a linalg op as one of our operations."""
 
+import itertools
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -74,14 +75,17 @@ def products_of(op: Any, family: str) -> list[Product]:
         raise ProfilerError("its indices are not plain loops")
     lhs, rhs, out = found
     products, reason = [], None
-    for look in (lambda x: source_of(x, through_widening=True), source_of, lambda x: x):
+    looks = [(source_of(x, through_widening=True), source_of(x), x) for x in (lhs, rhs)]
+    for left, right in itertools.product(*looks):
         try:
-            products.append(_contraction(look(lhs), look(rhs), out))
+            products.append(_contraction(left, right, out))
         except ProfilerError as error:
             reason = error
     if reason and not products:
         raise reason
-    return list(dict.fromkeys(products))
+    # Looking through a transpose is no gain if it has to be made again.
+    direct = [each for each in products if not each.lhs.order and not each.rhs.order]
+    return list(dict.fromkeys(direct or products))
 
 
 def _types(lhs: Any, rhs: Any, out: Any) -> tuple[str, str]:

@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import numpy as np
 import onnx
@@ -8,13 +9,12 @@ from model_support import (
     best_config,
     build_and_run,
     configured,
-    iree_compile,
     reals,
     run,
     two_products,
 )
 from onnx import helper, numpy_helper
-from support import CPU, cli, wrapped_compiler
+from support import BIN, CPU, cli, wrapped_compiler
 from torch import nn
 
 import profiler
@@ -140,9 +140,9 @@ def save_text(text):
 
 
 def save_bytecode(path):
-    path.with_suffix(".mlir").write_text(STABLEHLO)
-    source, stop = path.with_suffix(".mlir"), "--compile-to=start"
-    iree_compile(path.parent, source, stop, "--emit-mlir-bytecode", "-o", path)
+    subprocess.run(
+        [BIN / "iree-opt", "--emit-bytecode", "-o", path], input=STABLEHLO.encode(), check=True
+    )
 
 
 def save_pt2(path):
