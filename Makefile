@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# LNT needs old versions of common packages, so the tests' server has an environment of its own.
+LNT_VENV := .venv-lnt
 
 .PHONY: demo test lint install
 
@@ -9,8 +11,8 @@ demo: install
 	$(BIN)/dispatch-profiler compile
 	$(BIN)/dispatch-profiler profile --output=results.csv --export=tuned.json
 
-test: lint
-	$(BIN)/pytest
+test: lint $(LNT_VENV)/.installed
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 lint: $(VENV)/.dev-tools
 	$(BIN)/ruff check .
@@ -27,4 +29,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.dev-tools: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(LNT_VENV)/.installed: tests/lnt-requirements.txt
+	$(PYTHON) -m venv $(LNT_VENV)
+	$(LNT_VENV)/bin/pip install --quiet --requirement $<
 	touch $@

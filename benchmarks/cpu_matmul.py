@@ -7,16 +7,19 @@ flags, and raced against all the others in the same interleaved rounds.
 import argparse
 import importlib.util
 import os
+import re
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
 import threadpoolctl
-from rivals import Torch, peak_program
+from rivals import Torch
 
 import profiler
 from profiler.backends.registry import backend_of, program_for, runtime_for
 from profiler.core.program import Program
+from profiler.emitters.builder import tensor_type
+from profiler.emitters.ceilings import peak_kernel
 from profiler.measure.kernel import Kernel, Numpy
 from profiler.measure.reference import OperationWorkload
 from profiler.measure.runner import Runner
@@ -51,7 +54,14 @@ def side_by_side(result: profiler.TuneResult, cache: Path, rounds: int) -> dict[
     programs = {"tuned": Program(result.mlir, "main", result.compile_flags)}
     for config in backend_of(target).stock_configs(target):
         programs[config.label] = program_for(profiler.Dispatch(operation, config), target, "main")
-    programs["peak"], peak_flops = peak_program(operation, target)
+    mlir, length, peak_flops = peak_kernel(target)
+    # It is called with the operation's operands, as the others are, and reads a constant instead.
+    operands = ", ".join(
+        f"%in{i}: {tensor_type(*each)}" for i, each in enumerate(operation.operands)
+    )
+    given = f"%given = arith.constant dense<0.5> : {tensor_type([length], 'f32')}"
+    mlir = re.sub(r"@main\(%given: .*?\)(.*)", rf"@main({operands})\1\n{given}", mlir, count=1)
+    programs["peak"] = Program(mlir, "main", tuple(backend_of(target).target_flags(target)))
     compiler = Compiler(cache, target, CompileOptions())
     builds = compiler.build(list(programs.values()), alone=True)
     kernels = {

@@ -5,15 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from profiler.backends.cpu.backend import CpuBackend
-from profiler.core.operation import Operation
-from profiler.core.program import Program
-from profiler.core.target import Target
-from profiler.emitters.builder import tensor_type
 from profiler.measure.reference import OperationWorkload
 from profiler.measure.verify import Workload
-
-_PEAK_STEPS, _PEAK_SUMS = 2_000_000, 12
 
 
 @dataclass(frozen=True)
@@ -108,56 +101,3 @@ class CuBlas:
             torch.cuda.synchronize()
 
         return replay
-
-
-def peak_program(operation: Operation, target: Target) -> tuple[Program, int]:
-    """A kernel of independent f32 FMAs that touch no memory, and its FLOP count."""
-    lanes = target.vector_bytes // 4
-    vector, memref = f"vector<{lanes}xf32>", f"memref<{lanes * _PEAK_SUMS * target.threads}xf32>"
-    sums = range(_PEAK_SUMS)
-    types = ", ".join([vector] * _PEAK_SUMS)
-    result = memref.replace("memref", "tensor")
-    lhs, rhs = (
-        tensor_type(shape, operation.input_type)
-        for shape in (operation.lhs_shape, operation.rhs_shape)
-    )
-
-    def each(line: str, separator: str = "\n") -> str:
-        return separator.join(line.replace("#", str(index)) for index in sums)
-
-    mlir = f"""
-    stream.executable private @peak {{
-      stream.executable.export public @peak workgroups() -> (index, index, index) {{
-        %count = arith.constant {target.threads} : index
-        %one = arith.constant 1 : index
-        stream.return %count, %one, %one : index, index, index
-      }}
-      builtin.module {{
-        func.func @peak(%binding: !stream.binding) {{
-          %zero = arith.constant 0 : index
-          %one = arith.constant 1 : index
-          %lanes = arith.constant {lanes} : index
-          %steps = arith.constant {_PEAK_STEPS} : index
-          %out = stream.binding.subspan %binding[%zero] : !stream.binding -> {memref}
-          %id = stream.dispatch.workgroup.id[0] : index
-          %id32 = arith.index_cast %id : index to i32
-          %seed = arith.sitofp %id32 : i32 to f32
-          %x = vector.broadcast %seed : f32 to {vector}
-          {each(f"%start# = arith.constant dense<#.5> : {vector}")}
-          {each("%end#", ", ")} = scf.for %step = %zero to %steps step %one
-              iter_args({each("%sum# = %start#", ", ")}) -> ({types}) {{
-            {each(f"%next# = vector.fma %x, %x, %sum# : {vector}")}
-            scf.yield {each("%next#", ", ")} : {types}
-          }}
-          {each(f"%at# = affine.apply affine_map<(w) -> ((w * {_PEAK_SUMS} + #) * {lanes})>(%id)")}
-          {each(f"vector.store %end#, %out[%at#] : {memref}, {vector}")}
-          return
-        }}
-      }}
-    }}
-    func.func @main(%lhs: {lhs}, %rhs: {rhs}) -> {result} {{
-      %result = flow.dispatch @peak::@peak() : () -> {result}
-      return %result : {result}
-    }}"""
-    flops = 2 * lanes * _PEAK_SUMS * _PEAK_STEPS * target.threads
-    return Program(mlir, "main", tuple(CpuBackend().target_flags(target))), flops

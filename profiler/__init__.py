@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api import TuneResults, annotate, tune, tune_model
+    from .bench.config import BenchmarkRunConfig
     from .core.config import Config, Dispatch
     from .core.errors import ProfilerError
     from .core.operation import Operation
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Annotation",
+    "BenchmarkRunConfig",
     "Config",
     "Dispatch",
     "Manifest",
@@ -35,6 +37,7 @@ __all__ = [
 # Imported on first use, so that `--help` and the worker start quickly.
 _HOMES = {
     "Annotation": "models.result",
+    "BenchmarkRunConfig": "bench.config",
     "Config": "core.config",
     "Dispatch": "core.config",
     "Manifest": "manifest",

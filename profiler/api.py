@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from .backends.registry import resolve_target, runtime_for
 from .core.errors import require_extra
 from .core.files import StrPath, Workspace, write_atomically
 from .core.filters import Filter
 from .core.operation import Operation
+from .facilities import open_facility
 from .generators.problems import Shapes
 from .measure.arrays import Array
 from .models.result import Annotation, ModelResult
-from .steps.tune import Tuned, select_problems, tune_problems
-from .toolchain.compiler import CompileOptions, Compiler
+from .steps.tune import Tuned, tune_problems
+from .toolchain.compiler import CompileOptions
 from .toolchain.installation import require_bindings
 from .tuning.export import tuned_json
-from .tuning.laboratory import setting_of
+from .tuning.facility import Visit
 from .tuning.result import TuneResult
 from .tuning.search import SearchOptions
 from .tuning.store import Setting
@@ -86,6 +86,7 @@ def tune(
     seed: int = 0,
     cold: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
     generated_dir: StrPath = ".",
 ) -> TuneResults:
     """Find the fastest config of each operation, as `dispatch-profiler tune` does.
@@ -95,13 +96,17 @@ def tune(
     given = [operations] if isinstance(operations, str | Operation) else operations
     named = [Operation.parse(each) if isinstance(each, str) else each for each in given]
     options = SearchOptions(budget, strategy, seed)
-    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
-    shapes = Shapes(suite=None if suite is None else str(suite), operations=named)
-    problems = select_problems(shapes, target, Filter())
-    workspace, runtime = Workspace.under(generated_dir), runtime_for(target, device)
-    compiler = Compiler(workspace.cache, target, CompileOptions(jobs))
-    tuned = tune_problems(problems, workspace, compiler, options, runtime=runtime, cold=cold)
-    return TuneResults(setting_of(compiler, runtime, cold), tuned)
+    flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
+    shapes, visit = (
+        Shapes(suite=None if suite is None else str(suite), operations=named),
+        Visit("tune", cold),
+    )
+    with open_facility(
+        scheduler, Workspace.under(generated_dir), flags, CompileOptions(jobs)
+    ) as facility:
+        return TuneResults(
+            facility.setting(visit), tune_problems(shapes, Filter(), facility, visit, options)
+        )
 
 
 def tune_model(
@@ -121,6 +126,7 @@ def tune_model(
     seed: int = 0,
     cold: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
     generated_dir: StrPath = ".",
 ) -> ModelResult:
     """Tune a whole model into `output_dir`, as `dispatch-profiler tune-model` does.
@@ -137,21 +143,19 @@ def tune_model(
     source, workspace = _model_source(model, example_inputs), Workspace.under(generated_dir)
     if inputs is None and isinstance(source, Path):
         inputs = {str(place): array for place, array in enumerate(example_inputs)}
-    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
-    return tune_model_job(
-        source,
-        Path(output_dir),
-        dims=dims or {},
-        samples={name: np.asarray(array) for name, array in (inputs or {}).items()},
-        function=function,
-        options=SearchOptions(budget, strategy, seed),
-        workspace=workspace,
-        compiler=Compiler(workspace.cache, target, CompileOptions(jobs)),
-        runtime=runtime_for(target, device),
-        cold=cold,
-        tags={},
-        listener=Listener(),
-    )
+    flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
+    with open_facility(scheduler, workspace, flags, CompileOptions(jobs)) as facility:
+        return tune_model_job(
+            source,
+            Path(output_dir),
+            dims=dims or {},
+            samples={name: np.asarray(array) for name, array in (inputs or {}).items()},
+            function=function,
+            options=SearchOptions(budget, strategy, seed),
+            facility=facility,
+            visit=Visit("tune-model", cold),
+            listener=Listener(),
+        )
 
 
 def annotate(

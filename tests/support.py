@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -70,3 +71,9 @@ def _vulkan_problem():
 _NO_VULKAN = _vulkan_problem()
 # CI installs lavapipe, so there its absence is a failure.
 needs_vulkan = pytest.mark.skipif(bool(_NO_VULKAN) and not os.getenv("CI"), reason=_NO_VULKAN)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -39,7 +39,7 @@ def annotate(
     from ..models.jobs import annotate_job, flags_beside
     from ..models.signature import parse_dims
     from ..tuning.tuned_file import read_json
-    from .console import note
+    from .console import note, record
     from .model_ops import print_ops
 
     flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
@@ -51,6 +51,8 @@ def annotate(
         dims=parse_dims(dims or ()),
         options=CompileOptions(bin_dir=bin_dir, on_command=note if verbose else None),
     )
+    record(output=output, compile_flags=annotation.compile_flags, notes=annotation.notes)
+    record(ops=[op.to_dict() for op in annotation.ops])
     print_ops(annotation.ops)
     for remark in annotation.notes:
         print(f"Note: {remark}.")

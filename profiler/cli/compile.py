@@ -1,19 +1,17 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from . import options as o
+from .facility import Place
 
 
 def compile_(
+    place: Place,
     kinds: o.Kinds = None,
     patterns: o.Patterns = None,
     ignored: o.Ignored = None,
-    jobs: o.Jobs = None,
     force: o.ForceCompile = False,
-    bin_dir: o.BinDir = None,
-    timeout: o.CompileTimeout = 60,
     print_ir: Annotated[
         bool,
         Option(
@@ -24,15 +22,8 @@ def compile_(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print what would be compiled, and how.")
     ] = False,
-    device: o.Device = None,
-    cpu_arch: o.CpuArch = None,
-    cuda_arch: o.CudaArch = None,
-    use_mma_sync: o.UseMmaSync = False,
-    threads: o.Threads = None,
-    generated_dir: o.GeneratedDir = Path(),
     default_config: o.DefaultConfig = False,
     dialect: o.Dialect = "linalg",
-    verbose: o.Verbose = False,
 ) -> None:
     """Compile the Manifest's dispatches.
 
@@ -40,36 +31,38 @@ def compile_(
     """
     import shlex
 
-    from ..core.files import Workspace
     from ..steps.compile import source_groups
-    from ..toolchain.compiler import CompileOptions, Compiler
     from .compiling import compile_with_progress, open_manifest, print_kernel_tables
-    from .console import note
+    from .console import note, record
 
     o.check_dialect(dialect)
-    filters = (kinds, patterns, ignored)
-    manifest = open_manifest(
-        generated_dir,
-        filters,
-        device=device,
-        cpu_arch=cpu_arch,
-        cuda_arch=cuda_arch,
-        threads=threads,
-    )
-    workspace = Workspace.under(generated_dir)
+    manifest, workspace = open_manifest(place, (kinds, patterns, ignored)), place.workspace
     logs = {d.name: workspace.folder(d.operation) / f"{d.config.name}.ir.log" for d in manifest}
     ir_log = (lambda program: logs[program.function]) if print_ir else None
-    options = CompileOptions(jobs, force, bin_dir, timeout, ir_log, note if verbose else None)
-    compiler = Compiler(workspace.cache, manifest.target, options)
-    if dry_run:
-        for programs in source_groups(manifest, workspace):
-            for dispatch, program in programs.items():
-                print(f"# {dispatch.name}{' (cached)' if compiler.cached(program) else ''}")
-                source = workspace.source(dispatch.operation)
-                output = source.with_name(f"{dispatch.config.name}.vmfb")
-                print(shlex.join(compiler.command(source, program.flags, output)))
-        return
-    builds, summary = compile_with_progress(manifest, workspace, compiler)
+    with place.open(manifest.target, force=force, ir_log=ir_log) as facility:
+        compiler, commands = facility.compiler, {}
+        if dry_run:
+            for programs in source_groups(manifest, workspace):
+                for dispatch, program in programs.items():
+                    source = workspace.source(dispatch.operation)
+                    output = source.with_name(f"{dispatch.config.name}.vmfb")
+                    commands[dispatch.name] = compiler.command(source, program.flags, output)
+                    print(f"# {dispatch.name}{' (cached)' if compiler.cached(program) else ''}")
+                    print(shlex.join(commands[dispatch.name]))
+            record(commands=commands)
+            return
+        builds, summary = compile_with_progress(manifest, workspace, compiler)
+    record(
+        results=[
+            {
+                "name": dispatch.name,
+                "status": build.failure or "compiled",
+                "reason": build.reason,
+                **build.facts,
+            }
+            for dispatch, build in builds.items()
+        ]
+    )
     print_kernel_tables(manifest, builds)
     print(summary)
     if print_ir:

@@ -1,7 +1,6 @@
 """What `compile` and `profile` share: opening a Manifest and compiling it."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from ..backends.registry import check_same_target
 from ..core.config import Dispatch
@@ -13,15 +12,14 @@ from ..steps.compile import compile_manifest
 from ..toolchain.cache import Build
 from ..toolchain.compiler import Compiler
 from .console import counted, note, number, print_table, progress_bar
+from .facility import Place
 
 
-def open_manifest(
-    generated_dir: Path, filters: tuple[Names, Names, Names], **target_flags: str | int | None
-) -> Manifest:
-    if generated_dir.is_file():
-        raise ProfilerError(f"--generated-dir: {generated_dir} is a file. Name a folder.")
-    manifest = Manifest.load(generated_dir)
-    check_same_target(manifest.target, target_flags)
+def open_manifest(place: Place, filters: tuple[Names, Names, Names]) -> Manifest:
+    if place.generated_dir.is_file():
+        raise ProfilerError(f"--generated-dir: {place.generated_dir} is a file. Name a folder.")
+    manifest = Manifest.load(place.generated_dir)
+    check_same_target(manifest.target, place.target_flags)
     return manifest.filter(*filters).with_defaults()
 
 

@@ -1,17 +1,54 @@
 """Results go to stdout, and progress to stderr."""
 
+import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from ..core.errors import ProfilerError
 
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def note(text: str) -> None:
     _stderr.print(text)
+
+
+_documents: list[dict[str, object]] = []
+
+
+def record(**results: object) -> None:
+    """Add to what --json prints."""
+    for document in _documents:
+        document.update(results)
+
+
+def record_only(results: Mapping[str, object]) -> None:
+    for document in _documents:
+        document.clear()
+    record(**results)
+
+
+@contextmanager
+def json_output() -> Iterator[None]:
+    """Print what is recorded as one JSON object, and all else to stderr."""
+    if _documents:
+        yield
+        return
+    _documents.append({})
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (ProfilerError, OSError):
+        _documents[0].clear()
+        raise
+    finally:
+        if document := _documents.pop():
+            print(json.dumps(document, indent=2, default=str))
 
 
 def is_live() -> bool:

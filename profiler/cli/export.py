@@ -24,16 +24,15 @@ def export(
     cpu_arch: o.CpuArch = None,
     cuda_arch: o.CudaArch = None,
     threads: o.Threads = None,
-    cold: Annotated[
-        bool | None,
-        Option("--cold/--warm", help="Take the results that were timed this way."),
-    ] = None,
+    cold: o.ColdOrWarm = None,
     generated_dir: o.GeneratedDir = Path(),
 ) -> None:
     """Write the store's winners, for the target that was measured last or the one named.
 
     Example: dispatch-profiler export -o tuned.json
     """
+    import json
+
     from ..core.errors import unknown
     from ..core.files import Workspace, write_atomically
     from ..core.filters import Filter
@@ -41,14 +40,14 @@ def export(
     from ..steps.partial_exports import as_options, as_spec
     from ..tuning.export import tuned_json
     from ..tuning.store import Store
-    from .console import counted, note
+    from .console import counted, note, record
 
     if (form := form.lower()) not in _FORMATS:
         raise unknown("format", form, _FORMATS)
     selection = Filter.parse(kinds, patterns, ignored)
     with Store(Workspace.under(generated_dir).store, create=False) as store:
         flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
-        setting = choose_setting(store, flags, cold)
+        setting = choose_setting(store.settings(), flags, cold)
         if form == "json":
             entries = stored_entries(store, setting, selection)
             text = tuned_json(setting.target, setting.iree_version, setting.method, entries)
@@ -56,6 +55,7 @@ def export(
         else:
             write = as_spec if form == "spec" else as_options
             text, notes = write(selected_records(store, setting, selection))
+    record(**({"spec": text, "notes": notes} if form == "spec" else json.loads(text)))
     if output:
         write_atomically(output, text)
     else:

@@ -43,7 +43,7 @@ def generate(
     from ..core.operation import Operation
     from ..generators.problems import Shapes
     from ..steps.generate import build_manifest, write
-    from .console import counted
+    from .console import counted, record
 
     o.check_dialect(dialect)
     target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
@@ -53,6 +53,10 @@ def generate(
     manifest = build_manifest(shapes, target, Filter.parse(kinds, patterns, ignored), max_configs)
     write(manifest, generated_dir)
     groups = manifest.by_operation()
+    record(
+        target=target.to_dict(),
+        operations={op.name: [d.name for d in ds] for op, ds in groups.items()},
+    )
     for operation, dispatches in groups.items():
         print(f"{operation.name}: {counted(len(dispatches), 'dispatch')}")
         for dispatch in dispatches if verbose else ():

@@ -33,7 +33,7 @@ def convert(
     from ..kernelbench.discovery import Checkout, ignored_selectors
     from ..kernelbench.spec import KernelSpec, parse_dtype
     from ..toolchain.compiler import CompileOptions, Compiler
-    from .console import counted, progress_bar
+    from .console import counted, progress_bar, record
 
     k.require_packages()
     found = Checkout(kernelbench_dir).select(selectors or (), k.parse_levels(levels))
@@ -57,6 +57,11 @@ def convert(
             else:
                 write_atomically(folder / f"{file.name}.mlir", converted.mlir)
                 cached += converted.was_cached
+    record(
+        output_dir=folder,
+        converted=[f.name for f in files if f.name not in failures],
+        failed=failures,
+    )
     for name, reason in failures.items():
         print(f"FAILED {name}: {reason}")
     print(

@@ -5,12 +5,14 @@ from typer import Exit, Option
 
 from . import kernelbench_options as k
 from . import options as o
+from .publishing import Publishing
 
 if TYPE_CHECKING:
     from ..core.measurement import WorkloadResult
 
 
 def run(
+    publishing: Publishing,
     selectors: k.Selectors = None,
     kernelbench_dir: k.Checkout = Path(),
     kernels: Annotated[
@@ -64,9 +66,6 @@ def run(
     threads: o.Threads = None,
     timeout: k.Timeout = 300,
     max_memory: k.MaxMemory = None,
-    output: o.Output = None,
-    append: o.Append = False,
-    tags: o.Tags = "",
     jobs: o.Jobs = None,
     bin_dir: o.BinDir = None,
     generated_dir: o.GeneratedDir = Path(),
@@ -76,10 +75,8 @@ def run(
 
     Example: dispatch-profiler kernelbench run --kernelbench-dir=KernelBench --ci --benchmark
     """
-    from ..backends.registry import runtime_for
     from ..core.errors import ProfilerError, quoted
     from ..core.files import Workspace
-    from ..reports.tags import parse_tags
 
     k.require_packages()
     from ..kernelbench.conversion import Converter
@@ -90,10 +87,10 @@ def run(
     from ..kernelbench.selection import SizeFlags, job_for, kernels_of_list
     from ..kernelbench.spec import parse_dtype
     from ..models.tuning import Listener
-    from ..toolchain.compiler import CompileOptions, Compiler
-    from ..tuning.laboratory import open_laboratory, setting_of
+    from ..toolchain.compiler import CompileOptions
+    from ..tuning.facility import Facility, Visit
     from ..tuning.search import SearchOptions
-    from .console import counted, note
+    from .console import note
     from .outputs import Outputs
     from .search_progress import SearchDisplay
 
@@ -134,17 +131,17 @@ def run(
     options = RunOptions(
         pipelines, flags, validate, benchmark, nwarmup, nruns, search, torch_compile
     )
-    workspace, runtime, labels = (
-        Workspace.under(generated_dir),
-        runtime_for(target, device),
-        parse_tags(tags),
-    )
+    workspace, results = Workspace.under(generated_dir), []
     compile_options = CompileOptions(jobs, bin_dir=bin_dir, on_command=note if verbose else None)
-    compiler, results = Compiler(workspace.cache, target, compile_options), []
+    facility, outputs = (
+        Facility(workspace, target, compile_options, device),
+        Outputs(publishing, workspace),
+    )
+    visit = Visit("kernelbench", tags=outputs.tags)
     with (
-        Outputs(setting_of(compiler, runtime, False), output, append, labels, None) as outputs,
-        open_laboratory(workspace, compiler, runtime, "kernelbench", tags=labels) as laboratory,
-        Converter(compiler, timeout, k.memory_bytes(max_memory)) as converter,
+        outputs.of(facility.setting(visit)),
+        facility.laboratory(visit) as laboratory,
+        Converter(facility.compiler, timeout, k.memory_bytes(max_memory)) as converter,
         SearchDisplay() as display,
     ):
         laboratory.runner.prepare()
@@ -156,14 +153,22 @@ def run(
             if result.status.failed and not (keep_going or smoke_test):
                 note("Stopped at the first failure; --keep-going carries on.")
                 break
-    failed = sum(result.status.failed for result in results)
-    verb = "match eager" if validate else "ran"
-    print(f"{len(results) - failed} of {counted(len(work), 'kernel')} {verb}; {failed} failed.")
-    if ratios := [result.notes["speedup"] for result in results if result.samples]:
-        from statistics import geometric_mean
+        _print_summary(results, len(work), validate)
+    raise Exit(1 if outputs.failed or any(result.status.failed for result in results) else 0)
 
+
+def _print_summary(results: "list[WorkloadResult]", count: int, is_validated: bool) -> None:
+    from statistics import geometric_mean
+
+    from .console import counted
+
+    failed, verb = (
+        sum(each.status.failed for each in results),
+        "match eager" if is_validated else "ran",
+    )
+    print(f"{len(results) - failed} of {counted(count, 'kernel')} {verb}; {failed} failed.")
+    if ratios := [result.notes["speedup"] for result in results if result.samples]:
         print(f"Geometric mean: {geometric_mean(ratios):.2f}× eager.")
-    raise Exit(1 if failed else 0)
 
 
 def _describe(result: "WorkloadResult") -> str:
@@ -174,7 +179,7 @@ def _describe(result: "WorkloadResult") -> str:
         line += f": {result.reason}"
     elif result.seconds:
         line += (
-            f": {result.seconds * 1e3:.4f} ms, {(result.flops or 0) / result.seconds / 1e9:.1f} "
+            f": {result.seconds * 1e3:.4f} ms, {result.gflops or 0:.1f} "
             f"GFLOP/s, {notes['speedup']:.2f}× eager ({notes['pipeline']})"
         )
     return line + (f"\n       warning: {notes['warning']}" if notes["warning"] else "")

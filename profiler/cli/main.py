@@ -8,13 +8,21 @@ import typer
 from ..core.errors import ProfilerError
 from ..core.files import describe_os_error
 from .annotate import annotate
+from .bench import bench
+from .clean import clean
+from .compare import compare
 from .compile import compile_
+from .doctor import doctor
 from .export import export
 from .generate import generate
+from .groups import as_command
 from .kernelbench_convert import convert
 from .kernelbench_run import run
 from .merge import merge
 from .profile import profile
+from .report import report
+from .show import show
+from .submit import submit
 from .tune import tune
 from .tune_model import tune_model
 
@@ -26,28 +34,37 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "tune-model": tune_model,
     "annotate": annotate,
     "export": export,
+    "report": report,
+    "show": show,
+    "bench": bench,
+    "compare": compare,
+    "submit": submit,
     "merge": merge,
+    "doctor": doctor,
+    "clean": clean,
 }
 
 
 def main(command: str | None = None) -> None:
     """Run the command that the arguments name, or `command` as a program of its own."""
     app = typer.Typer(
-        help="Generate, compile, verify, time and tune matmul dispatches for IREE.",
+        help="Generate, compile, verify, time and tune dispatches and models for IREE.",
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [command] if command else COMMANDS:
-        app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(COMMANDS[name])
+        app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(
+            as_command(COMMANDS[name])
+        )
     if not command:
         kernelbench = typer.Typer(
             help="Convert, check and benchmark PyTorch kernels.", rich_markup_mode=None
         )
-        kernelbench.command()(convert)
+        kernelbench.command()(as_command(convert))
         # Flags that it does not know are taken as arguments, and passed on to the compiler.
-        kernelbench.command(context_settings={"ignore_unknown_options": True})(run)
+        kernelbench.command(context_settings={"ignore_unknown_options": True})(as_command(run))
         app.add_typer(kernelbench, name="kernelbench")
     try:
         app()

@@ -21,7 +21,7 @@ def merge(
 
     from ..core.files import Workspace
     from ..tuning.store import Store
-    from .console import counted
+    from .console import counted, record
 
     def store_at(path: Path) -> Path:
         places = (path, Workspace.under(path).store)
@@ -30,5 +30,7 @@ def merge(
     with ExitStack() as stack:
         others = [stack.enter_context(Store(store_at(path), create=False)) for path in sources]
         store = stack.enter_context(Store(Workspace.under(generated_dir).store))
-        for other in others:
-            print(f"{other.path}: {counted(store.merge(other), 'new measurement')}")
+        added = {str(other.path): store.merge(other) for other in others}
+    record(new_measurements=added)
+    for path, count in added.items():
+        print(f"{path}: {counted(count, 'new measurement')}")

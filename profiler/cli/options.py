@@ -126,10 +126,15 @@ Dims = Annotated[
 Cold = Annotated[
     bool, Option("--cold", help="Rotate operands past the last-level cache while timing.")
 ]
-Output = Annotated[Path | None, Option("--output", metavar="FILE", help="Write a CSV report.")]
-Append = Annotated[bool, Option("--append", help="Add to the CSV report instead of replacing it.")]
-Tags = Annotated[
-    str, Option("--tags", metavar="KEY:VALUE,...", help="Extra columns, first in the CSV report.")
+ColdOrWarm = Annotated[
+    bool | None, Option("--cold/--warm", help="Take the results that were timed this way.")
+]
+RunTimeout = Annotated[
+    float,
+    Option("--run-timeout", metavar="SECONDS", min=0.1, help="The limit for one call of a kernel."),
+]
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
 ]
 Export = Annotated[
     Path | None, Option("--export", metavar="FILE", help="Write the winners as tuned JSON.")

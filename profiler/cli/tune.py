@@ -1,15 +1,18 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from . import options as o
+from .facility import Place
+from .publishing import Publishing
 
 if TYPE_CHECKING:
     from ..tuning.result import TuneResult
 
 
 def tune(
+    place: Place,
+    publishing: Publishing,
     operations: o.Operations = None,
     budget: Annotated[
         float, Option(metavar="SECONDS", help="For each operation, everything included.")
@@ -27,21 +30,8 @@ def tune(
     kinds: o.Kinds = None,
     patterns: o.Patterns = None,
     ignored: o.Ignored = None,
-    device: o.Device = None,
-    cpu_arch: o.CpuArch = None,
-    cuda_arch: o.CudaArch = None,
-    use_mma_sync: o.UseMmaSync = False,
-    threads: o.Threads = None,
     cold: o.Cold = False,
-    output: o.Output = None,
-    append: o.Append = False,
-    tags: o.Tags = "",
     export: o.Export = None,
-    jobs: o.Jobs = None,
-    bin_dir: o.BinDir = None,
-    timeout: o.CompileTimeout = 60,
-    generated_dir: o.GeneratedDir = Path(),
-    verbose: o.Verbose = False,
 ) -> None:
     """Search for the fastest config of each operation. Run it again to go on where it stopped.
 
@@ -49,47 +39,34 @@ def tune(
     """
     from contextlib import closing
 
-    from ..backends.registry import resolve_target, runtime_for
-    from ..core.files import Workspace
     from ..core.filters import Filter
     from ..core.operation import Operation
     from ..generators.problems import Shapes
-    from ..reports.tags import parse_tags
-    from ..steps.tune import select_problems, tune_problems
-    from ..toolchain.compiler import CompileOptions, Compiler
-    from ..tuning.laboratory import setting_of
+    from ..steps.tune import tune_problems
+    from ..tuning.facility import Visit
     from ..tuning.search import SearchOptions
-    from .console import note
     from .outputs import Outputs
     from .search_progress import SearchDisplay
 
-    options, labels = SearchOptions(budget, strategy, seed), parse_tags(tags)
-    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
+    options, outputs = (
+        SearchOptions(budget, strategy, seed),
+        Outputs(publishing, place.workspace, export),
+    )
     named = [Operation.parse(name) for name in operations or ()]
     sizes = (problem_m, problem_n, problem_k, problem_batch)
-    shapes = Shapes(suite, *sizes, dtype, layout, slices, named)
-    problems = select_problems(shapes, target, Filter.parse(kinds, patterns, ignored))
-    workspace, runtime = Workspace.under(generated_dir), runtime_for(target, device)
-    compile_options = CompileOptions(jobs, False, bin_dir, timeout, None, note if verbose else None)
-    compiler = Compiler(workspace.cache, target, compile_options)
-    failed, display = False, SearchDisplay()
-    searches = tune_problems(
-        problems,
-        workspace,
-        compiler,
-        options,
-        runtime=runtime,
-        cold=cold,
-        tags=labels,
-        observer=display.show,
+    shapes, selection = (
+        Shapes(suite, *sizes, dtype, layout, slices, named),
+        Filter.parse(kinds, patterns, ignored),
     )
-    outputs = Outputs(setting_of(compiler, runtime, cold), output, append, labels, export)
-    with outputs, display, closing(searches):
-        for tuned in searches:
-            print("\n".join(_describe(tuned.result)), flush=True)
-            outputs.add(tuned.finalists, tuned.entry)
-            failed |= tuned.result.config is None
-    raise Exit(1 if failed else 0)
+    visit, display = Visit("tune", cold, outputs.tags), SearchDisplay()
+    with place.open() as facility:
+        searches = tune_problems(shapes, selection, facility, visit, options, display.show)
+        with outputs.of(facility.setting(visit)), display, closing(searches):
+            for tuned in searches:
+                print("\n".join(_describe(tuned.result)), flush=True)
+                outputs.add(tuned.finalists, tuned.entry, followed=tuned.named())
+                outputs.failed |= tuned.result.config is None
+    raise Exit(1 if outputs.failed else 0)
 
 
 def _describe(result: "TuneResult") -> list[str]:

@@ -1,16 +1,19 @@
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from . import options as o
+from .facility import Place
 
 if TYPE_CHECKING:
     from ..models.result import ModelOp, ModelResult
 
 
 def tune_model(
+    place: Place,
     model: o.ModelFile,
     dims: o.Dims = None,
     inputs: Annotated[
@@ -27,17 +30,7 @@ def tune_model(
     ] = Path("tuned_model"),
     strategy: o.Strategy = "default",
     seed: o.Seed = 0,
-    device: o.Device = None,
-    cpu_arch: o.CpuArch = None,
-    cuda_arch: o.CudaArch = None,
-    threads: o.Threads = None,
     cold: o.Cold = False,
-    tags: o.Tags = "",
-    jobs: o.Jobs = None,
-    bin_dir: o.BinDir = None,
-    timeout: o.CompileTimeout = 60,
-    generated_dir: o.GeneratedDir = Path(),
-    verbose: o.Verbose = False,
 ) -> None:
     """Tune a model's matmuls and convolutions, apply the winners, and check and race the result.
 
@@ -46,23 +39,17 @@ def tune_model(
     from ..toolchain.installation import require_bindings
 
     require_bindings()
-    from ..backends.registry import resolve_target, runtime_for
-    from ..core.files import Workspace
     from ..models.jobs import tune_model_job
     from ..models.samples import read_npz
     from ..models.signature import parse_dims
     from ..models.tuning import Listener
-    from ..reports.tags import parse_tags
-    from ..toolchain.compiler import CompileOptions, Compiler
+    from ..tuning.facility import Visit
     from ..tuning.search import SearchOptions
-    from .console import note
+    from .console import record
     from .model_ops import print_ops
     from .search_progress import SearchDisplay
 
-    target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
-    workspace, runtime = Workspace.under(generated_dir), runtime_for(target, device)
-    compile_options = CompileOptions(jobs, False, bin_dir, timeout, None, note if verbose else None)
-    with SearchDisplay() as display:
+    with place.open() as facility, SearchDisplay() as display:
         result = tune_model_job(
             model,
             output_dir,
@@ -70,13 +57,11 @@ def tune_model(
             samples=read_npz(inputs) if inputs else {},
             function=function,
             options=SearchOptions(budget, strategy, seed),
-            workspace=workspace,
-            compiler=Compiler(workspace.cache, target, compile_options),
-            runtime=runtime,
-            cold=cold,
-            tags=parse_tags(tags),
+            facility=facility,
+            visit=Visit("tune-model", cold),
             listener=Listener(display.step, _note_survey, display.show),
         )
+    record(**{**asdict(result), "ops": [op.to_dict() for op in result.ops]}, output_dir=output_dir)
     print_ops(result.ops)
     print("\n".join(_describe(result, output_dir)))
     raise Exit(1 if "tuned" in result.problems else 0)

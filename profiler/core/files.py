@@ -85,8 +85,16 @@ def locked(folder: Path, *, exclusive: bool) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context((folder / ".lock").open("a+"))
-            fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            gate, lock = (
+                os.open(folder / name, os.O_CREAT | os.O_NOFOLLOW, 0o666)
+                for name in (".gate", ".lock")
+            )
+            stack.callback(os.close, gate)
+            stack.callback(os.close, lock)
+            # Whoever waits holds the gate, so a stream of sharers cannot keep it waiting forever.
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            fcntl.flock(gate, fcntl.LOCK_UN)
         yield
 
 

@@ -54,14 +54,25 @@ class Measurement(_Sampled):
     """Launches averaged in each sample."""
     speedup: float | None = None
     """Over IREE's default, from times taken in the same rounds."""
+    yardstick: tuple[float, ...] = ()
+    """What a fixed workload took in the round of each sample."""
+    compile_seconds: float | None = None
+
+    def named(self, name: str = "") -> "WorkloadResult":
+        operation, config = self.dispatch.operation, self.dispatch.config
+        notes = {"operation": operation.name, "config": config.to_dict(), "speedup": self.speedup}
+        return WorkloadResult(
+            *(operation.kind, name or self.dispatch.name, self.status, self.reason, self.samples),
+            *(self.compile_seconds, operation.flops, notes, self.yardstick),
+        )
 
 
 @dataclass(frozen=True)
 class WorkloadResult(_Sampled):
-    """The measurement of something that is no single operation."""
+    """A measurement under a name, of any kind of work."""
 
     kind: str
-    """`model`, `kernelbench` or `bench`."""
+    """`model`, `kernelbench`, `bench`, or an operation's kind."""
     name: str
     status: Status
     reason: str = ""
@@ -69,3 +80,17 @@ class WorkloadResult(_Sampled):
     compile_seconds: float | None = None
     flops: float | None = None
     notes: dict[str, Any] = field(default_factory=dict)
+    yardstick: tuple[float, ...] = ()
+
+    @property
+    def gflops(self) -> float | None:
+        return self.flops / self.seconds / 1e9 if self.flops and self.seconds else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("name", "kind", "status", "reason")},
+            "runtime_ms": self.seconds and self.seconds * 1e3,
+            "samples_ms": [sample * 1e3 for sample in self.samples],
+            **{name: getattr(self, name) for name in ("gflops", "compile_seconds")},
+            **self.notes,
+        }

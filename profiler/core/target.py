@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from .child import usable_memory
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Runtime:
     pinned: bool = True
     library_aliases: tuple[tuple[str, str], ...] = ()
     """Names that the worker must find shared libraries under, and their real paths."""
+    memory_bytes: int = field(default_factory=usable_memory)
 
     @property
     def flags(self) -> list[str]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from ..core.child import usable_memory
 from ..core.dtypes import parse_type_pair
 from ..core.errors import ProfilerError, quoted, unknown
 from ..core.operation import CONV_LAYOUTS, LAYOUTS, Operation
@@ -79,26 +78,26 @@ def check_count(count: int, label: str) -> None:
         )
 
 
-def check_fits_memory(operation: Operation) -> None:
+def check_fits_memory(operation: Operation, memory: int) -> None:
     # Two test cases with their f64 references and temporaries, and the device's copies.
     matmul = operation.as_matmul()
     elements = sum(map(prod, (matmul.lhs_shape, matmul.rhs_shape, matmul.result_shape)))
-    needed, memory = 4 * operation.bytes + 16 * elements, usable_memory()
+    needed = 4 * operation.bytes + 16 * elements
     if needed > memory:
         raise ProfilerError(
             f"{operation.name} needs about {needed / 2**30:.1f} GiB of memory to be verified, and "
-            f"this machine has {memory / 2**30:.1f} GiB. Use a smaller shape."
+            f"the machine has {memory / 2**30:.1f} GiB. Use a smaller shape."
         )
 
 
-def check_problem(problem: Problem) -> None:
+def check_problem(problem: Problem, memory: int) -> None:
     operation, fewest = problem.operation, min(problem.slices, default=1)
     if operation.kind == "matmul_splitk" and fewest > operation.k:
         raise ProfilerError(
             f"{operation.name} cannot be cut into {fewest} slices, since K is {operation.k}. "
             "Use fewer slices."
         )
-    check_fits_memory(operation)
+    check_fits_memory(operation, memory)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from ..core.child import ChildError, usable_memory
 from ..core.errors import ProfilerError
-from ..core.files import locked, write_atomically
+from ..core.files import write_atomically
 from ..core.helper import Helper
 from ..toolchain.compiler import Compiler
 from .spec import KernelSpec, Limits
@@ -74,7 +74,7 @@ class Converter:
     def call(self, function: Any, *arguments: Any) -> Any:
         helper = self._idle.get()
         try:
-            with locked(self._compiler.cache.folder, exclusive=False):
+            with self._compiler.lock(exclusive=False):
                 return helper.call(self._timeout, function, *arguments)
         finally:
             self._idle.put(helper)

@@ -217,12 +217,14 @@ class KernelRunner:
         with self.laboratory.quiet():
             for lane in lanes * bool(options.warm_ups):
                 runner.sample(lane.rival, options.warm_ups, warm_up=False)
-            self.laboratory.race([], options.runs, beside=lanes)
+            self.laboratory.race([], options.runs, beside=lanes, with_yardstick=True)
         if own.error or eager.error:
             raise _FailureError(Status.RUN_FAILED, own.error or f"eager: {eager.error}")
         ratio = speedup(own.samples, eager.samples).ratio
         notes = {**result.notes, "eager_seconds": eager.seconds, "speedup": ratio}
-        return replace(result, samples=tuple(own.samples), notes=notes)
+        return replace(
+            result, samples=tuple(own.samples), yardstick=tuple(own.yardstick), notes=notes
+        )
 
     @property
     def _patience(self) -> float:

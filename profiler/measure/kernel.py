@@ -31,4 +31,15 @@ class Numpy:
         return rival
 
 
+@dataclass(frozen=True)
+class Yardstick:
+    """Fixed work that shows the machine's speed of the moment. IREE has no part in it."""
+
+    def prepare(self, workload: Any) -> Callable[[], object]:
+        import numpy as np
+
+        lhs, rhs, out = (np.full((384, 384), 0.7, np.float32) for _ in range(3))
+        return lambda: np.matmul(lhs, rhs, out=out)
+
+
 Rival = Kernel | HostRival

@@ -1,6 +1,7 @@
 """The parent's side of the worker process."""
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +14,7 @@ from .kernel import Kernel, Rival
 
 if TYPE_CHECKING:
     from .arrays import Array
+    from .timer import Lane
     from .verify import Workload
 
 DEFAULT_TIMEOUT = 120.0
@@ -85,6 +87,15 @@ class Runner:
     def call(self, kernel: Kernel, arrays: "list[Array]") -> "list[Array]":
         self.prepare()
         return list(self._call("call", (kernel, arrays), self.timeout))
+
+    def perform(
+        self,
+        timing: Callable[..., None],
+        lanes: "Sequence[Lane]",
+        on_round: Callable[[], None] | None = None,
+    ) -> None:
+        """Call one of the timer's functions, which adds to the lanes, where the device is."""
+        timing(self, lanes, **({"on_round": on_round} if on_round else {}))
 
     def _library_path(self) -> str:
         """A search path on which the runtime finds libraries under the names that it asks for."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import comb
-from statistics import median
+from math import comb, sqrt
+from statistics import NormalDist, median
 
 CONFIDENCE = 0.95
 MIN_ROUNDS = 6
@@ -40,4 +40,14 @@ def speedup(times: Sequence[float], baseline_times: Sequence[float]) -> Speedup:
     while 2 * tail / 2**count <= 1 - CONFIDENCE:
         outside += 1
         tail += comb(count, outside + 1)
+    return Speedup(median(ratios), ratios[outside], ratios[-1 - outside])
+
+
+def unpaired_ratio(times: Sequence[float], other_times: Sequence[float]) -> Speedup:
+    """The median ratio over all pairs, and its interval by the Mann-Whitney test."""
+    ratios = sorted(own / other for own in times for other in other_times)
+    deviation = sqrt(len(ratios) * (len(times) + len(other_times) + 1) / 12)
+    outside = max(
+        0, int(len(ratios) / 2 - NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * deviation) - 1
+    )
     return Speedup(median(ratios), ratios[outside], ratios[-1 - outside])

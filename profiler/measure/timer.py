@@ -4,10 +4,11 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from math import ceil
 from statistics import median
 
-from .kernel import Kernel, Rival
+from .kernel import Kernel, Rival, Yardstick
 from .runner import KernelError, Runner
 
 METHOD = "interleaved-1"
@@ -32,6 +33,8 @@ class Lane:
     call_seconds: float = 0.0
     """A rough time of one call, once calibrated."""
     samples: list[float] = field(default_factory=list)
+    yardstick: list[float] = field(default_factory=list)
+    """What the yardstick took in the round of each sample, in a race that had it."""
     error: str = ""
 
     @property
@@ -51,10 +54,14 @@ class Lane:
         return Lane(self.rival, self.launches, self.call_seconds)
 
 
-def calibrate(runner: Runner, lane: Lane, timeout: float | None = None) -> None:
+def calibrate(runner: Runner, lanes: Sequence[Lane], timeout: float | None = None) -> None:
     """Pay the first call's costs, and find how many launches fill a sample."""
-    if lane.call_seconds or lane.error:
-        return
+    for lane in lanes:
+        if not lane.call_seconds and not lane.error:
+            _calibrate(runner, lane, timeout)
+
+
+def _calibrate(runner: Runner, lane: Lane, timeout: float | None) -> None:
     repeats = lane.rival.repeats if isinstance(lane.rival, Kernel) else 1
     try:
         seconds = runner.sample(lane.rival, 1, warm_up=False, timeout=timeout) * repeats
@@ -74,16 +81,19 @@ def race(
     rounds: int,
     *,
     max_rounds: int = 0,
-    deadline: float = 0.0,
+    seconds: float = 0.0,
+    with_yardstick: bool = False,
     on_round: Callable[[], None] = lambda: None,
 ) -> None:
-    """Add `rounds` samples to each lane, and up to `max_rounds` while they fit before `deadline`.
+    """Add `rounds` samples to each lane, and up to `max_rounds` while they fit in `seconds`.
 
     A lane that fails gets its `error` and drops out.
     """
-    for lane in lanes:
-        calibrate(runner, lane)
-    order, shuffler = list(lanes), random.Random()
+    deadline = time.monotonic() + seconds
+    # It says nothing of a GPU's speed.
+    yardsticks = [Lane(Yardstick())] * (with_yardstick and bool(runner.runtime.cpus))
+    order, shuffler = [*lanes, *yardsticks], random.Random()
+    calibrate(runner, order)
     for done in range(max(rounds, max_rounds)):
         order = [lane for lane in order if not lane.error]
         if done >= rounds and time.monotonic() + sum(x.sample_cost for x in order) > deadline:
@@ -98,4 +108,6 @@ def race(
                 )
             except KernelError as error:
                 lane.error = str(error)
+        for lane, yardstick in product(lanes, yardsticks):
+            lane.yardstick += [] if yardstick.error else yardstick.samples[-1:]
         on_round()

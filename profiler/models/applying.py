@@ -38,6 +38,10 @@ class Rewritten:
 
 def model_flags(module: Any, target: Target, flags: Sequence[str]) -> list[str]:
     """`flags`, with what a whole model needs besides."""
+    return [*backend_of(target).model_flags(flags), *f64_flags(module)]
+
+
+def f64_flags(module: Any) -> list[str]:
     ops = ops_of_functions(module)
     # Stray f64 scalars are best demoted, as IREE does by default, but not a model's data.
     has_f64 = any(
@@ -46,7 +50,7 @@ def model_flags(module: Any, target: Target, flags: Sequence[str]) -> list[str]:
         if op.name.startswith(("hal.tensor.", "linalg.")) or op.name.endswith(".return")
         for value in (*op.operands, *op.results)
     )
-    return [*backend_of(target).model_flags(flags), *[KEEP_F64] * has_f64]
+    return [KEEP_F64] * has_f64
 
 
 def with_flags(flags: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:

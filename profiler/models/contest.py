@@ -9,7 +9,7 @@ from ..measure.arrays import Array
 from ..measure.kernel import Kernel
 from ..measure.runner import KernelError
 from ..measure.statistics import MIN_ROUNDS, Speedup, speedup
-from ..measure.timer import Lane, calibrate, race
+from ..measure.timer import Lane
 from ..toolchain.cache import Build
 from ..toolchain.compiler import Compiler
 from ..tuning.laboratory import Laboratory
@@ -93,13 +93,7 @@ class Contest:
         self._check()
         lanes = [contender.lane for contender in self._finalists().values()]
         with self._laboratory.quiet():
-            race(
-                self._laboratory.runner,
-                lanes,
-                MIN_ROUNDS,
-                max_rounds=_MAX_ROUNDS,
-                deadline=deadline,
-            )
+            self._laboratory.race([], MIN_ROUNDS, _MAX_ROUNDS, deadline, beside=lanes)
         stock = self.best_stock
         if stock is None:
             raise ProfilerError("every stock build of it failed while it was timed.")
@@ -144,4 +138,4 @@ class Contest:
                 except KernelError as error:
                     contender.problem = str(error)
                 if contender.is_running:
-                    calibrate(runner, contender.lane)
+                    self._laboratory.calibrate(contender.lane)

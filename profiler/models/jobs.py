@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import ProfilerError
-from ..core.files import Workspace, check_writable, write_atomically
-from ..core.target import Runtime
+from ..core.files import check_writable, write_atomically
 from ..measure.arrays import Array
 from ..toolchain.compiler import CompileOptions, Compiler
 from ..tuning.export import tuned_json
-from ..tuning.laboratory import open_laboratory, setting_of
+from ..tuning.facility import Facility, Visit
+from ..tuning.laboratory import Laboratory
 from ..tuning.search import SearchOptions
 from .annotate import Configs, annotate_model
 from .applying import flag_file
@@ -21,7 +21,7 @@ from .model import Model, blaming, import_model
 from .result import Annotation, ModelResult
 from .samples import sample_inputs
 from .signature import Sizes
-from .tuning import Listener, ModelTuner
+from .tuning import Listener, ModelTuner, TunedModel
 
 _OUTPUTS = ("model.vmfb", "tuned_model.mlir", "tuned_model.flags", "tuned.json")
 
@@ -64,13 +64,11 @@ def tune_model_job(
     samples: Mapping[str, Array],
     function: str | None,
     options: SearchOptions,
-    workspace: Workspace,
-    compiler: Compiler,
-    runtime: Runtime,
-    cold: bool,
-    tags: Mapping[str, str],
+    facility: Facility,
+    visit: Visit,
     listener: Listener,
 ) -> ModelResult:
+    setting = facility.setting(visit)
     started, outputs = time.monotonic(), [output_dir / name for name in _OUTPUTS]
     _check_outputs(outputs, [source])
     sizes = Sizes(dims, {name: array.shape for name, array in samples.items()})
@@ -82,11 +80,13 @@ def tune_model_job(
         }
         with blaming(model.name):
             inputs = sample_inputs(model.inputs, samples or examples)
-        with open_laboratory(
-            workspace, compiler, runtime, "tune-model", cold=cold, tags=tags
-        ) as lab:
-            tuned = ModelTuner(lab, options, Path(folder), listener, started).tune(model, inputs)
-        setting = setting_of(compiler, runtime, cold)
+
+        def tune(laboratory: Laboratory, model: Model) -> TunedModel:
+            return ModelTuner(laboratory, options, Path(folder), listener, started).tune(
+                model, inputs
+            )
+
+        (tuned,) = facility.each(visit, tune, [model])
         document = tuned_json(setting.target, setting.iree_version, setting.method, tuned.entries)
         flags = flag_file(tuned.result.compile_flags)
         contents: list[Path | str] = [tuned.module, tuned.mlir, flags, document]

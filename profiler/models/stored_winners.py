@@ -7,8 +7,8 @@ from pathlib import Path
 from ..core.errors import ProfilerError
 from ..core.files import Workspace
 from ..core.operation import Operation
-from ..toolchain.compiler import Compiler
 from ..tuning.export import best_of, entry, exportable
+from ..tuning.facility import Facility
 from ..tuning.store import Setting, Store
 from ..tuning.tuned_file import Entry, parse_entry
 from .applying import apply_plan, with_flags
@@ -21,12 +21,11 @@ from .tuning import simplified
 def build_with_winners(
     model: Model,
     folder: Path,
-    compiler: Compiler,
-    workspace: Workspace,
+    facility: Facility,
     setting: Setting,
     flags: Sequence[str],
 ) -> Path:
-    compiler = compiler.for_models()
+    compiler, workspace = facility.compiler.for_models(), facility.workspace
     module = simplified(lower(model, folder, compiler))
     sites = find_sites(module)
     shapes = {reading.operation.plain() for site in sites for reading in site.readings}

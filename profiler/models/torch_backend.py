@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from pydantic import BaseModel, ConfigDict
 
-from ..backends.registry import resolve_target, runtime_for
+from ..backends.registry import resolve_target
 from ..core.files import Workspace
 from ..measure.arrays import Array
 from ..measure.kernel import Kernel
-from ..toolchain.compiler import CompileOptions, Compiler
-from ..tuning.laboratory import open_laboratory, setting_of
+from ..toolchain.compiler import CompileOptions
+from ..tuning.facility import Facility, Visit
 from ..tuning.loading import caller
 from ..tuning.search import SearchOptions
 from ..tuning.tuned_file import validated
@@ -135,18 +135,21 @@ def _tensor(array: Array) -> Any:
 
 def _build(program: Any, options: Options) -> Callable[[list[Array]], list[Array]]:
     target = resolve_target(options.device, cpu_arch=options.cpu_arch, threads=options.threads)
-    workspace, runtime = Workspace.under(options.generated_dir), runtime_for(target, options.device)
-    compiler = Compiler(workspace.cache, target, CompileOptions())
+    facility = Facility(
+        Workspace.under(options.generated_dir), target, CompileOptions(), options.device
+    )
+    visit = Visit("torch.compile")
     with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name:
         folder, path = Path(name), Path(name, "graph.mlirbc")
         model = Model("a torch.compile graph", path, *import_program(program, path, Sizes()))
         if options.tune:
-            with open_laboratory(workspace, compiler, runtime, "torch.compile") as laboratory:
+            with facility.laboratory(visit) as laboratory:
                 tuner = ModelTuner(
                     laboratory, SearchOptions(options.budget), folder, flags=options.flags
                 )
                 module = tuner.tune(model, model.examples).module
         else:
-            setting = setting_of(compiler, runtime, cold=False)
-            module = build_with_winners(model, folder, compiler, workspace, setting, options.flags)
-    return caller(runtime, Kernel(module, "main"))
+            module = build_with_winners(
+                model, folder, facility, facility.setting(visit), options.flags
+            )
+    return caller(facility.runtime, Kernel(module, "main"))

@@ -79,9 +79,12 @@ class ModelTuner:
             }
         )
         with blaming(model.name):
-            contest.take_reference(_relative_error(module))
+            contest.take_reference(relative_error(module))
             _check_informative(contest.expected)
-        sites = [_within_memory(site) for site in find_sites(module)]
+        sites = [
+            _within_memory(site, laboratory.runner.runtime.memory_bytes)
+            for site in find_sites(module)
+        ]
         self.listener.step("Timing the model's operations")
         counts = Counter(site.readings[0].operation for site in sites if site.readings)
         looks = survey(laboratory, dict.fromkeys(counts))
@@ -193,16 +196,16 @@ def _shares(
     }
 
 
-def _within_memory(site: Site) -> Site:
+def _within_memory(site: Site, memory: int) -> Site:
     try:
         for reading in site.readings[:1]:
-            check_fits_memory(reading.operation)
+            check_fits_memory(reading.operation, memory)
     except ProfilerError:
         return replace(site, readings=(), reason="it is too large to verify on this machine")
     return site
 
 
-def _relative_error(module: Any) -> float:
+def relative_error(module: Any) -> float:
     ops = ops_of_functions(module)
     elements = {element_of(r) for op in ops if op.name.startswith("linalg.") for r in op.results}
     return max((RELATIVE_ERROR.get(element, 0) for element in elements), default=0)

@@ -48,6 +48,9 @@ def _shared_cells(measured: Measurement | WorkloadResult, setting: Setting) -> d
         "Threads": target.threads,
         "Timing": setting.method,
         "IREE version": setting.iree_version,
+        "Hardware": _inert(str(target)),
+        "Times(ms)": " ".join(f"{sample * 1e3:.6g}" for sample in measured.samples),
+        "Reference(ms)": " ".join(f"{sample * 1e3:.6g}" for sample in measured.yardstick),
     }
 
 
@@ -75,7 +78,7 @@ def _dispatch_cells(measurement: Measurement) -> dict[str, object]:
 
 
 def _workload_cells(result: WorkloadResult) -> dict[str, object]:
-    seconds, notes = result.seconds, result.notes
+    notes = result.notes
     return {
         "op_kind": result.kind,
         **dict.fromkeys(("Operation", "Dispatch"), _inert(result.name)),
@@ -83,9 +86,18 @@ def _workload_cells(result: WorkloadResult) -> dict[str, object]:
         "lhs": notes.get("inputs"),
         "result": notes.get("dtype"),
         "Tile config": _inert(notes.get("pipeline", "")),
-        "GFLOPs": seconds and result.flops and float(f"{result.flops / seconds / 1e9:.6g}"),
+        "GFLOPs": result.gflops and float(f"{result.gflops:.6g}"),
         "Speedup": notes.get("speedup") and round(notes["speedup"], 4),
     }
+
+
+def read_table(text: str) -> pd.DataFrame:
+    """A report's cells, as text. Raises `ValueError` for anything else."""
+    cells = pd.read_csv(io.StringIO(text), dtype=object, na_filter=False, header=None)
+    header = list(cells.iloc[0])
+    if "Operation" not in header or len(set(header)) < len(header):
+        raise ValueError
+    return cells.iloc[1:].set_axis(header, axis="columns")
 
 
 class CsvReport:
@@ -124,13 +136,9 @@ class CsvReport:
         if not text.strip():
             return None
         try:
-            cells = pd.read_csv(io.StringIO(text), dtype=object, na_filter=False, header=None)
-            header = list(cells.iloc[0])
-            if "Operation" in header and len(set(header)) == len(header):
-                return cells.iloc[1:].set_axis(header, axis="columns")
+            return read_table(text)
         except ValueError:
-            pass
-        raise ProfilerError(
-            f"cannot append to {self._path}: it is not a comma-separated report whose first row "
-            "names the columns. Choose another --output."
-        )
+            raise ProfilerError(
+                f"cannot append to {self._path}: it is not a comma-separated report whose first "
+                "row names the columns. Choose another --output."
+            ) from None

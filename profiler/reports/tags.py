@@ -8,6 +8,7 @@ COLUMNS = (
     *("Tile config", "Core class", "Instruction class", "Verification", "Runtime(ms)", "GFLOPs"),
     *("Dispatch", "Recipe", "Status", "Reason", "Spread(%)", "Speedup", "Samples", "Batch size"),
     *("Backend", "Arch", "Threads", "Timing", "IREE version"),
+    *("Hardware", "Times(ms)", "Reference(ms)"),
 )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from ..backends.registry import backend_of
 from ..core.config import Dispatch
 from ..core.files import Workspace
 from ..core.program import Program
@@ -37,7 +36,7 @@ def source_groups(manifest: Manifest, workspace: Workspace) -> Iterator[dict[Dis
 def compile_manifest(
     manifest: Manifest, workspace: Workspace, compiler: Compiler
 ) -> Iterator[Compiled]:
-    backend_of(manifest.target).check_compilable(manifest.target)
+    compiler.check_target()
     for programs in source_groups(manifest, workspace):
         owners = {program: dispatch for dispatch, program in programs.items()}
         cached = {program for program in owners if compiler.cached(program)}

@@ -1,6 +1,6 @@
 """Winners from the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..backends.registry import TargetFlags, conflicts
@@ -10,9 +10,10 @@ from ..tuning.export import best_of, entry, exportable
 from ..tuning.store import Record, Store, StoredSetting
 
 
-def choose_setting(store: Store, flags: TargetFlags, cold: bool | None) -> StoredSetting:
+def choose_setting(
+    settings: Sequence[StoredSetting], flags: TargetFlags, cold: bool | None
+) -> StoredSetting:
     """The most recently used one that agrees with the flags."""
-    settings = store.settings()
     for setting in settings:
         if not conflicts(setting.target, flags) and cold in (None, setting.method.endswith("cold")):
             return setting

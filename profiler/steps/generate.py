@@ -1,6 +1,7 @@
 """From shapes to a Manifest and its sources."""
 
 from ..backends.registry import backend_of
+from ..core.child import usable_memory
 from ..core.files import StrPath, Workspace
 from ..core.filters import Filter
 from ..core.target import Target
@@ -23,7 +24,7 @@ def build_manifest(
             continue
         dispatches = promising(operation, target, problem.slices, max_configs)
         if selected := [dispatch for dispatch in dispatches if selection.accepts(dispatch)]:
-            check_problem(problem)
+            check_problem(problem, usable_memory())
             manifest.extend(selected)
         elif len(names) < 5000:
             names += [dispatch.name for dispatch in dispatches]

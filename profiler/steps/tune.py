@@ -1,19 +1,17 @@
 """Searching for the best config of each operation."""
 
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..backends.registry import backend_of
-from ..core.files import Workspace
 from ..core.filters import Filter
-from ..core.measurement import Measurement
-from ..core.target import Runtime, Target
+from ..core.measurement import Measurement, Status, WorkloadResult
 from ..generators.problems import Shapes, problems_for
 from ..generators.sweep import Problem, check_problem
-from ..toolchain.compiler import Compiler
 from ..tuning.export import entry, exportable
-from ..tuning.laboratory import Laboratory, open_laboratory
+from ..tuning.facility import Facility, Visit
+from ..tuning.laboratory import Laboratory
 from ..tuning.result import TuneResult
 from ..tuning.search import Observer, Search, SearchOptions
 from ..tuning.store import Phase
@@ -27,31 +25,37 @@ class Tuned:
     entry: dict[str, Any] | None
     """Its part of the tuned JSON."""
 
+    def named(self) -> WorkloadResult:
+        """The winner under the operation's name, since another run may have another winner."""
+        result, operation = self.result, self.result.operation
+        if not self.finalists:
+            return WorkloadResult(
+                operation.kind, operation.name, Status.RUN_FAILED, "no config works"
+            )
+        winner = self.finalists[0].named(operation.name)
+        search = {name: getattr(result, name) for name in ("trials", "seconds", "from_store")}
+        return replace(winner, notes={**winner.notes, **_comparisons(result), "search": search})
 
-def select_problems(shapes: Shapes, target: Target, selection: Filter) -> list[Problem]:
-    problems = problems_for(shapes, selection.kinds, backend_of(target).default_suite)
+
+def tune_problems(
+    shapes: Shapes,
+    selection: Filter,
+    facility: Facility,
+    visit: Visit,
+    options: SearchOptions,
+    observer: Observer = lambda progress: None,
+) -> Generator[Tuned, None, None]:
+    problems = problems_for(shapes, selection.kinds, backend_of(facility.target).default_suite)
     selected = [p for p in problems if selection.accepts_named(p.operation, p.operation.name)]
     if not selected:
         raise selection.nothing_matches([problem.operation.name for problem in problems])
     for problem in selected:
-        check_problem(problem)
-    return selected
+        check_problem(problem, facility.runtime.memory_bytes)
 
+    def search(laboratory: Laboratory, problem: Problem) -> Tuned:
+        return described(laboratory, Search(laboratory, problem, options, observer).run())
 
-def tune_problems(
-    problems: Sequence[Problem],
-    workspace: Workspace,
-    compiler: Compiler,
-    options: SearchOptions,
-    *,
-    runtime: Runtime,
-    cold: bool,
-    tags: Mapping[str, str] | None = None,
-    observer: Observer = lambda progress: None,
-) -> Generator[Tuned, None, None]:
-    with open_laboratory(workspace, compiler, runtime, "tune", cold=cold, tags=tags) as laboratory:
-        for problem in problems:
-            yield described(laboratory, Search(laboratory, problem, options, observer).run())
+    return facility.each(visit, search, selected)
 
 
 def described(laboratory: Laboratory, result: TuneResult) -> Tuned:

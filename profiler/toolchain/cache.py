@@ -2,15 +2,33 @@
 
 import hashlib
 import json
+import os
+import re
+import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from ..core.errors import ProfilerError, quoted
 from ..core.files import digest_of, write_atomically
 from ..core.measurement import Status
 from ..core.program import Program
 from ..core.target import Target
 
 _FORMAT_VERSION = 1
+CAP_VARIABLE = "DISPATCH_PROFILER_CACHE_GIB"
+_DEFAULT_CAP_GIB = 4
+_OURS = re.compile(r"[0-9a-f]{32}\.(vmfb|json|kernel\.json)|\.[0-9a-f]{32}\.tmp")
+_TRIM_EVERY_SECONDS = 60
+# A run holds the paths of what it has compiled lately.
+_IN_USE_SECONDS = 3600
+
+
+def size_cap() -> int:
+    text = os.getenv(CAP_VARIABLE) or str(_DEFAULT_CAP_GIB)
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+        raise ProfilerError(f"{CAP_VARIABLE} must be a number, such as 4, not {quoted(text)}.")
+    return int(float(text) * 2**30)
 
 
 @dataclass(frozen=True)
@@ -30,7 +48,7 @@ class Build:
     missing: list[str] = field(default_factory=list)
     """The evidence that a whole model lacks. It has many configs, so that is no failure."""
     seconds: float = 0
-    """What the compiler took, for all that were compiled together."""
+    """What the compiler took, divided among those that were compiled together."""
     time_limit: float = 0
     """The limit that it ran into, if it did; a longer one is worth another try."""
 
@@ -42,7 +60,7 @@ def program_key(program: Program, target: Target, compiler_identity: str) -> str
 
 class Cache:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._trimmed = folder, 0.0
 
     def path(self, build: Build) -> Path:
         return self.folder / build.module
@@ -53,7 +71,11 @@ class Cache:
             record = json.loads((self.folder / f"{key}.json").read_bytes())
             size, failure = record.pop("module_bytes"), record.pop("failure")
             build = Build(**record, failure=Status(failure) if failure else None)
-            return build if build.failure or self.path(build).stat().st_size == size else None
+            if not build.failure and self.path(build).stat().st_size != size:
+                return None
+            with suppress(OSError):  # So that trimming takes it for recently used.
+                os.utime(self.path(build))
+            return build
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             return None
 
@@ -66,6 +88,31 @@ class Cache:
         name = digest_of(file)[:32] + ".vmfb"
         write_atomically(self.folder / name, file)
         return name
+
+    def files(self) -> list[tuple[float, int, Path]]:
+        """Each one's last use and size, the oldest first."""
+        found = []
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    if _OURS.fullmatch(entry.name):
+                        found.append(
+                            (entry.stat().st_mtime, entry.stat().st_size, Path(entry.path))
+                        )
+        return sorted(found)
+
+    def trim(self) -> None:
+        """Now and then, delete the least recently used files that are past the cap."""
+        limit, now = size_cap(), time.time()
+        if now - self._trimmed < _TRIM_EVERY_SECONDS:
+            return
+        self._trimmed, files = now, self.files()
+        excess = sum(size for _, size, _ in files) - limit
+        for used, size, path in files:
+            if excess <= 0 or now - used < _IN_USE_SECONDS:
+                break
+            path.unlink(missing_ok=True)
+            excess -= size
 
     def builder(self) -> tuple[str, str] | None:
         """The version and identity of the compiler that ran last, for a machine that has none."""

@@ -1,5 +1,6 @@
 """The compiler driver: parallel, cached, and many programs to a run."""
 
+import copy
 import errno
 import os
 import shlex
@@ -9,9 +10,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from ..backends.registry import backend_of
 from ..core.arithmetic import ceil_div
@@ -63,10 +65,23 @@ class Compiler:
         self.jobs = len(usable_cpus()) if options.jobs in (None, -1) else options.jobs or 1
         self._cancelled = threading.Event()
 
-    def for_models(self) -> "Compiler":
+    def for_models(self) -> Self:
         """The same, with the patience that a whole model needs."""
-        options = replace(self.options, timeout=max(self.options.timeout, _MODEL_TIMEOUT))
-        return Compiler(self.cache.folder, self.target, options)
+        timeout = max(self.options.timeout, _MODEL_TIMEOUT)
+        return self.with_options(replace(self.options, timeout=timeout))
+
+    def with_options(self, options: CompileOptions) -> Self:
+        """A copy, which another thread may use."""
+        twin = copy.copy(self)
+        twin.options, twin._cancelled = options, threading.Event()
+        return twin
+
+    def check_target(self) -> None:
+        backend_of(self.target).check_compilable(self.target)
+
+    def lock(self, *, exclusive: bool) -> AbstractContextManager[None]:
+        """Runs in one folder share it to compile, and hold it alone to time."""
+        return locked(self.cache.folder, exclusive=exclusive)
 
     def key(self, program: Program) -> str:
         return program_key(program, self.target, self.installation.identity)
@@ -99,8 +114,9 @@ class Compiler:
             return
         self.installation.require()
         self.cache.set_builder(self.installation.version, self.installation.identity)
+        self.cache.trim()
         self._cancelled.clear()
-        with locked(self.cache.folder, exclusive=False), ThreadPoolExecutor(self.jobs) as pool:
+        with self.lock(exclusive=False), ThreadPoolExecutor(self.jobs) as pool:
             running = {pool.submit(self._run, b) for b in self.batches(missing, alone=alone)}
             try:
                 while running:
@@ -151,7 +167,7 @@ class Compiler:
         """Compile one batch. Returns what is settled, and smaller batches for what is not."""
         try:
             with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
-                builds = self._compile(batch, Path(folder))
+                builds = self.compile_batch(batch, Path(folder))
         except OSError as error:
             raise ProfilerError(f"cannot compile: {describe_os_error(error)}") from error
         failed = [program for program in batch if builds[program].failure]
@@ -165,7 +181,7 @@ class Compiler:
             self.cache.put(self.key(program), replace(build, alone=len(batch) == 1))
         return builds, retries
 
-    def _compile(self, batch: Batch, folder: Path) -> dict[Program, Build]:
+    def compile_batch(self, batch: Batch, folder: Path) -> dict[Program, Build]:
         first, dumps = batch[0], Dumps(folder, self.target.arch)
         source, output, started = (
             first.file or folder / "module.mlir",
@@ -181,7 +197,7 @@ class Compiler:
             failure = _failure("the compiler wrote no output")
         if failure:
             return {program: replace(failure, function=program.function) for program in batch}
-        seconds, module = time.monotonic() - started, self.cache.add_module(output)
+        seconds, module = (time.monotonic() - started) / len(batch), self.cache.add_module(output)
         return {p: replace(self._inspect(p, module, dumps), seconds=seconds) for p in batch}
 
     def _inspect(self, program: Program, module: str, dumps: Dumps) -> Build:

@@ -12,6 +12,7 @@ from pathlib import Path
 from ..core.errors import ProfilerError
 
 SUPPORTED_IREE = "3.14"
+PACKAGES = ("iree-base-compiler", "iree-base-runtime")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ def _package_version(name: str) -> str | None:
             f"Run: pip install '{name}=={SUPPORTED_IREE}.*'"
         )
     return version
+
+
+def check_versions() -> None:
+    """Name an IREE that is not supported, before it fails in some obscure way."""
+    for name in PACKAGES:
+        _package_version(name)
 
 
 @cache
@@ -91,6 +98,11 @@ def _in_folder(bin_dir: Path) -> Installation:
         raise ProfilerError(f"{path} does not run ({error}). Check --iree-bin-dir.") from error
     match = re.search(r"IREE compiler version (\d+\.\d+\.\d+)", banner)
     version = match[1] if match else "unknown"
+    if match and not version.startswith(SUPPORTED_IREE + "."):
+        raise ProfilerError(
+            f"{path} is IREE {version}, and only {SUPPORTED_IREE} is supported. "
+            "Point --iree-bin-dir at a build of that."
+        )
     # A developer's build changes without its version, and most of it is in the shared library.
     parts = [
         path,

@@ -52,7 +52,8 @@ class Entrant:
         samples, ratio = tuple(self.lane.samples), None
         if samples and default and default.is_running:
             ratio = speedup(samples, default.lane.samples).ratio
-        return Measurement(self.dispatch, self.status, "", samples, self.lane.launches, ratio)
+        timing = (samples, self.lane.launches, ratio, tuple(self.lane.yardstick))
+        return Measurement(self.dispatch, self.status, "", *timing, self.build.seconds)
 
 
 def enter(

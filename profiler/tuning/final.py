@@ -43,7 +43,9 @@ def final_race(laboratory: Laboratory, trials: Trials, deadline: float) -> Outco
         numpy = Lane(Numpy())
         if all(entrant.is_running for entrant in entrants):
             with laboratory.quiet():
-                laboratory.race(entrants, MIN_ROUNDS, _MAX_ROUNDS, deadline, beside=[numpy])
+                laboratory.race(
+                    entrants, MIN_ROUNDS, _MAX_ROUNDS, deadline, beside=[numpy], with_yardstick=True
+                )
         failed = [entrant for entrant in entrants if not entrant.is_running]
         if not failed:
             return _judge(laboratory, entrants, numpy)
@@ -66,7 +68,7 @@ def _judge(laboratory: Laboratory, entrants: Sequence[Entrant], numpy: Lane) -> 
     wins = tuned and (not stock or speedup(tuned.lane.samples, stock.lane.samples).is_faster)
     winner = tuned if wins else stock
     assert winner
-    records = laboratory.save(Phase.FINAL, entrants, winner)
+    records = laboratory.save(Phase.FINAL, entrants, winner, numpy)
 
     def against(lane: Lane | None) -> Speedup | None:
         return speedup(winner.lane.samples, lane.samples) if lane and not lane.error else None

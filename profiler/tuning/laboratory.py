@@ -1,11 +1,13 @@
 """The compiler, the worker and the store that one command measures with."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from ..core.config import DEFAULT_CONFIG, Dispatch
-from ..core.files import Workspace, locked
 from ..core.measurement import WorkloadResult
 from ..core.program import Program
 from ..core.target import Runtime, Target
@@ -45,11 +47,11 @@ class Laboratory:
 
     def quiet(self) -> AbstractContextManager[None]:
         """While this is held, no other run in the same folder compiles or times."""
-        return locked(self.compiler.cache.folder, exclusive=True)
+        return self.compiler.lock(exclusive=True)
 
-    def calibrate(self, entrant: Entrant, timeout: float | None) -> None:
-        if entrant.is_running:
-            calibrate(self.runner, entrant.lane, timeout)
+    def calibrate(self, lane: Lane, timeout: float | None = None) -> None:
+        if not lane.call_seconds:
+            self.runner.perform(partial(calibrate, timeout=timeout), [lane])
 
     def race(
         self,
@@ -59,19 +61,27 @@ class Laboratory:
         deadline: float = 0.0,
         *,
         beside: Sequence[Lane] = (),
-        on_round: Callable[[], None] = lambda: None,
+        with_yardstick: bool = False,
+        on_round: Callable[[], None] | None = None,
     ) -> None:
         lanes = [*(entrant.lane for entrant in entrants if entrant.is_running), *beside]
-        race(
-            self.runner, lanes, rounds, max_rounds=max_rounds, deadline=deadline, on_round=on_round
-        )
+        limits: dict[str, Any] = {
+            "rounds": rounds,
+            "max_rounds": max_rounds,
+            "seconds": deadline - time.monotonic(),
+        }
+        self.runner.perform(partial(race, **limits, with_yardstick=with_yardstick), lanes, on_round)
 
     def save_workload(self, result: WorkloadResult) -> WorkloadResult:
         self.store.add_workload(self.run, result)
         return result
 
     def save(
-        self, phase: Phase, entrants: Sequence[Entrant], winner: Entrant | None = None
+        self,
+        phase: Phase,
+        entrants: Sequence[Entrant],
+        winner: Entrant | None = None,
+        numpy: Lane | None = None,
     ) -> list[Record]:
         """Store entrants that were timed in the same rounds."""
         default = default_among(entrants)
@@ -81,21 +91,9 @@ class Laboratory:
                 Phase.WINNER if entrant is winner else phase,
                 entrant.measurement(default),
                 entrant.program,
+                numpy_seconds=numpy.seconds
+                if numpy and numpy.samples and not numpy.error
+                else None,
             )
             for entrant in entrants
         ]
-
-
-@contextmanager
-def open_laboratory(
-    workspace: Workspace,
-    compiler: Compiler,
-    runtime: Runtime,
-    command: str,
-    *,
-    cold: bool = False,
-    tags: Mapping[str, str] | None = None,
-) -> Iterator[Laboratory]:
-    with Store(workspace.store) as store, Runner(runtime, cold=cold) as runner:
-        run = store.begin_run(setting_of(compiler, runtime, cold), command, tags)
-        yield Laboratory(compiler, runner, store, run)

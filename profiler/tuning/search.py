@@ -100,7 +100,7 @@ class Search:
         # A little is kept for storing the result.
         self._deadline = self._started + budget * 0.99 - 0.1
         laboratory.runner.use(OperationWorkload(self._operation))
-        trials = Trials(laboratory, self._operation, self._key)
+        trials = Trials(laboratory, self._operation, self._key, self._started)
         self._explore(trials)
         trials.play_off(_PLAY_OFF_CONFIGS, self._deadline - self._final_seconds(trials))
         self._checkpoint(trials)

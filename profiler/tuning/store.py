@@ -2,44 +2,20 @@
 
 import hashlib
 import json
-import sqlite3
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ..core.config import Config, Dispatch
-from ..core.errors import ProfilerError
-from ..core.files import describe_os_error, refuse_newer
 from ..core.measurement import Measurement, Status, WorkloadResult
 from ..core.operation import Operation
 from ..core.program import Program
 from ..core.target import Target
-
-FORMAT_VERSION = 1
-_APPLICATION_ID = 0x44505246  # "DPRF"
-
-# Keys are hashes or UUIDs, so that stores from several machines merge without renumbering.
-_SCHEMA = {
-    "settings": "key TEXT PRIMARY KEY, target TEXT, iree_version TEXT, method TEXT",
-    "runs": "id TEXT PRIMARY KEY, setting TEXT, command TEXT, started REAL, tags TEXT",
-    "programs": "key TEXT PRIMARY KEY, mlir BLOB, flags TEXT",
-    "measurements": """
-        id TEXT PRIMARY KEY, run TEXT, setting TEXT, taken REAL, phase TEXT, operation TEXT,
-        config TEXT, program TEXT, status TEXT, reason TEXT, samples TEXT, launches INTEGER,
-        speedup REAL, notes TEXT""",
-    "workloads": """
-        id TEXT PRIMARY KEY, run TEXT, setting TEXT, taken REAL, kind TEXT, name TEXT, status TEXT,
-        reason TEXT, samples TEXT, compile_seconds REAL, flops REAL, notes TEXT""",
-    "searches": """
-        key TEXT PRIMARY KEY, setting TEXT, operation TEXT, updated REAL, spent REAL,
-        result TEXT""",
-}
+from .database import Database
 
 
 class Phase(StrEnum):
@@ -84,6 +60,7 @@ class Record:
     program: str
     """The key of what was timed."""
     notes: dict[str, Any]
+    taken: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -103,38 +80,16 @@ def text_key(program: Program) -> str:
     return hashlib.sha256(json.dumps([exported.mlir, exported.flags]).encode()).hexdigest()[:32]
 
 
+def _times(text: str) -> tuple[float, ...]:
+    return tuple(json.loads(text))
+
+
 def _storable(text: str) -> str:
     """A file's name may hold bytes that are no text."""
     return text.encode(errors="backslashreplace").decode()
 
 
-class Store:
-    def __init__(self, path: Path, *, create: bool = True) -> None:
-        self.path = path
-        if not create and not path.is_file():
-            raise ProfilerError(
-                f"there are no results at {path}. Run `dispatch-profiler profile` or `tune` "
-                "first, or pass --generated-dir."
-            )
-        with self._explained():
-            if create:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path, timeout=60, isolation_level=None)
-            try:
-                self._check_format()
-            except BaseException:
-                self.close()
-                raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._database.close()
-
+class Store(Database):
     def begin_run(
         self, setting: Setting, command: str, tags: Mapping[str, str] | None = None
     ) -> Run:
@@ -149,6 +104,10 @@ class Store:
         self, run: Run, phase: Phase, measurement: Measurement, program: Program, **notes: object
     ) -> Record:
         key, dispatch = text_key(program), measurement.dispatch
+        notes |= {
+            "yardstick": measurement.yardstick,
+            "compile_seconds": measurement.compile_seconds,
+        }
         with self._transaction():
             # Kept so that an export is what was timed, whatever later releases would emit.
             if phase != Phase.SEARCH or measurement.status == Status.VERIFIED:
@@ -173,10 +132,72 @@ class Store:
                 json.dumps(result.notes),
             )
 
-    def settings(self) -> list[StoredSetting]:
-        """Those that have measurements, the most recently used first."""
+    def workloads(self, setting: str) -> list[WorkloadResult]:
+        """The oldest first."""
         rows = self._query(
-            "SELECT key, target, iree_version, method FROM settings JOIN measurements "
+            "SELECT kind, name, status, reason, samples, compile_seconds, flops, notes "
+            "FROM workloads WHERE setting = ? ORDER BY taken",
+            setting,
+        )
+        return [
+            WorkloadResult(
+                kind,
+                name,
+                Status(status),
+                reason,
+                _times(samples),
+                seconds,
+                flops,
+                json.loads(notes),
+            )
+            for kind, name, status, reason, samples, seconds, flops, notes in rows
+        ]
+
+    def label(
+        self,
+        revision: str,
+        machine: str | None,
+        setting: Setting,
+        results: Sequence[WorkloadResult],
+    ) -> None:
+        with self._transaction():
+            for each in results:
+                self._insert(
+                    "revisions",
+                    *(uuid.uuid4().hex, revision, machine, setting.key, time.time()),
+                    *(_storable(each.name), each.status.value),
+                    *map(json.dumps, (each.samples, each.yardstick)),
+                )
+
+    def revisions(self) -> list[str]:
+        """The latest first."""
+        rows = self._query("SELECT revision FROM revisions GROUP BY 1 ORDER BY max(taken) DESC")
+        return [revision for (revision,) in rows]
+
+    def labelled(self, revision: str) -> list[tuple[str | None, Target, WorkloadResult]]:
+        """Each result with its machine's name and target, the oldest first."""
+        rows = self._query(
+            "SELECT machine, target, name, status, samples, yardstick FROM revisions "
+            "JOIN settings ON key = setting WHERE revision = ? ORDER BY taken",
+            revision,
+        )
+        return [
+            (
+                machine,
+                Target.from_dict(json.loads(target)),
+                WorkloadResult(
+                    "", name, Status(status), samples=_times(own), yardstick=_times(beside)
+                ),
+            )
+            for machine, target, name, status, own, beside in rows
+        ]
+
+    def settings(self, *, with_workloads: bool = False) -> list[StoredSetting]:
+        """Those that have measurements, the most recently used first."""
+        uses = "SELECT setting, taken FROM measurements"
+        uses += " UNION ALL SELECT setting, taken FROM workloads" * with_workloads
+        rows = self._query(
+            f"SELECT key, target, iree_version, method FROM settings JOIN ({uses}) "
             "ON key = setting GROUP BY key ORDER BY max(taken) DESC"
         )
         return [
@@ -209,6 +230,9 @@ class Store:
             return spent, json.loads(result)
         return 0.0, None
 
+    def tags_of_runs(self) -> dict[str, dict[str, str]]:
+        return {run: json.loads(tags) for run, tags in self._query("SELECT id, tags FROM runs")}
+
     def save_search(
         self, key: str, run: Run, operation: Operation, spent: float, result: dict[str, Any] | None
     ) -> None:
@@ -216,81 +240,35 @@ class Store:
         with self._transaction():
             self._database.execute("REPLACE INTO searches VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def merge(self, other: "Store") -> int:
-        """Add what `other` has and this store lacks. Returns the number of new measurements."""
-        count = "SELECT count(*) FROM measurements"
-        if other.path.samefile(self.path):
-            return 0
-        before: int = self._query(count)[0][0]
-        with self._transaction():
-            for table in _SCHEMA:
-                with other._explained():
-                    rows = other._database.execute(f"SELECT * FROM {table}")
-                for row in rows:
-                    if table == "searches":  # The later state of a search holds the earlier.
-                        outdated = "DELETE FROM searches WHERE key = ? AND updated < ?"
-                        self._database.execute(outdated, (row[0], row[3]))
-                    self._insert(table, *row)
-        return int(self._query(count)[0][0]) - before
-
     def _records(self, condition: str, setting: str, value: str) -> list[Record]:
         rows = self._query(
             "SELECT operation, config, status, reason, samples, launches, speedup, run, phase, "
-            f"program, notes FROM measurements WHERE setting = ? AND {condition} "
+            f"program, notes, taken FROM measurements WHERE setting = ? AND {condition} "
             "ORDER BY taken, rowid",
             setting,
             value,
         )
         records = []
-        for name, config, status, reason, samples, launches, ratio, run, phase, key, notes in rows:
+        for (
+            name,
+            config,
+            status,
+            reason,
+            samples,
+            launches,
+            ratio,
+            run,
+            phase,
+            key,
+            notes,
+            taken,
+        ) in rows:
             dispatch = Dispatch(Operation.parse(name), Config.from_dict(json.loads(config)))
             times = tuple(json.loads(samples))
-            measurement = Measurement(dispatch, Status(status), reason, times, launches, ratio)
-            records.append(Record(measurement, run, Phase(phase), key, json.loads(notes)))
+            notes = json.loads(notes)
+            besides = (tuple(notes["yardstick"]), notes["compile_seconds"])
+            measurement = Measurement(
+                dispatch, Status(status), reason, times, launches, ratio, *besides
+            )
+            records.append(Record(measurement, run, Phase(phase), key, notes, taken))
         return records
-
-    def _check_format(self) -> None:
-        if not self._query("SELECT 1 FROM sqlite_master"):
-            with self._transaction():
-                for table, columns in _SCHEMA.items():
-                    self._database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
-                for column in ("operation", "phase"):
-                    self._database.execute(
-                        f"CREATE INDEX IF NOT EXISTS by_{column} "
-                        f"ON measurements (setting, {column})"
-                    )
-                self._database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        if self._query("PRAGMA application_id") != [(_APPLICATION_ID,)]:
-            raise ProfilerError(f"{self.path} is not a dispatch-profiler store. Move it away.")
-        refuse_newer(str(self.path), self._query("PRAGMA user_version")[0][0], FORMAT_VERSION)
-
-    def _insert(self, table: str, *row: object) -> None:
-        marks = ", ".join("?" * len(row))
-        self._database.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", row)
-
-    def _query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._explained():
-            return self._database.execute(sql, parameters).fetchall()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._explained(), self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            yield
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise ProfilerError(f"cannot open the store: {describe_os_error(error)}") from error
-        except sqlite3.OperationalError as error:
-            raise ProfilerError(
-                f"cannot use the store {self.path}: {error}. Check the disk's free space and the "
-                "folder's permissions, then run it again; earlier results are kept."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise ProfilerError(
-                f"{self.path} is damaged, or is not a store ({error}). Move it away to start anew."
-            ) from error

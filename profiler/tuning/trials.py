@@ -4,6 +4,7 @@ The machine's speed drifts, so a config's score is not its own time. It is its r
 a fast kernel that runs in every round, times what the anchor took when it was chosen.
 """
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
@@ -36,7 +37,10 @@ class Standing:
 
 
 class Trials:
-    def __init__(self, laboratory: Laboratory, operation: Operation, search_key: str) -> None:
+    def __init__(
+        self, laboratory: Laboratory, operation: Operation, search_key: str, started: float
+    ) -> None:
+        self._started = started
         self._laboratory, self._operation, self._key = laboratory, operation, search_key
         self.standings: dict[Config, Standing] = {}
         self._anchor: Config | None = None
@@ -125,7 +129,8 @@ class Trials:
         for entrant in entrants:
             is_default = entrant.dispatch.config.word("mode") == "default"
             limit = None if is_default or fastest > 60 else 3 + 20 * fastest
-            self._laboratory.calibrate(entrant, limit)
+            if entrant.is_running:
+                self._laboratory.calibrate(entrant.lane, limit)
             if entrant.is_running:
                 fastest = min(fastest, entrant.lane.call_seconds)
         return fastest
@@ -183,6 +188,7 @@ class Trials:
             measurement,
             entrant.program,
             search=self._key,
+            elapsed=time.monotonic() - self._started,
             scores=scores,
             score=standing.score,
             fingerprint=entrant.build.fingerprint,

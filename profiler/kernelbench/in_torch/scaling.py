@@ -1,5 +1,6 @@
 """What a kernel costs, and sizes at which it costs no more than a limit."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,15 +85,16 @@ def scaled(spec: KernelSpec, limits: Limits) -> KernelSpec:
         if not free:
             break
         largest = max(sizes[old] for old in free)
-        batches = [old for old in free if sizes[old] == largest and old < 0]
-        group = batches or [old for old in free if sizes[old] == largest]
-        trial = {**sizes, **dict.fromkeys(group, largest // 2)}
-        try:
-            smaller = cost_of(changed(trial))
-        except Exception:  # The kernel's own code says what sizes go together.
-            smaller = cost
-        if smaller.excess(limits) < _WORTH_A_HALVING * cost.excess(limits):
-            sizes, cost = trial, smaller
+        equal = [old for old in free if sizes[old] == largest]
+        # A batch goes first and alone, unless the kernel needs it to equal another size.
+        group = [old for old in equal if old < 0] or equal
+        for attempt in [group] + [equal] * (group != equal):
+            trial = {**sizes, **dict.fromkeys(attempt, largest // 2)}
+            with suppress(Exception):  # The kernel's own code says what sizes go together.
+                smaller = cost_of(changed(trial))
+                if smaller.excess(limits) < _WORTH_A_HALVING * cost.excess(limits):
+                    sizes, cost = trial, smaller
+                    break
         else:
             stuck.update(group)
     return changed(sizes)

@@ -35,20 +35,25 @@ def inputs_of(function: Any, names: Sequence[str] = ()) -> list[Input]:
     return inputs
 
 
+def entry_point(module: Any, wanted: str | None) -> tuple[str, Any]:
+    public = {name: op for name, op in functions_of(module).items() if _is_public(op)}
+    name = wanted or ("main" if len(public) != 1 else next(iter(public)))
+    if name not in public:
+        if wanted and public:
+            raise unknown("function", name, public)
+        choice = f"Name the function to run: {', '.join(public)}." if public else ""
+        raise ProfilerError(f"it has {len(public)} public functions. {choice}".strip())
+    return name, public[name]
+
+
 def import_mlir(path: Path, output: Path, sizes: Sizes, function_name: str | None) -> list[Input]:
     """Keep one public function, as `main`."""
     module = parse_file(path)
-    public = {name: op for name, op in functions_of(module).items() if _is_public(op)}
-    name = function_name or ("main" if len(public) != 1 else next(iter(public)))
-    if name not in public:
-        if function_name and public:
-            raise unknown("function", name, public)
-        choice = f"Choose one with --function: {', '.join(public)}." if public else ""
-        raise ProfilerError(f"it has {len(public)} public functions. {choice}".strip())
-    entry, declared = public[name], inputs_of(public[name])
+    name, entry = entry_point(module, function_name)
+    declared = inputs_of(entry)
     fixed = sizes.fix(declared)
     with module.context, ir.Location.unknown():
-        for other in public.values():
+        for other in functions_of(module).values():
             if other != entry:
                 ir.SymbolTable.set_visibility(other, "private")
         if name != "main":

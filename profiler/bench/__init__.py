@@ -1,0 +1,1 @@
+"""Users' own MLIR benchmarks, as Python files."""

@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from . import options as o
+
+
+def show(
+    name: Annotated[
+        str,
+        Argument(metavar="DISPATCH", help="Its name, a pattern, or an operation for its winner."),
+    ],
+    device: o.Device = None,
+    cpu_arch: o.CpuArch = None,
+    cuda_arch: o.CudaArch = None,
+    threads: o.Threads = None,
+    bin_dir: o.BinDir = None,
+    timeout: o.CompileTimeout = 60,
+    generated_dir: o.GeneratedDir = Path(),
+) -> None:
+    """Explain one dispatch: its knobs, its MLIR and machine code, and how to reproduce it.
+
+    Example: dispatch-profiler show matmul_256x256x256_f32
+    """
+    import shlex
+
+    from ..core.files import Workspace
+    from ..core.measurement import Status
+    from ..core.target import Runtime
+    from ..reports.explain import explain
+    from ..steps.commands import save_script
+    from ..steps.show import find, machine_code
+    from ..toolchain.compiler import CompileOptions, Compiler
+    from .console import print_table, record
+
+    workspace = Workspace.under(generated_dir)
+    flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
+    found, program = find(name, workspace, flags)
+    dispatch, target, measurement = found.dispatch, found.target, found.measurement
+    compiler = Compiler(workspace.cache, target, CompileOptions(bin_dir=bin_dir, timeout=timeout))
+    listing, problem = machine_code(program, compiler)
+    # The script is for any machine of the target's kind, so it pins no cores.
+    cpus = tuple(range(target.threads)) if target.backend == "cpu" else ()
+    wrong = measurement.reason if measurement and measurement.status == Status.WRONG else ""
+    script = save_script(
+        dispatch, program, workspace, Runtime(target.driver, "", 0, cpus, pinned=False), wrong
+    )
+    commands = script.read_text().splitlines()[3:]
+    outcome = "not measured yet"
+    if measurement and measurement.seconds:
+        gflops = dispatch.operation.gflops(measurement.seconds)
+        speed = f"{measurement.seconds * 1e3:.4f} ms, {gflops:.1f} GFLOP/s"
+        outcome = f"{measurement.status}, {speed}" + ", the winner" * found.is_winner
+    elif measurement:
+        outcome = f"{measurement.status}: {measurement.reason}".removesuffix(": ")
+    print(f"{dispatch.name}\n")
+    facts = [("IREE", compiler.installation.version), ("result", outcome), *explain(dispatch)]
+    print_table(("target", str(target)), facts, left=2)
+    print(f"\n## Reproduce\n\ncd {shlex.quote(str(script.parent))}\n" + "\n".join(commands))
+    print(f"\n## MLIR\n\n{program.mlir}\n## {'PTX' if target.backend == 'cuda' else 'Assembly'}\n")
+    print(f"None: {problem}" if problem else listing)
+    record(name=dispatch.name, target=target.to_dict(), knobs=dict(explain(dispatch)))
+    record(
+        result=measurement and measurement.named().to_dict(),
+        folder=script.parent,
+        commands=commands,
+    )
+    record(mlir=program.mlir, compile_flags=program.flags, assembly=listing, problem=problem)

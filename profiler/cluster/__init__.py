@@ -1,0 +1,1 @@
+"""Compiling and measuring on a Dask cluster. Nothing else imports Dask."""

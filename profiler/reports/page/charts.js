@@ -1,0 +1,149 @@
+const COLOURS = { tuned: "#1769c4", numpy: "#e08a1e", data_tiling: "#66768a", o3: "#97a4b3", default: "#c3ccd6" };
+const HEAT = [[0, "#1769c4"], [0.15, "#9cc3ec"], [0.4, "#f6efe0"], [1, "#d9603b"]];
+// Plotly reads tags in its labels.
+const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+const brief = (name) => plain(name.replace(/_(\w+?)t_\1t_\1t/, "_$1"));
+const ascending = (a, b) => (typeof a === typeof b ? (a > b) - (a < b) : typeof a === "number" ? -1 : 1);
+const distinct = (values) => [...new Set(values)].sort(ascending);
+const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
+
+function draw(place, traces, height, layout) {
+  const frame = {
+    height,
+    margin: { t: 30, r: 20, b: 50, l: 60 },
+    font: { family: "system-ui, sans-serif", size: 12 },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+  };
+  Plotly.react(place, traces, { ...frame, ...layout }, { displayModeBar: false, responsive: true });
+}
+
+function drawBars(place, names, series, unit) {
+  const traces = series.map(([name, colour, values]) => ({
+    type: "bar", orientation: "h", name, x: values, y: names, marker: { color: colour },
+    text: values.map((value) => (value ? Number(value.toPrecision(3)) : "")), textposition: "outside",
+    cliponaxis: false, constraintext: "none", textfont: { size: 10 },
+  }));
+  draw(place, traces, 100 + names.length * (13 * series.length + 18), {
+    xaxis: { title: { text: unit } },
+    yaxis: { type: "category", autorange: "reversed", automargin: true, ticklabelstandoff: 8 },
+  });
+}
+
+function drawRivals(from, to) {
+  const page = winners.slice(from, to);
+  const speeds = (name) => page.map((op) => gflops(op, name === "tuned" ? op.winner.ms : op.rivals[name]));
+  const series = Object.entries(COLOURS).map(([name, colour]) => [name, colour, speeds(name)]);
+  drawBars("rivals", page.map((op) => brief(op.name)), series.filter((each) => each[2].some(Boolean)), "GFLOP/s");
+}
+
+function drawRoofline() {
+  const intensities = winners.map((op) => op.flops / op.bytes);
+  const points = (name, times) => ({
+    name, mode: "markers", x: intensities, y: winners.map((op, index) => gflops(op, times[index])),
+    text: winners.map((op) => brief(op.name)), marker: { color: COLOURS[name], size: 10, line: { color: "#fff", width: 1 } },
+  });
+  const traces = [points("default", winners.map((op) => op.rivals.default)), points("tuned", winners.map((op) => op.winner.ms))];
+  const { peak, bandwidth } = data.ceilings;
+  if (peak && bandwidth) {
+    const ridge = peak / bandwidth;
+    const x = [Math.min(least(intensities), ridge) / 3, ridge, Math.max(...intensities, ridge) * 2];
+    const name = `peak ${peak.toFixed(0)} GFLOP/s, memory ${bandwidth.toFixed(1)} GB/s`;
+    traces.push({ name, mode: "lines", x, y: [x[0] * bandwidth, peak, peak], line: { color: "#1d2733" } });
+  }
+  const axis = (text) => ({ type: "log", dtick: "D2", minorloglabels: "complete", title: { text } });
+  draw("roofline", traces, 380, { xaxis: axis("FLOPs a byte"), yaxis: axis("GFLOP/s") });
+}
+
+function drawHeat(place, ratios, labels, axes, layout) {
+  const trace = {
+    type: "heatmap", z: ratios, text: labels, texttemplate: "%{text}", hovertemplate: "%{z:.3f}× the best<extra></extra>",
+    hoverongaps: false, colorscale: HEAT, zmin: 1, zmax: 1.5, xgap: 2, ygap: 2, showscale: false, ...axes,
+  };
+  draw(place, [trace], 400, { margin: { t: 6, r: 6, b: 45, l: 70 }, ...layout });
+}
+
+const ofOperation = data.operations.map(() => []);
+for (const trial of data.trials) ofOperation[trial.operation].push(trial);
+// A later measurement of a config replaces the earlier.
+const timed = () => [...new Map(ofOperation[byId("operation").selectedIndex].map((t) => [t.label, t])).values()].filter((t) => t.ms);
+const ofRecipe = () => timed().filter((trial) => trial.config.recipe === byId("recipe").value);
+const valueOf = (trial, knob) => trial.config[knob] ?? 0;
+const offer = (id, values) => byId(id).replaceChildren(...values.map((value) => new Option(value)));
+const categories = (text) => ({ type: "category", showgrid: false, title: { text } });
+
+function slowdownWhere(trials, best, wanted) {
+  const times = trials.filter((trial) => wanted.every(([knob, value]) => valueOf(trial, knob) === value)).map((t) => t.ms);
+  return times.length ? least(times) / best : null;
+}
+
+function drawPair() {
+  const trials = ofRecipe(), best = least(timed().map((trial) => trial.ms));
+  const [across, down] = [byId("across").value, byId("down").value];
+  const [x, y] = [across, down].map((knob) => distinct(trials.map((trial) => valueOf(trial, knob))));
+  const ratios = y.map((row) => x.map((column) => slowdownWhere(trials, best, [[across, column], [down, row]])));
+  const labels = ratios.map((row) => row.map((ratio) => (ratio ? ratio.toFixed(2) : "")));
+  drawHeat("pair", ratios, labels, { x: x.map(String), y: y.map(String) }, { xaxis: categories(across), yaxis: categories(down) });
+}
+
+function drawKnobs() {
+  const trials = ofRecipe(), best = least(timed().map((trial) => trial.ms));
+  const knobs = distinct(trials.flatMap((trial) => Object.keys(trial.config))).filter((knob) => knob !== "recipe");
+  const values = knobs.map((knob) => distinct(trials.map((trial) => valueOf(trial, knob))));
+  const columns = Array.from({ length: Math.max(0, ...values.map((each) => each.length)) });
+  const ratios = knobs.map((knob, row) => columns.map((_, at) => slowdownWhere(trials, best, [[knob, values[row][at]]])));
+  const labels = ratios.map((each, row) => each.map((ratio, at) => (ratio ? `<b>${values[row][at]}</b><br>${ratio.toFixed(2)}` : "")));
+  drawHeat("knobs", ratios, labels, { y: knobs }, { xaxis: { visible: false }, yaxis: { ...categories(""), autorange: "reversed" } });
+  const variety = (knob) => values[knobs.indexOf(knob)].length;
+  const mostVaried = [...knobs].sort((a, b) => variety(b) - variety(a));
+  ["across", "down"].forEach((id, index) => {
+    offer(id, knobs);
+    byId(id).value = mostVaried[index] ?? mostVaried[0];
+  });
+  drawPair();
+}
+
+function drawProgress() {
+  const index = byId("operation").selectedIndex, operation = data.operations[index];
+  const searched = ofOperation[index].filter((trial) => trial.search && trial.ms);
+  const trials = searched.filter((trial) => trial.search === searched.at(-1).search);
+  const x = trials.map((trial) => trial.elapsed), y = trials.map((trial) => gflops(operation, trial.ms));
+  const standing = new Map();
+  const bests = trials.map((trial, at) => Math.max(...standing.set(trial.label, y[at]).values()));
+  const traces = [
+    { name: "trial", mode: "markers", x, y, text: trials.map((trial) => trial.label), marker: { color: COLOURS.o3 } },
+    { name: "best so far", mode: "lines", x, y: bests, line: { shape: "hv", color: COLOURS.tuned } },
+  ];
+  const annotations = trials.length ? [] : [{ text: "This operation has not been through <i>tune</i>.", showarrow: false, xref: "paper", yref: "paper", x: 0.5, y: 0.5 }];
+  const axis = (text) => ({ rangemode: "tozero", title: { text } });
+  draw("progress", traces, 300, { xaxis: axis("seconds"), yaxis: axis("GFLOP/s"), annotations });
+}
+
+function drawOperation() {
+  offer("recipe", [...new Set(timed().sort((a, b) => a.ms - b.ms).map((trial) => trial.config.recipe))]);
+  drawKnobs();
+  drawProgress();
+}
+
+function drawModel(model) {
+  const ops = model.ops.filter((op) => op.default_ms), chart = element("div", {});
+  const builds = Object.entries(model.builds).map(([name, seconds]) => `${name} ${rounded(seconds * 1e3)} ms`);
+  byId("models").append(element("h3", {}, model.name), element("p", {}, `Whole builds: ${builds.join(", ")}. The winner: ${model.winner}.`), chart);
+  drawBars(chart, ops.map((op) => `${op.count} × ${brief(op.name)}`), [
+    ["before", COLOURS.default, ops.map((op) => op.count * op.default_ms)],
+    ["after", COLOURS.tuned, ops.map((op) => op.runtime_ms && op.count * op.runtime_ms)],
+  ], "ms");
+}
+
+if (winners.length) {
+  pager(byId("rivals-pages"), 12, drawRivals)(winners.length);
+  byId("rivals-pages").style.display = winners.length > 12 ? "" : "none";
+  drawRoofline();
+}
+if (data.operations.length) {
+  offer("operation", data.operations.map((operation) => operation.name));
+  byId("operation").onchange = drawOperation;
+  byId("recipe").onchange = drawKnobs;
+  byId("across").onchange = byId("down").onchange = drawPair;
+  drawOperation();
+}
+data.models.forEach(drawModel);
