@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .backends.registry import backend_of
 from .core.config import DEFAULT_CONFIG, Config, Dispatch
 from .core.errors import ProfilerError
 from .core.files import StrPath, Workspace, describe_os_error, refuse_newer, write_atomically
@@ -153,6 +154,8 @@ class Manifest:
                 for entry in data["operations"]
                 for config in entry["configs"]
             ]
-            return cls(Target.from_dict(data["target"]), dispatches)
+            target = Target.from_dict(data["target"])
+            backend_of(target).check_stored(target)
+            return cls(target, dispatches)
         except (ProfilerError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise ProfilerError(damaged) from error

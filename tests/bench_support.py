@@ -10,5 +10,5 @@ def write_benchmark(folder, rows=6, columns=16):
     config = Config.of("tiled", mc=96, nc=96, mr=rows, nr=columns, kr=1)
     mlir = program_for(Dispatch(Operation("matmul", 192, 192, 192), config), CPU, "main").mlir
     (folder / "benchmark_tiles.py").write_text(
-        f"import profiler\ndef benchmark_matmul():\n    return profiler.BenchmarkRunConfig({mlir!r})"
+        f"import profiler\nbenchmark_matmul = lambda: profiler.BenchmarkRunConfig({mlir!r})"
     )

@@ -169,3 +169,17 @@ def test_expressions_are_parsed_and_never_run():
 )
 def test_bad_flags_are_explained(folder, flags, cause):
     assert cause in cli(folder, "kernelbench", "run", *flags, status=2).stderr
+
+
+def test_the_ops_that_are_rewritten_for_iree_keep_their_values(tmp_path):
+    class Awkward(torch.nn.Module):
+        def forward(self, image, filters, long):
+            strided = torch.conv2d(image, filters, stride=2, padding=1)
+            rolled = image.roll((1, -3), (1, 2)).roll(5)
+            norms = torch.layer_norm(long, long.shape[1:]), torch.group_norm(long, 2)
+            return strided.squeeze((2, 3)), rolled, long.sum(), long.flatten().mean(), *norms
+
+    inputs = torch.rand(2, 4, 2, 2), torch.rand(8, 4, 3, 3), torch.rand(2, 512, 2048)
+    options = {"generated_dir": str(tmp_path), "device": "cpu"}
+    compiled = torch.compile(Awkward(), backend="dispatch_profiler", options=options)
+    torch.testing.assert_close(compiled(*inputs), Awkward()(*inputs), atol=2e-5, rtol=2e-5)

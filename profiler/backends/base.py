@@ -66,6 +66,15 @@ class Backend(ABC):
     def stock_configs(self, target: Target) -> list[Config]:
         return [Config.of("stock", mode=mode) for mode in self.stock_flags(target)]
 
+    def check_stored(self, target: Target) -> None:
+        """Raise `ValueError` for a target from a file that is none of ours."""
+        texts = (target.arch, target.model, *target.features)
+        if (
+            not all(type(text) is str for text in texts)
+            or self.arch_name(target.arch) != target.arch
+        ):
+            raise ValueError(target)
+
     def check_compilable(self, target: Target) -> None:  # noqa: B027
         """Refuse a target that this machine's compiler would get wrong."""
 

@@ -88,7 +88,6 @@ def conflicts(target: Target, flags: TargetFlags) -> list[str]:
 
 
 def check_same_target(target: Target, flags: TargetFlags) -> None:
-    backend_of(target).arch_name(target.arch)
     if wrong := " ".join(conflicts(target, flags)):
         raise ProfilerError(
             f"the Manifest is for {target}, which {wrong} contradicts. Drop that, or run "

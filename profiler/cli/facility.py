@@ -1,5 +1,6 @@
 """The flags that say where and how things are compiled and measured."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,8 @@ class Place:
         from ..toolchain.compiler import CompileOptions
         from .console import note
 
+        if self.scheduler:  # Dask logs tracebacks for what we tell in a line.
+            logging.disable()
         on_command = note if self.verbose else None
         compiling = CompileOptions(
             self.jobs, bin_dir=self.bin_dir, timeout=self.timeout, on_command=on_command, **options

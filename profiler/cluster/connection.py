@@ -1,6 +1,5 @@
 """The link to a Dask scheduler, on which no wait is endless."""
 
-import logging
 import pickle
 import threading
 import warnings
@@ -26,8 +25,6 @@ def _run(task: bytes) -> Any:
 class Connection:
     def __init__(self, address: str) -> None:
         self._address, self._closing = address, threading.Event()
-        for name in ("distributed", "tornado", "asyncio"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
         warnings.filterwarnings("ignore", module="distributed")
         try:
             self._client = distributed.Client(
@@ -106,9 +103,10 @@ class Connection:
                 priority=int(on_device),
                 pure=False,
             )
+            done = threading.Event()
+            future.add_done_callback(lambda _: done.set())
             while not self._closing.is_set():
-                with suppress(TimeoutError):
-                    distributed.wait(future, _POLL_SECONDS)
+                if done.wait(_POLL_SECONDS):
                     return future.result(_SURVEY_SECONDS)
                 if not self.workers().keys() & set(addresses):
                     raise SessionLostError

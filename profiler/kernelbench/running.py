@@ -84,7 +84,7 @@ class KernelRunner:
             requests = [Request(job.spec, job.limits, True, self._is_frozen) for job in group]
             converted = list(self.converter.convert(requests))
             programs = {
-                index: self._program(job, each)
+                index: self._program(each, self._pipeline(job, each))
                 for index, (job, each) in enumerate(zip(group, converted, strict=True))
                 if isinstance(each, Converted) and not self._is_frozen
             }
@@ -104,8 +104,8 @@ class KernelRunner:
         )
         return pipelines.find(kernel_class, job.spec.dtype) if pipelines else None
 
-    def _program(self, job: Job, converted: Converted) -> Program:
-        target, pipeline = self.laboratory.target, self._pipeline(job, converted)
+    def _program(self, converted: Converted, pipeline: Path | None) -> Program:
+        target = self.laboratory.target
         flags = [
             *backend_of(target).target_flags(target),
             *(read_pipeline(pipeline) if pipeline else ()),
@@ -153,9 +153,12 @@ class KernelRunner:
         if options.tune:
             return self._tuned(job, options.tune)
         assert build
+        pipeline = self._pipeline(job, converted)
+        if build.failure and options.pipelines and not options.pipelines.given:
+            # The built-in pipelines are only our choice, so their failure is not the kernel's.
+            pipeline, (build,) = None, self._build([self._program(converted, None)])
         if build.failure:
             raise _FailureError(build.failure, build.reason)
-        pipeline = self._pipeline(job, converted)
         how = (
             f"{pipeline.parent.name}/{pipeline.stem}".removeprefix("pipelines/")
             if pipeline

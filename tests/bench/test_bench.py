@@ -24,7 +24,7 @@ def doubling(op, expected):
       return %y : tensor<4xf32>
     }}'''
     print("noise on stdout")
-    return profiler.BenchmarkRunConfig(text, [np.ones(4, np.float32)], expected=np.full(4, expected))
+    return profiler.BenchmarkRunConfig(text, [np.ones(4)], expected=np.full(4, expected))
 
 def benchmark_raises(): raise KeyError("on purpose")
 def benchmark_crashes(): os.abort()

@@ -118,6 +118,14 @@ class CpuBackend(Backend):
         is_o3 = _STOCK_FLAGS["o3"][0] in flags
         return [*flags, *["--iree-llvmcpu-stack-allocation-limit=131072"] * is_o3]
 
+    def check_stored(self, target: Target) -> None:
+        super().check_stored(target)
+        counts = (target.threads, target.vector_registers, *target.cache_bytes)
+        if target.vector_bytes not in (16, 32, 64) or not all(
+            type(n) is int and n > 0 for n in counts
+        ):
+            raise ValueError(target)
+
     def check_compilable(self, target: Target) -> None:
         cpu = host()
         if target.arch == "host" and (target.model, target.features) != (cpu.model, cpu.features):

@@ -28,6 +28,35 @@ def _squeeze(tensor: Any, dims: Sequence[int]) -> Any:
     )
 
 
+def _roll(tensor: Any, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
+    if not dims:
+        return _roll(tensor.flatten(), shifts, [0]).view(tensor.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        cut = -shift % max(tensor.shape[dim], 1)
+        tensor = torch.cat(tensor.tensor_split([cut], dim)[::-1], dim) if cut else tensor.clone()
+    return tensor
+
+
+def _convolution(image: Any, filters: Any, bias: Any, *window: Any) -> Any:
+    """IREE fails where one step of a stride leaves a part of the image unread, so that is cut."""
+    count = image.ndim - 2
+    stride, padding, dilation = (list(each) * (count // len(each)) for each in window[:3])
+    spans = [(size - 1) * gap + 1 for size, gap in zip(filters.shape[2:], dilation, strict=True)]
+    unread = [
+        size + 2 * pad - span
+        for size, pad, span in zip(image.shape[2:], padding, spans, strict=True)
+    ]
+    cuts = [extra * (0 < extra < step) for extra, step in zip(unread, stride, strict=True)]
+    is_transposed = window[3]
+    if is_transposed or not any(cuts):
+        return NotImplemented
+    padded = torch.nn.functional.pad(image, [pad for pad in reversed(padding) for _ in range(2)])
+    cropped = padded[
+        ..., *(slice(size - cut) for size, cut in zip(padded.shape[2:], cuts, strict=True))
+    ]
+    return aten.convolution(cropped, filters, bias, stride, [0] * count, *window[2:])
+
+
 def _group_norm(
     tensor: Any, weight: Any, bias: Any, batch: int, _c: int, _hw: int, groups: int, epsilon: float
 ) -> tuple[Any, Any, Any]:
@@ -104,6 +133,8 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
     table.update(
         {
             aten.squeeze.dims: _squeeze,
+            aten.roll.default: _roll,
+            aten.convolution.default: _convolution,
             aten.native_group_norm.default: _group_norm,
             aten.native_layer_norm.default: _layer_norm,
             aten.sum.dim_IntList: _sum,

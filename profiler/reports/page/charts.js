@@ -1,5 +1,6 @@
 const COLOURS = { tuned: "#1769c4", numpy: "#e08a1e", data_tiling: "#66768a", o3: "#97a4b3", default: "#c3ccd6" };
 const HEAT = [[0, "#1769c4"], [0.15, "#9cc3ec"], [0.4, "#f6efe0"], [1, "#d9603b"]];
+const MOST_VALUES = 12;
 // Plotly reads tags in its labels.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 const brief = (name) => plain(name.replace(/_(\w+?)t_\1t_\1t/, "_$1"));
@@ -71,6 +72,12 @@ const valueOf = (trial, knob) => trial.config[knob] ?? 0;
 const offer = (id, values) => byId(id).replaceChildren(...values.map((value) => new Option(value)));
 const categories = (text) => ({ type: "category", showgrid: false, title: { text } });
 
+// A knob's values in order. Of very many, only those of the fastest trials are shown.
+function valuesOf(trials, knob) {
+  const fastestFirst = new Set([...trials].sort((a, b) => a.ms - b.ms).map((trial) => valueOf(trial, knob)));
+  return distinct([...fastestFirst].slice(0, MOST_VALUES));
+}
+
 function slowdownWhere(trials, best, wanted) {
   const times = trials.filter((trial) => wanted.every(([knob, value]) => valueOf(trial, knob) === value)).map((t) => t.ms);
   return times.length ? least(times) / best : null;
@@ -79,7 +86,7 @@ function slowdownWhere(trials, best, wanted) {
 function drawPair() {
   const trials = ofRecipe(), best = least(timed().map((trial) => trial.ms));
   const [across, down] = [byId("across").value, byId("down").value];
-  const [x, y] = [across, down].map((knob) => distinct(trials.map((trial) => valueOf(trial, knob))));
+  const [x, y] = [across, down].map((knob) => valuesOf(trials, knob));
   const ratios = y.map((row) => x.map((column) => slowdownWhere(trials, best, [[across, column], [down, row]])));
   const labels = ratios.map((row) => row.map((ratio) => (ratio ? ratio.toFixed(2) : "")));
   drawHeat("pair", ratios, labels, { x: x.map(String), y: y.map(String) }, { xaxis: categories(across), yaxis: categories(down) });
@@ -88,7 +95,7 @@ function drawPair() {
 function drawKnobs() {
   const trials = ofRecipe(), best = least(timed().map((trial) => trial.ms));
   const knobs = distinct(trials.flatMap((trial) => Object.keys(trial.config))).filter((knob) => knob !== "recipe");
-  const values = knobs.map((knob) => distinct(trials.map((trial) => valueOf(trial, knob))));
+  const values = knobs.map((knob) => valuesOf(trials, knob));
   const columns = Array.from({ length: Math.max(0, ...values.map((each) => each.length)) });
   const ratios = knobs.map((knob, row) => columns.map((_, at) => slowdownWhere(trials, best, [[knob, values[row][at]]])));
   const labels = ratios.map((each, row) => each.map((ratio, at) => (ratio ? `<b>${values[row][at]}</b><br>${ratio.toFixed(2)}` : "")));
@@ -108,7 +115,12 @@ function drawProgress() {
   const trials = searched.filter((trial) => trial.search === searched.at(-1).search);
   const x = trials.map((trial) => trial.elapsed), y = trials.map((trial) => gflops(operation, trial.ms));
   const standing = new Map();
-  const bests = trials.map((trial, at) => Math.max(...standing.set(trial.label, y[at]).values()));
+  let best = 0;
+  const bests = trials.map((trial, at) => {
+    const wasBest = standing.get(trial.label) === best; // More samples may take the lead from it.
+    standing.set(trial.label, y[at]);
+    return (best = wasBest ? Math.max(...standing.values()) : Math.max(best, y[at]));
+  });
   const traces = [
     { name: "trial", mode: "markers", x, y, text: trials.map((trial) => trial.label), marker: { color: COLOURS.o3 } },
     { name: "best so far", mode: "lines", x, y: bests, line: { shape: "hv", color: COLOURS.tuned } },
