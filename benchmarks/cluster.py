@@ -113,9 +113,8 @@ def main() -> None:
                 times[label].append(compile_seconds(facility))
         for label, samples in times.items():
             print(f"Compiling, {label}: {median(samples) * 1e3:.0f} ms a candidate")
-        print(
-            f"Two workers against one: {speedup(times['two workers'], times['one worker']).ratio:.2f}×"
-        )
+        gain = speedup(times["two workers"], times["one worker"]).ratio
+        print(f"Two workers against one: {gain:.2f}×")
 
         os.sched_setaffinity(0, cores)
         for label in ("no cluster", "one worker"):
@@ -138,9 +137,7 @@ def main() -> None:
         modules = list(facility.workspace.cache.glob("*.vmfb"))
         sent = len(pickle.dumps(list(programs.values())))
         built = sum(module.stat().st_size for module in modules)
-        print(
-            f"A candidate is {sent / CANDIDATES / 1e3:.0f} kB of MLIR and {built / CANDIDATES / 1e3:.0f} kB of module"
-        )
+        print(f"A candidate: {sent // CANDIDATES} bytes of MLIR, {built // CANDIDATES} of module")
 
 
 if __name__ == "__main__":

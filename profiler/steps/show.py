@@ -100,7 +100,13 @@ def machine_code(program: Program, compiler: Compiler) -> tuple[str, str]:
     with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name:
         source, dumps = Path(name, "main.mlir"), Path(name, "dumps")
         source.write_text(program.mlir)
-        flags = [*program.flags, f"--iree-hal-dump-executable-intermediates-to={dumps}"]
+        flags = [
+            *program.flags,
+            *(
+                f"--iree-hal-dump-executable-{kind}-to={dumps}"
+                for kind in ("intermediates", "binaries")
+            ),
+        ]
         try:
             compiler.check_target()
             problem = compiler.convert(source, flags, Path(name, "main.vmfb"))

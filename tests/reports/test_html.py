@@ -83,7 +83,8 @@ def test_it_opens_offline_keeps_text_as_text_and_handles_20000_trials(tmp_path):
         expect(page.locator("#models")).to_contain_text("2 × <b>op")
         rows = page.locator("#trials tbody tr")
         expect(rows).to_have_count(100)
-        page.locator("#trials th button", has_text="GFLOP/s").dblclick()
+        for _ in ("ascending", "descending"):
+            page.locator("#trials th button", has_text="GFLOP/s").click()
         expect(rows.first).not_to_contain_text("unverified")
         page.locator("#trials input").fill("blocked _nc19999")
         expect(rows).to_have_count(2)
