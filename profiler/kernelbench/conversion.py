@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +20,7 @@ from ..core.helper import Helper
 from ..toolchain.compiler import Compiler
 from .spec import KernelSpec, Limits
 
+_STARTING_SECONDS = 300
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -75,6 +77,7 @@ class Converter:
         helper = self._idle.get()
         try:
             with self._compiler.lock(exclusive=False):
+                helper.call(_STARTING_SECONDS, _import_torch)  # Not on the kernel's time.
                 return helper.call(self._timeout, function, *arguments)
         finally:
             self._idle.put(helper)
@@ -112,6 +115,10 @@ def _converter_digest() -> str:
 
 def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _import_torch() -> None:
+    import_module(".in_torch.tracing", __package__)
 
 
 def _convert(request: Request) -> Converted:

@@ -13,7 +13,7 @@ from ..tuning.tuned_file import Entry, parse_tuned, validated
 from .applying import apply_plan, model_flags
 from .bindings import ops_of_functions, parse_file
 from .legacy import OptionsFile, legacy_plan
-from .model import Model, blaming, file_program, lower
+from .model import Model, blaming, file_program, lower, simplified
 from .plan import Plan, best_plan
 from .result import Annotation
 from .sites import Site, find_sites
@@ -66,14 +66,7 @@ def annotate_model(
     model: Model, configs: Configs, search_op: str, compiler: Compiler, folder: Path
 ) -> tuple[Annotation, Path]:
     """The result, and the file in `folder` that holds its MLIR."""
-    with blaming(model.name):
-        module = parse_file(model.path)
-    ops = ops_of_functions(module)
-    source = model.path
-    if any(op.name.partition(".")[0] in _INPUT_DIALECTS for op in ops):
-        del module, ops
-        source = lower(model, folder, compiler)
-        module = parse_file(source)
+    source, module = _in_linalg(model, folder, compiler)
     plan, notes = _plan(find_sites(module), configs, search_op)
     if not any(choice.config for choice in plan.choices):
         lines = [*notes, *dict.fromkeys(f"{c.name}: {c.reason}" for c in plan.choices)][:12]
@@ -99,6 +92,18 @@ def annotate_model(
     if not any(op.applied for op in outcomes):
         raise ProfilerError(f"none of the configs in {configs.name} reached code generation.")
     return Annotation(rewritten.program.flags, tuple(outcomes), tuple(notes)), path
+
+
+def _in_linalg(model: Model, folder: Path, compiler: Compiler) -> tuple[Path, Any]:
+    """A user's own MLIR keeps its functions, and is not touched if it is in linalg already."""
+    if model.is_as_written:
+        with blaming(model.name):
+            module = parse_file(model.path)
+        if not any(op.name.partition(".")[0] in _INPUT_DIALECTS for op in ops_of_functions(module)):
+            return model.path, module
+        del module
+    source = lower(model, folder, compiler)
+    return source, (parse_file if model.is_as_written else simplified)(source)
 
 
 def _plan(sites: list[Site], configs: Configs, search_op: str) -> tuple[Plan, list[str]]:

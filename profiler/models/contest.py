@@ -62,6 +62,11 @@ class Contest:
                 continue
             self._workload = replace(self._workload, expected=expected, relative=relative_error)
             self._check()
+            if not contender.is_running:
+                raise ProfilerError(
+                    "a second call does not repeat the first, so nothing could be checked: "
+                    f"{contender.problem or contender.lane.error}."
+                )
             return
         first = next(iter(self.contenders.values()))
         if first.build.failure:
@@ -86,7 +91,7 @@ class Contest:
         a_round = sum(each.lane.sample_cost for each in self._finalists().values())
         # Its weights are written out as text, read back, packed, and copied twice more.
         weights = max(contender.kernel.module.stat().st_size for contender in running)
-        return 2 + 1.5 * build + weights / _WEIGHT_BYTES_A_SECOND + (MIN_ROUNDS + 4) * 1.5 * a_round
+        return 4 + 1.5 * build + weights / _WEIGHT_BYTES_A_SECOND + (MIN_ROUNDS + 4) * 1.5 * a_round
 
     def finish(self, deadline: float) -> str:
         """The winner's name. The tuned build has to be shown faster than every stock mode."""

@@ -17,7 +17,7 @@ from ..tuning.laboratory import Laboratory
 from ..tuning.search import SearchOptions
 from .annotate import Configs, annotate_model
 from .applying import flag_file
-from .model import Model, blaming, import_model
+from .model import Model, blaming, format_of, import_model
 from .result import Annotation, ModelResult
 from .samples import sample_inputs
 from .signature import Sizes
@@ -45,7 +45,7 @@ def _check_outputs(outputs: list[Path], inputs: list[Any]) -> None:
                 )
 
 
-def _imported(source: Any, folder: Path, sizes: Sizes | None, function: str | None) -> Model:
+def _imported(source: Any, folder: Path, sizes: Sizes, function: str | None) -> Model:
     """`source` is a path, or a program from torch.export."""
     if isinstance(source, Path):
         return import_model(source, folder, sizes, function)
@@ -114,8 +114,10 @@ def annotate_job(
         if is_text:
             (folder / "model.mlir").write_text(source)
             source = folder / "model.mlir"
-        is_mlir = isinstance(source, Path) and source.suffix.lower() not in (".onnx", ".pt2")
-        model = _imported(source, folder, None if is_mlir and not dims else Sizes(dims), None)
+        if isinstance(source, Path) and format_of(source) == "mlir" and not dims:
+            model = Model(str(source), source, is_as_written=True)
+        else:
+            model = _imported(source, folder, Sizes(dims), None)
         model = replace(model, name="the model") if is_text else model
         compiler = Compiler(folder / "cache", configs.target, options).for_models()
         annotation, path = annotate_model(model, configs, search_op, compiler, folder)

@@ -13,10 +13,13 @@ from ..core.helper import Helper
 from ..core.program import Program
 from ..measure.arrays import Array
 from ..toolchain.compiler import Compiler
+from .bindings import parse_file, run_passes
 from .signature import Input, Sizes
 
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)
+# Shapes that were dynamic become static only by way of the ops that computed them.
+_SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canonicalize,cse," * 3
 _IMPORT_SECONDS = 1800
 _FORMATS = {".onnx": "onnx", ".pt2": "torch"}
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
@@ -31,6 +34,7 @@ class Model:
     inputs: list[Input] = field(default_factory=list)
     examples: list[Array] = field(default_factory=list)
     """Inputs that came with it."""
+    is_as_written: bool = False
 
 
 @contextmanager
@@ -54,11 +58,9 @@ def format_of(path: Path) -> str:
     return _FORMATS.get(path.suffix.lower(), "mlir")
 
 
-def import_model(path: Path, folder: Path, sizes: Sizes | None, function: str | None) -> Model:
-    """With `sizes`, its entry point is `main` and has static shapes; without, it is as it was."""
+def import_model(path: Path, folder: Path, sizes: Sizes, function: str | None) -> Model:
+    """Its entry point is `main`, and has static shapes."""
     kind = format_of(path)
-    if kind == "mlir" and sizes is None:
-        return Model(str(path), path)
     if kind != "mlir":
         require_extra(kind, kind)
     output = folder / "imported.mlirbc"
@@ -71,7 +73,7 @@ def import_model(path: Path, folder: Path, sizes: Sizes | None, function: str | 
 
 
 def _import(
-    kind: str, path: Path, output: Path, sizes: Sizes | None, function: str | None
+    kind: str, path: Path, output: Path, sizes: Sizes, function: str | None
 ) -> tuple[list[Input], list[Array]]:
     if kind == "torch":
         from .importers.torch_program import import_pt2
@@ -83,7 +85,7 @@ def _import(
         return import_onnx(path, output, sizes), []
     from .importers.mlir_module import import_mlir
 
-    return import_mlir(path, output, sizes or Sizes(), function), []
+    return import_mlir(path, output, sizes, function), []
 
 
 def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
@@ -92,6 +94,12 @@ def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
     if problem := compiler.convert(model.path, [*TO_LINALG, "--emit-mlir-bytecode"], output):
         raise ProfilerError(f"{model.name}: IREE cannot compile it: {problem}")
     return output
+
+
+def simplified(source: Path) -> Any:
+    module = parse_file(source)
+    run_passes(module, _SIMPLIFY + "symbol-dce")
+    return module
 
 
 def file_program(path: Path, flags: Sequence[str], evidence: Sequence[str] = ()) -> Program:

@@ -12,10 +12,9 @@ from ..tuning.facility import Facility
 from ..tuning.store import Setting, Store
 from ..tuning.tuned_file import Entry, parse_entry
 from .applying import apply_plan, with_flags
-from .model import Model, lower
+from .model import Model, lower, simplified
 from .plan import best_plan
 from .sites import find_sites
-from .tuning import simplified
 
 
 def build_with_winners(

@@ -20,17 +20,15 @@ from ..tuning.laboratory import Laboratory
 from ..tuning.search import Observer, SearchOptions
 from ..tuning.tuned_file import parse_entry
 from .applying import apply_plan, model_flags, with_flags
-from .bindings import element_of, ops_of_functions, parse_file, run_passes
+from .bindings import element_of, ops_of_functions, parse_file
 from .budget import FirstLook, pooled, spend, survey
 from .contest import TUNED, Contest
-from .model import Model, blaming, file_program, lower, write_text
+from .model import Model, blaming, file_program, lower, simplified, write_text
 from .plan import best_plan
 from .result import ModelOp, ModelResult
 from .samples import RELATIVE_ERROR
 from .sites import Site, find_sites
 
-# Shapes that were dynamic become static only by way of the ops that computed them.
-_SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canonicalize,cse," * 3
 _COPIED_BYTES_A_SECOND = 50e6
 _SECONDS_TO_BORROW = 1.0
 """To try a search's winner on an operation that has another tail."""
@@ -95,7 +93,7 @@ class ModelTuner:
         del module, sites
         self.listener.step("Checking and racing the builds")
         with blaming(model.name):
-            winner = contest.finish(deadline - 1 - source.stat().st_size / _COPIED_BYTES_A_SECOND)
+            winner = contest.finish(deadline - 3 - source.stat().st_size / _COPIED_BYTES_A_SECOND)
         result, chosen = self._result(model, contest, winner, ops), contest.contenders[winner]
         if winner != TUNED:
             write_text(parse_file(source), self._mlir)
@@ -176,12 +174,6 @@ class ModelTuner:
         )  # fmt: skip
         self.laboratory.save_workload(stored)
         return result
-
-
-def simplified(source: Path) -> Any:
-    module = parse_file(source)
-    run_passes(module, _SIMPLIFY + "symbol-dce")
-    return module
 
 
 def _shares(

@@ -19,11 +19,10 @@ from torch import nn
 
 import profiler
 from profiler.models.applying import apply_plan
-from profiler.models.model import import_model, lower
+from profiler.models.model import import_model, lower, simplified
 from profiler.models.plan import best_plan
 from profiler.models.signature import Sizes
 from profiler.models.sites import find_sites
-from profiler.models.tuning import simplified
 from profiler.tuning.tuned_file import Entry, Timed
 
 

@@ -1,5 +1,6 @@
 """ONNX files."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,22 @@ _OLDEST_OPSET = 17
 _LARGEST_SHAPE_BYTES = 1024
 
 
-def import_onnx(path: Path, output: Path, sizes: Sizes | None) -> list[Input]:
+def import_onnx(path: Path, output: Path, sizes: Sizes) -> list[Input]:
     model = onnx.load_model(path, format="protobuf", load_external_data=False)
     graph = model.graph
     if not graph.output:
         raise ProfilerError("it holds no ONNX graph.")
     constants = {tensor.name for tensor in graph.initializer}
     values = [value for value in graph.input if value.name not in constants]
-    if sizes:
-        _fix_shapes(graph, values, sizes)
+    _fix_shapes(graph, values, sizes)
     onnx.load_external_data_for_model(model, str(path.parent))
     names, weights = [value.name for value in values], _take_weights(graph)
     opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None)
     if opset and opset < _OLDEST_OPSET:
-        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+        with suppress(
+            RuntimeError
+        ):  # Some ops have no upgrade, and IREE may take them as they are.
+            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     model.graph.name = "main"
     info = onnx_importer.ModelInfo(model)
@@ -40,7 +43,7 @@ def import_onnx(path: Path, output: Path, sizes: Sizes | None) -> list[Input]:
     module = info.create_module(ir.Context())
     onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
     save(module, output)
-    return inputs_of(module.body.operations[0], names) if sizes else []
+    return inputs_of(module.body.operations[0], names)
 
 
 def _fix_shapes(graph: Any, values: list[Any], sizes: Sizes) -> None:

@@ -39,7 +39,7 @@ def exported(model: Any, examples: Sequence[Any]) -> ExportedProgram:
 
 
 def import_in_process(
-    program: ExportedProgram, output: Path, sizes: Sizes | None
+    program: ExportedProgram, output: Path, sizes: Sizes
 ) -> tuple[list[Input], list[Array]]:
     try:
         return import_program(program, output, sizes)
@@ -49,25 +49,23 @@ def import_in_process(
         raise ProfilerError(f"it cannot be imported: {summary_of(error)}") from error
 
 
-def import_pt2(path: Path, output: Path, sizes: Sizes | None) -> tuple[list[Input], list[Array]]:
+def import_pt2(path: Path, output: Path, sizes: Sizes) -> tuple[list[Input], list[Array]]:
     with path.open("rb") as file:
         return import_program(torch.export.load(file), output, sizes)
 
 
 def import_program(
-    program: ExportedProgram, output: Path, sizes: Sizes | None
+    program: ExportedProgram, output: Path, sizes: Sizes
 ) -> tuple[list[Input], list[Array]]:
     """The inputs, and the examples that the program was exported with if they still fit."""
     nodes = _tensor_inputs(program)
     declared = [Input(node.name, _shape(node, nodes), "") for node in nodes]
-    fixed = sizes.fix(declared) if sizes else declared
+    fixed = sizes.fix(declared)
     examples = [leaf for leaf in tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
     if fixed != declared:
         program = _specialized(program, dict(zip(nodes, fixed, strict=True)))
     module = to_mlir(program)
     save(module, output)
-    if not sizes:
-        return [], []
     fit = [tuple(example.shape) for example in examples] == [each.shape for each in fixed]
     inputs = inputs_of(module.body.operations[0], [node.name for node in nodes])
     return inputs, [to_numpy(example) for example in examples] if fit else []
