@@ -31,7 +31,6 @@ def report(
     from ..core.errors import require_extra
     from ..core.files import Workspace, check_writable, write_atomically
     from ..core.filters import Filter
-    from ..steps.ceilings import KIND
     from ..steps.export import choose_setting
     from ..tuning.store import Store
     from .console import counted, record
@@ -52,17 +51,17 @@ def report(
         notes = [
             f"Not shown: results for {s.target}, {s.method}." for s in settings if s != setting
         ]
-        if operations and sum(each.kind == KIND for each in store.workloads(setting.key)) < 2:
-            notes += _measure_ceilings(workspace, setting, device)
+        problem = _measure_ceilings(workspace, setting, device) if operations else ""
         data = report_data(store, setting, operations, notes)
+    if problem and len(data["ceilings"]) < 2:
+        cure = "Run `report` once where these results were measured"
+        data["notes"].append(f"The roofline has no ceilings. {cure}: {problem}")
     write_atomically(output, render(data))
     record(output=output, **data)
     print(f"Wrote {counted(len(data['trials']), 'trial')} for {setting.target} to {output}")
 
 
-def _measure_ceilings(
-    workspace: "Workspace", setting: "StoredSetting", device: str | None
-) -> list[str]:
+def _measure_ceilings(workspace: "Workspace", setting: "StoredSetting", device: str | None) -> str:
     """Into the store, so that a report made elsewhere has them too. Returns why not, if not."""
     from dataclasses import replace
 
@@ -81,7 +80,5 @@ def _measure_ceilings(
         with facility.laboratory(Visit("report")) as laboratory:
             measure_ceilings(replace(laboratory, run=Run(laboratory.run.id, setting.key)))
     except ProfilerError as error:
-        return [
-            f"The roofline has no ceilings. Run `report` once where these were measured: {error}"
-        ]
-    return []
+        return str(error)
+    return ""

@@ -1,5 +1,6 @@
 """Lists of kernels with their sizes, in the YAML of LLVM's lighthouse."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ def _entry(item: object) -> Listed:
         parse_tensor(text("output_shape")).shape if text("output_shape") else None,
         parse_arguments(_flow(item["init_args"])) if "init_args" in item else None,
         parse_number(text("gflops")) * 1e9 if text("gflops") else None,
-        text("pipeline"),
+        unicodedata.normalize("NFKC", text("pipeline")).lower().rstrip("."),
         text("warning"),
     )
 

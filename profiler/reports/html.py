@@ -34,9 +34,7 @@ def report_data(
         "iree_version": setting.iree_version,
         "timing": setting.method,
         "notes": list(notes),
-        "ceilings": {
-            name: _best_rate(each) for (kind, name), each in latest.items() if kind == "ceiling"
-        },
+        "ceilings": _ceilings(workloads),
         "operations": summaries,
         "trials": trials,
         "models": [each.to_dict() for each in latest.values() if each.kind == "model"],
@@ -46,8 +44,12 @@ def report_data(
     }
 
 
-def _best_rate(result: WorkloadResult) -> float:
-    return (result.flops or 0) / min(result.samples) / 1e9
+def _ceilings(workloads: Sequence[WorkloadResult]) -> dict[str, float]:
+    """The best that was ever seen of each, since a busy machine only lowers them."""
+    rates = sorted(
+        ((w.flops or 0) / min(w.samples) / 1e9, w.name) for w in workloads if w.kind == "ceiling"
+    )
+    return {name: rate for rate, name in rates}
 
 
 def _milliseconds(record: Record) -> float | None:

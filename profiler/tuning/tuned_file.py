@@ -1,6 +1,7 @@
 """Reading tuned JSON."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ..backends.registry import backend_of
 from ..core.config import DEFAULT_CONFIG, Config
-from ..core.errors import ProfilerError
+from ..core.errors import ProfilerError, quoted
 from ..core.files import read_text, refuse_newer
 from ..core.operation import Operation
 from ..core.target import Target
@@ -78,7 +79,15 @@ def parse_json(text: str, name: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise ProfilerError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}.") from None
+        place = (
+            f"at {quoted(text[max(0, error.pos - 12) : error.pos + 12])}"
+            if text.strip()
+            else "it is empty"
+        )
+        cure = "JSON has no comments, and no comma before a closing bracket"
+        raise ProfilerError(
+            f"{name}, line {error.lineno}: not valid JSON: {error.msg}, {place}. {cure}."
+        ) from None
     except (RecursionError, ValueError):
         raise ProfilerError(f"{name}: not valid JSON: it is too deep or too long.") from None
 
@@ -114,6 +123,13 @@ def _target(stated: TunedTarget) -> Target:
     return target
 
 
+def _config(knobs: Mapping[str, int | str]) -> Config:
+    texts = {knob: str(value).strip().lower() for knob, value in knobs.items()}
+    return Config.from_dict(
+        {k: int(v) if re.fullmatch("[0-9]{1,9}", v) else v for k, v in texts.items()}
+    )
+
+
 def _entry(stated: TunedEntry) -> Entry:
     options = {}
     if stated.speedup_vs_default and stated.verified:
@@ -124,5 +140,5 @@ def _entry(stated: TunedEntry) -> Entry:
         if each.verified:
             # The winner was raced, so a luckier sample of another is not to unseat it.
             floor = stated.runtime_ms * (1 if each is stated else 1.001)
-            options.setdefault(Config.from_dict(each.config), max(each.runtime_ms, floor))
+            options.setdefault(_config(each.config), max(each.runtime_ms, floor))
     return Entry(Operation.parse(stated.operation), tuple(Timed(*item) for item in options.items()))

@@ -131,7 +131,9 @@ function drawProgress() {
 }
 
 function drawOperation() {
-  offer("recipe", [...new Set(timed().sort((a, b) => a.ms - b.ms).map((trial) => trial.config.recipe))]);
+  const counts = new Map();
+  for (const { config } of timed()) counts.set(config.recipe, (counts.get(config.recipe) ?? 0) + 1);
+  offer("recipe", [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a)));
   drawKnobs();
   drawProgress();
 }

@@ -83,7 +83,8 @@ function headline(label, ratios) {
 }
 
 const winners = data.operations.filter((operation) => operation.winner);
-const bestStock = ({ numpy, ...modes }) => (Object.keys(modes).length ? Math.min(...Object.values(modes)) : NaN);
+// A model's searches try only the default, which says nothing of the best mode.
+const bestStock = ({ numpy, ...modes }) => (Object.keys(modes).length > 1 ? Math.min(...Object.values(modes)) : NaN);
 byId("setting").textContent = `IREE ${data.iree_version} · ${data.timing} · ${data.trials.length} trials`;
 byId("notes").append(...data.notes.map((note) => element("li", {}, note)));
 byId("headlines").append(
