@@ -1,6 +1,6 @@
 """A kernel's inputs and PyTorch's answers, as the worker makes them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -38,7 +38,7 @@ class KernelWorkload:
 
         # A kernel may change its inputs or its state, so the answer comes from a copy.
         copy, relative = load(self.spec, "cpu"), RELATIVE_ERROR[self.spec.dtype]
-        expected = _caller(copy.model, copy.arguments)()
+        expected = list(_caller(copy.model, copy.arguments)())
         return [
             Case("random inputs", self.inputs(), expected, relative * _ABSOLUTE_SHARE, relative)
         ]
@@ -46,7 +46,7 @@ class KernelWorkload:
 
 @dataclass(frozen=True)
 class Eager:
-    def prepare(self, workload: KernelWorkload) -> Callable[[], list[Array]]:
+    def prepare(self, workload: KernelWorkload) -> Callable[[], Iterator[Array]]:
         return _caller(workload.loaded.model, workload.loaded.arguments)
 
 
@@ -54,7 +54,7 @@ class Eager:
 class TorchCompiled:
     options: Mapping[str, Any] = field(hash=False)
 
-    def prepare(self, workload: KernelWorkload) -> Callable[[], list[Array]]:
+    def prepare(self, workload: KernelWorkload) -> Callable[[], Iterator[Array]]:
         import torch
 
         from ..models.torch_backend import backend
@@ -66,16 +66,17 @@ class TorchCompiled:
         return _caller(compiled, copy.arguments)
 
 
-def _caller(model: Any, arguments: list[Any]) -> Callable[[], list[Array]]:
+def _caller(model: Any, arguments: list[Any]) -> Callable[[], Iterator[Array]]:
+    """Results are converted only when they are read, which timing never does."""
     import torch
 
     from .in_torch.tracing import results_of
 
-    def call() -> list[Array]:
-        with torch.no_grad():
-            return _arrays(results_of(model(*arguments)))
+    def converted(returned: Any) -> Iterator[Array]:
+        yield from _arrays(results_of(returned))
 
-    return call
+    torch.set_grad_enabled(False)
+    return lambda: converted(model(*arguments))
 
 
 def _arrays(tensors: list[Any]) -> list[Array]:

@@ -63,7 +63,7 @@ class Session:
 
     def verify(self, kernel: Rival) -> str:
         if not isinstance(kernel, Kernel):  # It has the inputs of the first case.
-            return mismatch(self._cases[0][0], self._host_call(kernel)())
+            return mismatch(self._cases[0][0], list(self._host_call(kernel)()))
         launch = self._timed_function(kernel)
         for case, operands in self._cases:
             results = launch(self._with_packed(kernel, operands))

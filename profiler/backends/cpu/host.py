@@ -35,7 +35,9 @@ def host() -> Host:
     if "cpu family" in fields:  # Virtual machines often give only the brand as the name.
         model += f" {fields['cpu family']}/{fields.get('model')}"
     flags = (fields.get("flags") or fields.get("Features", "")).split()
-    features = sorted(flag for flag in flags if flag.startswith(_FEATURE_PREFIXES))
+    features = sorted(
+        flag for flag in flags if flag.startswith(_FEATURE_PREFIXES) and flag != "smep"
+    )
     return Host(model.strip(), tuple(features), _linux_caches())
 
 
