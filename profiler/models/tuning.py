@@ -136,7 +136,8 @@ class ModelTuner:
         by_name = {op.name: op for op in surveyed.values()}
         times = {(e.operation.name, o.config): o.runtime_ms for e in parsed for o in e.options}
         ops = []
-        for op in rewritten.outcomes(tuned.build.missing if tuned else ()):
+        build = tuned.build if tuned and not tuned.build.failure else None
+        for op in rewritten.outcomes(build.missing if build else rewritten.program.evidence):
             if op.config and op.config.is_stock:
                 op = replace(op, applied=False, reason="nothing beat IREE's own choice")
             if before := by_name.get(op.name):
