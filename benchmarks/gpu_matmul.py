@@ -73,9 +73,8 @@ def main() -> int:
     with Store(workspace.store) as store, Runner(runtime) as runner:
         run = store.begin_run(setting_of(compiler, runtime, cold=False), "profile")
         laboratory = Laboratory(compiler, runner, store, run)
-        for profiled in Profiler(workspace, laboratory, ProfileOptions(repetitions=3)).profile(
-            manifest
-        ):
+        profiler = Profiler(workspace, laboratory, ProfileOptions(repetitions=3))
+        for profiled in map(profiler.profile, manifest.by_operation().values()):
             operation, measured = profiled.operation, profiled.measurements
             failed = [each for each in measured if each.status != Status.VERIFIED]
             failures += failed

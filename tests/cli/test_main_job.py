@@ -137,7 +137,7 @@ def test_compile_flags(folder, tmp_path):
         ("generate --problem-n=512:128:8", "empty"),
         ("generate --problem-m=1:999999999999", "the limit is"),
         ("generate --problem-m=99999 --problem-n=99999", "the limit is"),
-        ("generate --op-kind=conv", "unknown operation kind"),
+        ("generate --op-kind=softmax", "unknown operation kind"),
         ("generate --dtype=f32:f16", "unknown type"),
         ("generate --device=tpu", "unknown device"),
         ("generate --suite=brt", "'bert'"),
