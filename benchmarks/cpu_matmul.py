@@ -59,7 +59,9 @@ def side_by_side(result: profiler.TuneResult, cache: Path, rounds: int) -> dict[
     operands = ", ".join(
         f"%in{i}: {tensor_type(*each)}" for i, each in enumerate(operation.operands)
     )
-    given = f"%given = arith.constant dense<0.5> : {tensor_type([length], 'f32')}"
+    kind = tensor_type([length], "f32")
+    given = f"%half = arith.constant dense<0.5> : {kind}\n"
+    given += f"%given = util.optimization_barrier %half : {kind}"  # Or LLVM does the sums itself.
     mlir = re.sub(r"@main\(%given: .*?\)(.*)", rf"@main({operands})\1\n{given}", mlir, count=1)
     programs["peak"] = Program(mlir, "main", tuple(backend_of(target).target_flags(target)))
     compiler = Compiler(cache, target, CompileOptions())

@@ -55,12 +55,12 @@ def best_plan(
         usable = [option for option, d in dispatches if backend.holds_under(target, d, flags)]
         return min(usable, key=lambda option: option.runtime_ms, default=None)
 
-    def total(flags: Flags) -> float:
+    def total(flags: Flags) -> tuple[float, int]:
+        """The time, then the number of ops that are left without a config."""
+        found = [(under(flags, *match), match[1]) for match in filter(None, matches)]
         # An op that was not timed under these flags is taken to be as slow as it ever was.
-        return sum(
-            (under(flags, reading, options) or max(options, key=lambda o: o.runtime_ms)).runtime_ms
-            for reading, options in filter(None, matches)
-        )
+        timed = [best or max(options, key=lambda o: o.runtime_ms) for best, options in found]
+        return sum(each.runtime_ms for each in timed), sum(not best for best, _ in found)
 
     flags, choices = min(dict.fromkeys(sets), key=total), []
     for site, match in zip(sites, matches, strict=True):

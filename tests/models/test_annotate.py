@@ -20,24 +20,24 @@ from profiler.backends.registry import resolve_target
 
 FIRST, SECOND = "matmul_64x128x128_f32", "matmul_64x256x128_f32"
 TILED = Config.of("tiled", mc=32, nc=64, mr=4, nr=16, kr=2)
-WEIGHTS, BIAS = reals(64, 40), reals(64)
+WEIGHTS, BIAS = reals(128, 40), reals(128)
 LINEAR_RELU = f"""
-func.func @main(%x: tensor<30x40xf32>) -> tensor<30x64xf32> {{
+func.func @main(%x: tensor<30x40xf32>) -> tensor<30x128xf32> {{
   %w = arith.constant {literal(WEIGHTS)}
   %b = arith.constant {literal(BIAS)}
   %zero = arith.constant 0.0 : f32
-  %we = tensor.empty() : tensor<40x64xf32>
-  %wt = linalg.transpose ins(%w : tensor<64x40xf32>) outs(%we : tensor<40x64xf32>)
+  %we = tensor.empty() : tensor<40x128xf32>
+  %wt = linalg.transpose ins(%w : tensor<128x40xf32>) outs(%we : tensor<40x128xf32>)
       permutation = [1, 0]
-  %e = tensor.empty() : tensor<30x64xf32>
-  %start = linalg.broadcast ins(%b : tensor<64xf32>) outs(%e : tensor<30x64xf32>) dimensions = [0]
-  %m = linalg.matmul ins(%x, %wt : tensor<30x40xf32>, tensor<40x64xf32>)
-      outs(%start : tensor<30x64xf32>) -> tensor<30x64xf32>
-  %r = linalg.map ins(%m : tensor<30x64xf32>) outs(%e : tensor<30x64xf32>) (%v: f32, %o: f32) {{
+  %e = tensor.empty() : tensor<30x128xf32>
+  %start = linalg.broadcast ins(%b : tensor<128xf32>) outs(%e : tensor<30x128xf32>) dimensions = [0]
+  %m = linalg.matmul ins(%x, %wt : tensor<30x40xf32>, tensor<40x128xf32>)
+      outs(%start : tensor<30x128xf32>) -> tensor<30x128xf32>
+  %r = linalg.map ins(%m : tensor<30x128xf32>) outs(%e : tensor<30x128xf32>) (%v: f32, %o: f32) {{
     %t = arith.maximumf %v, %zero : f32
     linalg.yield %t : f32
   }}
-  return %r : tensor<30x64xf32>
+  return %r : tensor<30x128xf32>
 }}"""
 STABLEHLO = """
 func.func @main(%x: tensor<64x128xf32>, %w: tensor<128x128xf32>, %q: tensor<4x16x32xf32>,
@@ -80,7 +80,7 @@ def test_the_command_applies_tiles_and_split_k_and_leaves_its_input_alone(tmp_pa
 
 @pytest.mark.parametrize(("layout", "recipe"), [("f32t_f32n_f32t", "blocked"), ("f32", "packed")])
 def test_constant_weights_are_packed_ahead_and_the_tail_stays_fused(tmp_path, layout, recipe):
-    name = f"matmul_30x64x40_{layout}"
+    name = f"matmul_30x128x40_{layout}"
     result = profiler.annotate(
         LINEAR_RELU, tuned({name: best_config(name, recipe)}), output=tmp_path / "tuned_model.mlir"
     )
@@ -91,6 +91,13 @@ def test_constant_weights_are_packed_ahead_and_the_tail_stays_fused(tmp_path, la
     x = reals(30, 40)
     expected = np.maximum(x @ WEIGHTS.T + BIAS, 0)
     np.testing.assert_allclose(build_and_run(tmp_path, x)[0], expected, atol=1e-5)
+
+
+def test_an_only_config_gets_the_flag_that_it_needs():
+    both = Config.of("packed", mc=32, nc=64, mr=4, nr=16, pack="both")
+    result = profiler.annotate(two_products(), tuned({FIRST: both}))
+    assert [op.config for op in result.ops if op.applied] == [both]
+    assert "--iree-llvmcpu-enable-ukernels=none" in result.compile_flags
 
 
 def test_one_set_of_flags_gives_the_best_total():
