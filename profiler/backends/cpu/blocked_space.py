@@ -33,7 +33,7 @@ def blocked_space(machine: Machine, slices: int, run: int = 0) -> Iterator[Candi
     operation = machine.operation
     if slices > ceil_div(machine.k_words, K_GRANULE):
         return
-    for mr, nr in machine.register_tiles(2):
+    for mr, nr in machine.register_tiles(2 + (machine.target.vector_registers > 16)):
         tiles, panels = ceil_div(operation.m, mr), ceil_div(operation.n, nr)
         for grid in machine.grids(tiles, panels, slices):
             share = (ceil_div(tiles, grid[1]) * mr, ceil_div(panels, grid[2]) * nr)
@@ -84,7 +84,9 @@ def _blockings(
     depth, word = ceil_div(machine.k_words, slices), machine.word.bytes
     lhs_across = machine.operation.lhs_transposed and machine.operation.m > 1
     half_l1 = machine.l1 // 2 // (nr * word)  # The depth at which a panel fills half of it.
-    for limit in (half_l1 // 2, half_l1, 2 * half_l1, 4 * half_l1):
+    # Panels of 512-bit vectors are so wide that they would leave too shallow a block.
+    shallowest = half_l1 if machine.has_wide_vectors else half_l1 // 2
+    for limit in (shallowest * times for times in (1, 2, 4, 8)):
         kc = even_block(depth, limit, 2 * K_GRANULE)
         # A tile of lhs stays in L1 while a block of rhs streams past it from L2.
         for fraction in (8, 4, 2):
@@ -142,7 +144,7 @@ def _cycles(
     )
 
     def traffic(vectors: float, total_bytes: int, near: float, far: float) -> float:
-        return batch * vectors * (near if total_bytes <= machine.l2 // 2 else far)
+        return batch * vectors * (near if total_bytes <= machine.l2 // 2 else far * machine.reach)
 
     if packs_ahead(operation):
         cycles += 2 * min(kc, k) * (nr if blocking.order else blocking.nc) / lanes

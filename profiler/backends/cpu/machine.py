@@ -10,6 +10,7 @@ from ...core.words import Word
 _PORTS = 2
 _FMA_LATENCY = 4
 _MEMORY_BYTES_A_CYCLE = 10
+_L2_BYTES_A_CYCLE = 22
 
 Grid = tuple[int, int, int]
 """Workgroups along the batch, M and N."""
@@ -23,14 +24,19 @@ class Machine:
         self.l1, self.l2, self.l3 = target.cache_bytes
         self.k_words = ceil_div(operation.k, self.word.depth)
         self.widens = BYTES[operation.input_type] != self.word.bytes
+        self.has_wide_vectors = target.vector_bytes > 32
+        # What a vector from beyond the second cache costs: twice the bytes, over a server's mesh.
+        self.reach = 4 if self.has_wide_vectors else 1
 
     def register_tiles(self, count: int) -> list[tuple[int, int]]:
         """The best (rows, columns) whose sums, a row of rhs and a broadcast fit in registers."""
-        operation, tiles = self.operation, set()
+        operation, registers, tiles = self.operation, self.target.vector_registers, set()
         spare = 1 if self.word.element.startswith("f") else 2
         for vectors in (1, 2, 3, 4, 6, 8):
             vectors = min(vectors, ceil_div(operation.n, self.lanes))
-            rows = min(14, (self.target.vector_registers - vectors - spare) // vectors)
+            rows = min(14, (registers - vectors - spare) // vectors)
+            # More sums than this gain nothing, and their rows need more pointers than there are.
+            rows = min(rows, max(14, registers * 3 // 4) // vectors)
             if rows:
                 tiles.add((even_block(operation.m, rows), vectors * self.lanes))
 
@@ -40,16 +46,19 @@ class Machine:
         return sorted(tiles, key=merit)[:count]
 
     def fma_cycles(self, mr: int, nr: int) -> float:
-        """The whole operation's inner loops, with every operand in the first cache."""
+        """The whole operation's inner loops, with every operand in a cache."""
         operation = self.operation
         tiles = ceil_div(operation.m, mr)
         height = operation.m / tiles
+        # Each tile reads its panel from the second cache, which wide vectors can outrun.
+        fetch = self.target.vector_bytes / _L2_BYTES_A_CYCLE * (tiles > 2)
 
         def step(width: int) -> float:
             vectors = ceil_div(width, self.lanes)
             fmas, loads = height * vectors, height + vectors
             # Loads that nearly fill their ports get in the way before they are the limit.
-            return max(fmas / _PORTS, loads / _PORTS * 1.2, _FMA_LATENCY * 1.1) if width else 0
+            limits = fmas / _PORTS, loads / _PORTS * 1.2, _FMA_LATENCY * 1.1, vectors * fetch
+            return max(limits) if width else 0
 
         panels, rest = divmod(operation.n, nr)
         return operation.batch * tiles * self.k_words * (panels * step(nr) + step(rest))
