@@ -107,9 +107,16 @@ class Contest:
 
     @property
     def best_stock(self) -> str | None:
+        """The tuned build's closest rival if it beats that, else the best against the default."""
         raced = [name for name in self._running() if name != TUNED and self.speedup(name, name)]
-        ratios = {name: self.speedup(name, raced[0]) for name in raced}
-        return max(raced, key=lambda name: getattr(ratios[name], "ratio", 0), default=None)
+
+        def best_beside(other: str) -> str:
+            return max(raced, key=lambda name: getattr(self.speedup(name, other), "ratio", 0))
+
+        if not raced:
+            return None
+        gain = self.speedup(TUNED, best_beside(TUNED))
+        return best_beside(TUNED if gain and gain.is_faster else raced[0])
 
     def speedup(self, name: str, over: str) -> Speedup | None:
         running = self._running()

@@ -54,26 +54,27 @@ def final_race(laboratory: Laboratory, trials: Trials, deadline: float) -> Outco
     return None
 
 
-def _fastest(entrants: Sequence[Entrant]) -> Entrant | None:
+def _fastest(entrants: Sequence[Entrant], beside: Entrant | None = None) -> Entrant | None:
+    """By ratios to `beside`, since medians of ratios to another might rank them otherwise."""
     return max(
         entrants,
-        key=lambda entrant: speedup(entrant.lane.samples, entrants[0].lane.samples).ratio,
+        key=lambda each: speedup(each.lane.samples, (beside or entrants[0]).lane.samples).ratio,
         default=None,
     )
 
 
 def _judge(laboratory: Laboratory, entrants: Sequence[Entrant], numpy: Lane) -> Outcome:
-    stock = _fastest([entrant for entrant in entrants if entrant.dispatch.config.is_stock])
-    tuned = _fastest([entrant for entrant in entrants if not entrant.dispatch.config.is_stock])
-    wins = tuned and (not stock or speedup(tuned.lane.samples, stock.lane.samples).is_faster)
-    winner = tuned if wins else stock
+    modes = [entrant for entrant in entrants if entrant.dispatch.config.is_stock]
+    tuned = _fastest([entrant for entrant in entrants if entrant not in modes])
+    default, stock, winner = default_among(entrants), _fastest(modes, tuned), tuned
+    if stock and not (tuned and speedup(tuned.lane.samples, stock.lane.samples).is_faster):
+        winner = stock = _fastest(modes, default)
     assert winner
     records = laboratory.save(Phase.FINAL, entrants, winner, numpy)
 
     def against(lane: Lane | None) -> Speedup | None:
         return speedup(winner.lane.samples, lane.samples) if lane and not lane.error else None
 
-    default = default_among(entrants)
     return Outcome(
         records[entrants.index(winner)],
         stock.dispatch.config if stock else None,
