@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # LNT needs old versions of common packages, so the tests' server has an environment of its own.
 LNT_VENV := .venv-lnt
+PIP_FLAGS := --quiet --no-compile
+# The tests start hundreds of interpreters, so what the first one compiles is kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint install
 
@@ -24,14 +27,14 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable .
 	touch $@
 
 $(VENV)/.dev-tools: $(VENV)/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 $(LNT_VENV)/.installed: tests/lnt-requirements.txt
 	$(PYTHON) -m venv $(LNT_VENV)
-	$(LNT_VENV)/bin/pip install --quiet --requirement $<
+	$(LNT_VENV)/bin/pip install $(PIP_FLAGS) --requirement $<
 	touch $@

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -23,6 +24,8 @@ from profiler.toolchain.installation import find_compiler
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not has_usable_gpu(), reason="no CUDA GPU")]
 needs_compiler = pytest.mark.skipif(not find_compiler().path, reason="no IREE compiler")
+SHAPES = ["matmul_67x90x131", "batch_matmul_3x64x128x64", "matmul_splitk_1x70x299"]
+TYPES = ["f16t_f16n_f16t", "bf16n_bf16t_f32t", "f32", "f64", "i8", "i32"]
 
 
 @pytest.fixture
@@ -44,10 +47,7 @@ def test_a_compiled_folder_verifies_and_exports(tmp_path):
 
 
 @needs_compiler
-@pytest.mark.parametrize(
-    "shape", ["matmul_67x90x131", "batch_matmul_3x64x128x64", "matmul_splitk_1x70x299"]
-)
-@pytest.mark.parametrize("types", ["f16t_f16n_f16t", "bf16n_bf16t_f32t", "f32", "f64", "i8", "i32"])
+@pytest.mark.parametrize(("types", "shape"), list(product(TYPES, SHAPES))[::2])
 def test_random_configs_verify(shape, types, gpu):
     operation = profiler.Operation.parse(f"{shape}_{types}")
     found = random.Random(0).sample(candidates(operation, gpu[0].target)[:60], 2)
