@@ -132,7 +132,9 @@ def _cycles(
 
     cycles = machine.fma_cycles(mr, nr) * (1 + 0.03 / kr + 0.0008 * kr)
     resident = kc * word * (blocking.mc if blocking.order else blocking.nc)
-    cycles *= 1 + 0.03 * (resident / machine.l2) ** 2
+    # Weights that are fetched ahead crowd the cache too, and what they push out is far away.
+    crowding = machine.reach if packs_ahead(operation) else 1
+    cycles *= 1 + 0.03 * (crowding * resident / machine.l2) ** 2
     if blocking.order and kc * nr * word > machine.l1 // 2:
         cycles *= 1.01
     if not blocking.packs_lhs and (operation.lhs_transposed or machine.widens) and m > 1:
