@@ -132,6 +132,8 @@ def test_kernels_are_found_by_number(folder):
     checkout = Checkout(folder)
     assert [k.name for k in checkout.select([], [1])] == list(BODIES)[:3]
     assert [k.name for k in checkout.select(["1,2", "level1/10"], [])] == list(BODIES)[:2]
+    path = str(folder / "KernelBench/level1/10_Wrong.py")
+    assert [k.name for k in checkout.kernels if k.matches(path)] == ["level1/10_Wrong"]
     assert len(read_list(CI_LIST)) == 6
     with pytest.raises(ProfilerError, match="matches '1,1'"):
         checkout.select(["1,1"], [])
@@ -177,7 +179,9 @@ def test_the_ops_that_are_rewritten_for_iree_keep_their_values(tmp_path):
             strided = torch.conv2d(image, filters, stride=2, padding=1)
             rolled = image.roll((1, -3), (1, 2)).roll(5)
             norms = torch.layer_norm(long, long.shape[1:]), torch.group_norm(long, 2)
-            return strided.squeeze((2, 3)), rolled, long.sum(), long.flatten().mean(), *norms
+            sums = long.sum(), long.flatten().mean()
+            pools = torch.max_pool2d(-image, 3, 2, 1), torch.nn.functional.avg_pool2d(filters, 2)
+            return strided.squeeze((2, 3)), rolled, *sums, *norms, *pools
 
     inputs = torch.rand(2, 4, 2, 2), torch.rand(8, 4, 3, 3), torch.rand(2, 512, 2048)
     options = {"generated_dir": str(tmp_path), "device": "cpu"}

@@ -98,6 +98,7 @@ def run(
         ("--ci", "--smoke-test", ci and smoke_test),
         ("--ci", "--kernel-list", ci and kernel_list),
         ("--smoke-test", "--tune or --pipeline", smoke_test and (tune or pipeline)),
+        ("--iree-bin-dir", "--torch-compile", bin_dir and torch_compile),
         ("--pipeline", "--tune or --torch-compile", pipeline and (tune or torch_compile)),
         (
             "--print-mlir-after-all",

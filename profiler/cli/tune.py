@@ -72,7 +72,7 @@ def tune(
 def _describe(result: "TuneResult") -> list[str]:
     lines = [result.operation.name]
     if result.config is None:
-        lines.append("  no config works; `dispatch-profiler profile` shows each one's reason")
+        lines.append("  no config works; `dispatch-profiler report` shows each one's reason")
     else:
         lines += [
             f"  winner      {result.config.name}",

@@ -1,6 +1,7 @@
 """The link to a Dask scheduler, on which no wait is endless."""
 
 import pickle
+import socket
 import threading
 import warnings
 from collections.abc import Callable, Collection
@@ -11,6 +12,7 @@ from typing import Any
 import distributed
 
 from ..core.errors import ProfilerError, quoted, summary_of
+from ..core.files import describe_os_error
 from .tasks import SessionLostError
 
 DEVICE = "device"
@@ -19,7 +21,11 @@ _PATIENCE_SECONDS, _POLL_SECONDS, _SURVEY_SECONDS = 6, 1, 60
 
 def _run(task: bytes) -> Any:
     function, arguments = pickle.loads(task)
-    return function(*arguments)
+    try:
+        return function(*arguments)
+    except OSError as error:  # The client would take it for a broken link.
+        cause = describe_os_error(error)
+        raise ProfilerError(f"on the worker {socket.gethostname()}: {cause}") from None
 
 
 class Connection:

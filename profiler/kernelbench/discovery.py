@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +28,10 @@ class KernelFile:
         return (int(match[1]), int(match[2])) if match else None
 
     def matches(self, selector: str) -> bool:
-        """By `LEVEL,ID`, or by the start of its name, with or without the level."""
+        """By `LEVEL,ID`, its path, or the start of its name, with or without the level."""
+        with suppress(OSError, ValueError):
+            if selector.endswith(".py") and self.path.samefile(selector):
+                return True
         if match := _ID.fullmatch(selector.strip()):
             return self.id == (int(match[1]), int(match[2]))
         prefix = selector.strip().replace("\\", "/").lower()

@@ -41,6 +41,10 @@ def read_pipeline(path: Path) -> list[str]:
     return flags
 
 
+def is_built_in(path: Path) -> bool:
+    return path.is_relative_to(_BUILT_IN)
+
+
 @dataclass(frozen=True)
 class Pipelines:
     scopes: Sequence[str]

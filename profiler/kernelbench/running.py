@@ -25,7 +25,7 @@ from ..tuning.laboratory import Laboratory
 from ..tuning.search import SearchOptions
 from .conversion import Converted, Converter, Request
 from .kernel_list import Listed
-from .pipeline import Pipelines, read_pipeline
+from .pipeline import Pipelines, is_built_in, read_pipeline
 from .spec import KernelSpec, Limits
 from .workload import Eager, KernelWorkload, TorchCompiled
 
@@ -154,7 +154,7 @@ class KernelRunner:
             return self._tuned(job, options.tune)
         assert build
         pipeline = self._pipeline(job, converted)
-        if build.failure and options.pipelines and not options.pipelines.given:
+        if build.failure and pipeline and is_built_in(pipeline):
             # The built-in pipelines are only our choice, so their failure is not the kernel's.
             pipeline, (build,) = None, self._build([self._program(converted, None)])
         if build.failure:
@@ -219,7 +219,8 @@ class KernelRunner:
         own, eager = lanes = Lane(rival), Lane(Eager())
         with self.laboratory.quiet():
             for lane in lanes * bool(options.warm_ups):
-                runner.sample(lane.rival, options.warm_ups, warm_up=False)
+                limit = runner.timeout * options.warm_ups
+                runner.sample(lane.rival, options.warm_ups, warm_up=False, timeout=limit)
             self.laboratory.race([], options.runs, beside=lanes, with_yardstick=True)
         if own.error or eager.error:
             raise _FailureError(Status.RUN_FAILED, own.error or f"eager: {eager.error}")

@@ -195,7 +195,8 @@ class Store(Database):
     def settings(self, *, with_workloads: bool = False) -> list[StoredSetting]:
         """Those that have measurements, the most recently used first."""
         uses = "SELECT setting, taken FROM measurements"
-        uses += " UNION ALL SELECT setting, taken FROM workloads" * with_workloads
+        if with_workloads:  # Not the ceilings, which a report measures for itself.
+            uses += " UNION ALL SELECT setting, taken FROM workloads WHERE kind != 'ceiling'"
         rows = self._query(
             f"SELECT key, target, iree_version, method FROM settings JOIN ({uses}) "
             "ON key = setting GROUP BY key ORDER BY max(taken) DESC"

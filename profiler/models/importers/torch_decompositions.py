@@ -1,7 +1,7 @@
 """Rewriting a torch program into ops that IREE lowers."""
 
 from collections.abc import Sequence
-from math import isqrt, prod
+from math import inf, isqrt, prod
 from typing import Any
 
 import torch
@@ -37,24 +37,64 @@ def _roll(tensor: Any, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
     return tensor
 
 
+def _read_part(image: Any, *window: Sequence[int], fill: float = 0) -> Any:
+    """The padded image, cut to what a window's only step reads; None if it needs no cut.
+
+    IREE fails where one step of a stride leaves a part of the image unread. `window` is its sizes,
+    stride, padding and dilation.
+    """
+    count = max(map(len, window))
+    sizes, stride, padding, dilation = (list(each) * (count // len(each)) for each in window)
+    padded = [size + 2 * pad for size, pad in zip(image.shape[-count:], padding, strict=True)]
+    spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilation, strict=True)]
+    kept = [
+        span if 0 < size - span < step else size
+        for size, span, step in zip(padded, spans, stride, strict=True)
+    ]
+    if kept == padded:
+        return None
+    pads = [pad for pad in reversed(padding) for _ in range(2)]
+    return torch.nn.functional.pad(image, pads, value=fill)[..., *map(slice, kept)]
+
+
 def _convolution(image: Any, filters: Any, bias: Any, *window: Any) -> Any:
-    """IREE fails where one step of a stride leaves a part of the image unread, so that is cut."""
-    count = image.ndim - 2
-    stride, padding, dilation = (list(each) * (count // len(each)) for each in window[:3])
-    spans = [(size - 1) * gap + 1 for size, gap in zip(filters.shape[2:], dilation, strict=True)]
-    unread = [
-        size + 2 * pad - span
-        for size, pad, span in zip(image.shape[2:], padding, spans, strict=True)
-    ]
-    cuts = [extra * (0 < extra < step) for extra, step in zip(unread, stride, strict=True)]
     is_transposed = window[3]
-    if is_transposed or not any(cuts):
+    part = None if is_transposed else _read_part(image, filters.shape[2:], *window[:3])
+    if part is None:
         return NotImplemented
-    padded = torch.nn.functional.pad(image, [pad for pad in reversed(padding) for _ in range(2)])
-    cropped = padded[
-        ..., *(slice(size - cut) for size, cut in zip(padded.shape[2:], cuts, strict=True))
-    ]
-    return aten.convolution(cropped, filters, bias, stride, [0] * count, *window[2:])
+    return aten.convolution(part, filters, bias, window[0], [0] * (image.ndim - 2), *window[2:])
+
+
+def _max_pool(
+    image: Any,
+    sizes: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0, 0),
+    dilation: Sequence[int] = (1, 1),
+    ceil_mode: bool = False,
+) -> Any:
+    stride, pool = stride or sizes, aten.max_pool2d_with_indices
+    if image.is_floating_point() and not ceil_mode:
+        part = _read_part(image, [sizes[0], sizes[-1]], stride, padding, dilation, fill=-inf)
+        image, padding = (image, padding) if part is None else (part, (0, 0))
+    return pool(image, sizes, stride, padding, dilation, ceil_mode)[0]
+
+
+def _average_pool(
+    image: Any,
+    sizes: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0, 0),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    if ceil_mode or (any(padding) and not count_include_pad):
+        return NotImplemented
+    part = _read_part(image, sizes, stride or sizes, padding, (1, 1))
+    if part is None:
+        return NotImplemented
+    return aten.avg_pool2d(part, sizes, stride, divisor_override=divisor_override)
 
 
 def _group_norm(
@@ -135,6 +175,8 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
             aten.squeeze.dims: _squeeze,
             aten.roll.default: _roll,
             aten.convolution.default: _convolution,
+            aten.max_pool2d.default: _max_pool,
+            aten.avg_pool2d.default: _average_pool,
             aten.native_group_norm.default: _group_norm,
             aten.native_layer_norm.default: _layer_norm,
             aten.sum.dim_IntList: _sum,
