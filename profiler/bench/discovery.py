@@ -21,11 +21,19 @@ class BenchmarkFile:
     """Patterns, of which `*` selects all."""
 
     def selects(self, function: str) -> bool:
-        """A name selects only itself, with or without its prefix."""
-        return any(
-            matches(wanted, function) if "*" in wanted else function in (wanted, PREFIX + wanted)
-            for wanted in self.functions
-        )
+        return any(_selects(wanted, function) for wanted in self.functions)
+
+
+def _selects(wanted: str, function: str) -> bool:
+    """A name selects only itself, with or without its prefix."""
+    return matches(wanted, function) if "*" in wanted else function in (wanted, PREFIX + wanted)
+
+
+def unmatched(files: Sequence[BenchmarkFile], ids: Sequence[str]) -> list[str]:
+    """The functions that were asked for by name, and that none of the ids has."""
+    found = [each.rpartition(":")[2] for each in ids]
+    asked = dict.fromkeys(w for file in files if file.label not in ids for w in file.functions)
+    return [w for w in asked if w != "*" and not any(_selects(w, each) for each in found)]
 
 
 def find_files(arguments: Sequence[str]) -> tuple[list[BenchmarkFile], list[str]]:

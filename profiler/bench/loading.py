@@ -88,6 +88,7 @@ def _prepare(file: ModuleType, name: str) -> Prepared:
     if set_up := getattr(file, own, None) or getattr(file, "setup_passes", None):
         with module.context, ir.Location.unknown():
             returned = set_up(module)
+            returned = ir.Module.parse(returned) if isinstance(returned, str) else returned
         module = returned if isinstance(returned, ir.Module) else module
     seconds = time.monotonic() - started
     module.operation.verify()

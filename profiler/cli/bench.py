@@ -42,7 +42,7 @@ def bench(
     Example: dispatch-profiler bench examples --revision=1234
     """
     from ..backends.registry import resolve_target
-    from ..bench.discovery import find_files
+    from ..bench.discovery import find_files, unmatched
     from ..core.errors import ProfilerError
     from ..core.files import Workspace
     from ..toolchain.compiler import CompileOptions
@@ -87,4 +87,6 @@ def bench(
         for each in results:
             if each.reason:
                 print(f"{each.name}: {each.reason}")
+    if missing := unmatched(files, [each.name for each in results]):
+        raise ProfilerError(f"no benchmark that ran is named {', '.join(missing)}. Check the name.")
     raise Exit(1 if outputs.failed or any(each.status.failed for each in results) else 0)

@@ -28,16 +28,19 @@ def compare(
     from dataclasses import asdict
 
     from ..core.errors import ProfilerError, quoted
-    from ..reports.comparison import changes
+    from ..reports.comparison import FEWEST_SAMPLES, changes
     from .console import note, print_table, record
 
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)? ?%?", threshold):
         raise ProfilerError(f"--threshold: {quoted(threshold)} is not a percentage, such as 10.")
     limit = float(threshold.rstrip("% ")) / 100
     before, after = _results(old, generated_dir), _results(new, generated_dir)
-    if not before.tests.keys() & after.tests.keys():
-        raise ProfilerError(f"{old} and {new} have no result in common.")
     found = changes(before, after)
+    if all(change.verdict in ("added", "removed") for change in found):
+        raise ProfilerError(f"{old} and {new} have no result in common.")
+    counted = (len(test.samples) for each in (before, after) for test in each.tests.values())
+    if any(0 < count < FEWEST_SAMPLES for count in counted):
+        note(f"warning: with under {FEWEST_SAMPLES} samples, noise cannot be told from a change.")
     if before.machines != after.machines:
         old_machine, new_machine = ("; ".join(sorted(each.machines)) for each in (before, after))
         note(f"warning: the machines differ: {old_machine}, and {new_machine}.")

@@ -6,7 +6,7 @@ from ..models.result import ModelOp
 from .console import number, print_table
 
 
-def print_ops(ops: Sequence[ModelOp]) -> None:
+def print_ops(ops: Sequence[ModelOp], heading: str = "Reached code generation") -> None:
     is_timed = any(op.share is not None for op in ops)
     header = ["Operation", "Config", "Count", *["Share", "Default(ms)", "Tuned(ms)"] * is_timed]
     rows = []
@@ -20,7 +20,7 @@ def print_ops(ops: Sequence[ModelOp]) -> None:
             [op.name, op.config.label if op.config else "", str(op.count), *times * is_timed]
         )
     if rows:
-        print("Reached code generation:")
+        print(f"{heading}:")
         print_table(header, rows, left=2)
     if alone := [op for op in ops if not op.applied]:
         print("Left alone:")

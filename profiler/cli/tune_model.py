@@ -62,7 +62,7 @@ def tune_model(
             listener=Listener(display.step, _note_survey, display.show),
         )
     record(**{**asdict(result), "ops": [op.to_dict() for op in result.ops]}, output_dir=output_dir)
-    print_ops(result.ops)
+    print_ops(result.ops, "Applied" if result.beats_stock else "Tried, in a build that did not win")
     print("\n".join(_describe(result, output_dir)))
     raise Exit(1 if "tuned" in result.problems else 0)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.registry import TargetFlags, backend_of, conflicts, resolve_target
+from ..core.config import DEFAULT_CONFIG
 from ..core.errors import ProfilerError, unknown
 from ..core.target import Target
 from ..toolchain.compiler import Compiler
@@ -91,6 +92,8 @@ def annotate_model(
     outcomes = rewritten.outcomes(build.missing)
     if not any(op.applied for op in outcomes):
         raise ProfilerError(f"none of the configs in {configs.name} reached code generation.")
+    if all(op.config == DEFAULT_CONFIG for op in outcomes if op.applied):
+        notes.append("IREE's default is the best config of each op, so nothing was changed")
     return Annotation(rewritten.program.flags, tuple(outcomes), tuple(notes)), path
 
 

@@ -33,8 +33,11 @@ def first_diagnostic(error: Any) -> str:
 
 
 def run_passes(module: Any, pipeline: str) -> None:
-    with module.context:
-        passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+    try:
+        with module.context:
+            passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+    except ir.MLIRError as error:
+        raise ProfilerError(first_diagnostic(error)) from None
 
 
 def functions_of(module: Any) -> dict[str, Any]:

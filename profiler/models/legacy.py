@@ -33,6 +33,8 @@ class Option(BaseModel):
         [], validation_alias=AliasChoices("vector_tile_sizes", "reduction_tile_sizes")
     )
     split_k: int | None = Field(None, ge=0, lt=2**24)
+    operation: str = ""
+    """What it was tuned for, in a file that we exported."""
 
     @property
     def backend(self) -> str | None:
@@ -51,7 +53,9 @@ class OptionsFile(BaseModel):
     @property
     def backend(self) -> str:
         backends = {option.backend for option in self.options} - {None}
-        if len(backends) != 1:
+        if not backends:
+            raise ProfilerError("it has no option that names a CPU or GPU pipeline.")
+        if len(backends) > 1:
             raise ProfilerError("its options must all be for the CPU, or all for a GPU.")
         return str(backends.pop())
 
@@ -66,11 +70,14 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
         )
     for number, (site, option) in enumerate(zip(sites, file.options, strict=False), 1):
         remarks = [f"{key} has no meaning in today's IREE" for key in option.model_extra or ()]
-        remarks = [remark for remark in remarks if not remark.startswith("operation ")]
         try:
             if not site.readings or not option.backend:
                 raise ProfilerError(site.reason or "its entry leaves it to IREE")
             reading = site.readings[-1]
+            if option.operation and not _is_for(option, site):
+                remarks.append(
+                    f"it is for {option.operation}, and goes on {reading.operation.name}"
+                )
             translate = _gpu_config if option.backend == "cuda" else _cpu_config
             config = translate(option, reading.operation, site, remarks)
             backend.flags(target, Dispatch(reading.operation, config))  # Refuses a broken one.
@@ -80,6 +87,15 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
         notes += [f"entry {number}: {remark}" for remark in remarks]
     choices += [Choice(site, reason="no entry is left for it") for site in sites[len(choices) :]]
     return Plan(tuple(backend.target_flags(target)), choices), notes
+
+
+def _is_for(option: Option, site: Site) -> bool:
+    try:
+        return Operation.parse(option.operation).plain() in [
+            r.operation.plain() for r in site.readings
+        ]
+    except ProfilerError:
+        return False
 
 
 def _mnk(sizes: Sequence[int], operation: Operation, site: Site) -> list[int]:

@@ -98,7 +98,12 @@ def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
 
 def simplified(source: Path) -> Any:
     module = parse_file(source)
-    run_passes(module, _SIMPLIFY + "symbol-dce")
+    try:
+        run_passes(module, _SIMPLIFY + "symbol-dce")
+    except ProfilerError as error:
+        raise ProfilerError(
+            f"the model is not valid at these sizes: {error}. Check each --dim."
+        ) from None
     return module
 
 

@@ -65,7 +65,7 @@ def products_of(op: Any, family: str) -> list[Product]:
         grouped = "depthwise" in op.name or "ngc" in op.name or "nhwgc" in op.name
         raise ProfilerError(f"there is no recipe for {'grouped convolutions' if grouped else 'it'}")
     if len(op.results) != 1 or any(static_shape(value) is None for value in op.operands):
-        raise ProfilerError("its shapes are not static")
+        raise ProfilerError("its shapes are not static; --dim gives the inputs their sizes")
     if not {inner.name for inner in body_of(op)} <= _ARITHMETIC:
         raise ProfilerError("it does not just multiply signed numbers and add them")
     if family == "conv":

@@ -9,6 +9,8 @@ from ..measure.statistics import Speedup, unpaired_ratio
 
 # Separate runs of one kernel differ by up to about this much even when the machine is steady.
 NOISE = 0.05
+FEWEST_SAMPLES = 4
+"""On each side, for an interval of 95%."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class Results:
     name: str
     machines: frozenset[str]
     tests: Mapping[str, WorkloadResult]
+
+    def of(self, name: str) -> WorkloadResult | None:
+        """A file of benchmarks that cannot be imported has one failure for all of them."""
+        return self.tests.get(name) or self.tests.get(name.rpartition(":")[0])
 
 
 @dataclass(frozen=True)
@@ -37,10 +43,7 @@ class Change:
 
 def changes(old: Results, new: Results) -> list[Change]:
     """The largest slowdown first."""
-    found = [
-        _change(name, old.tests.get(name), new.tests.get(name))
-        for name in {**old.tests, **new.tests}
-    ]
+    found = [_change(name, old.of(name), new.of(name)) for name in {**old.tests, **new.tests}]
     return sorted(found, key=lambda change: -(change.slowdown.ratio if change.slowdown else 1e9))
 
 

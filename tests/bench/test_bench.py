@@ -4,7 +4,7 @@ import pytest
 from bench_support import write_benchmark
 from support import ROOT, cli
 
-from profiler.bench.discovery import find_files
+from profiler.bench.discovery import find_files, unmatched
 from profiler.core.measurement import Status, WorkloadResult
 from profiler.reports.comparison import Results, changes
 
@@ -13,7 +13,7 @@ import os, time
 from iree.compiler import ir
 
 def setup_passes(module):
-    return ir.Module.parse(str(module).replace("arith.subf", "arith.addf"))
+    return str(module).replace("arith.subf", "arith.addf")
 
 def setup_passes_for_own_passes(module):
     assert isinstance(module, ir.Module)
@@ -73,6 +73,15 @@ def test_ids_carry_folders_only_between_namesakes(tmp_path, monkeypatch):
         True,
         False,
     )
+    assert unmatched([file], ["benchmark_x:benchmark_f"]) == []
+    assert unmatched([file], ["benchmark_x:benchmark_g"]) == ["benchmark_f"]
+
+
+def test_a_file_that_stops_importing_breaks_its_benchmarks():
+    good = WorkloadResult("", "f:benchmark_a", Status.VERIFIED, samples=(1.0,))
+    bad = WorkloadResult("", "f", Status.RUN_FAILED)
+    found = changes(*(Results("", frozenset(), {each.name: each}) for each in (good, bad)))
+    assert [change.name for change in found if change.is_regression(0.1)] == [good.name]
 
 
 def test_both_examples_verify(tmp_path):

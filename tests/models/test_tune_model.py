@@ -168,6 +168,26 @@ def test_each_format_gives_static_operations_under_main(tmp_path, compiler, name
     assert "@main(" in str(module)
 
 
+def test_one_of_several_functions_is_chosen_and_its_sizes_must_agree(tmp_path, compiler):
+    other = (
+        two_products()
+        .replace("@main", "@other")
+        .replace("tensor<64x128xf32>,", "tensor<?x128xf32>,", 1)
+    )
+    other = other.replace("%x, %a : tensor<64x", "%x, %a : tensor<?x").replace(
+        "%x, %b : tensor<64x", "%x, %b : tensor<?x"
+    )
+    (tmp_path / "a.mlir").write_text(two_products() + other)
+
+    def sites(rows):
+        model = import_model(tmp_path / "a.mlir", tmp_path, Sizes({"arg0.0": rows}), "other")
+        return find_sites(simplified(lower(model, tmp_path, compiler)))
+
+    assert [site.readings[0].operation.n for site in sites(64)] == [128, 256]
+    with pytest.raises(profiler.ProfilerError, match="found 64"):
+        sites(65)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [

@@ -27,7 +27,8 @@ def inputs_of(function: Any, names: Sequence[str] = ()) -> list[Input]:
         match = _TORCH_TENSOR.fullmatch(str(kind)) or _TENSOR.fullmatch(str(kind))
         if not match:
             raise ProfilerError(
-                f"its input {name} is a {kind}, and only ranked tensors can be fed."
+                f"its input {name} is a {kind}, and only ranked tensors of reals or integers "
+                "can be fed."
             )
         sizes = re.findall(r"[-\d?]+", match["sizes"])
         shape = (int(s) if s.isdigit() else axis_name(name, axis) for axis, s in enumerate(sizes))
@@ -55,7 +56,7 @@ def import_mlir(path: Path, output: Path, sizes: Sizes, function_name: str | Non
     with module.context, ir.Location.unknown():
         for other in functions_of(module).values():
             if other != entry:
-                ir.SymbolTable.set_visibility(other, "private")
+                other.attributes["sym_visibility"] = ir.StringAttr.get("private")
         if name != "main":
             if "main" in functions_of(module):
                 _rename(module, "main", "main_of_the_module")
