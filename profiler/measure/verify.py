@@ -21,6 +21,8 @@ class Case:
     relative: float = 0.0
     """A real element may also be off by this share of its own size and its output's typical one.
     Then it may be a NaN or infinite where that is expected."""
+    is_consumed: bool = False
+    """Users' functions may compute in their arguments' buffers, so each call needs new ones."""
 
 
 class Workload(Protocol):

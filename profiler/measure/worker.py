@@ -59,13 +59,17 @@ class Session:
 
     def prepare_cases(self) -> None:
         if not self._cases:
-            self._cases = [(c, self._device.upload(c.inputs)) for c in self._workload.cases()]
+            self._cases = [
+                (case, None if case.is_consumed else self._device.upload(case.inputs))
+                for case in self._workload.cases()
+            ]
 
     def verify(self, kernel: Rival) -> str:
         if not isinstance(kernel, Kernel):  # It has the inputs of the first case.
             return mismatch(self._cases[0][0], list(self._host_call(kernel)()))
         launch = self._timed_function(kernel)
-        for case, operands in self._cases:
+        for case, kept in self._cases:
+            operands = self._device.upload(case.inputs) if case.is_consumed else kept
             results = launch(self._with_packed(kernel, operands))
             outputs = self._device.download(results)
             self._device.poison(results)

@@ -90,4 +90,12 @@ class ArrayWorkload:
         return []
 
     def cases(self) -> list[Case]:
-        return [Case("the sample inputs", self.arrays, self.expected, relative=self.relative)]
+        return [
+            Case(
+                "the sample inputs",
+                self.arrays,
+                self.expected,
+                relative=self.relative,
+                is_consumed=True,
+            )
+        ]

@@ -116,6 +116,22 @@ def test_a_wrong_tuned_build_is_never_handed_back(tmp_path):
         np.testing.assert_allclose(outputs[1], x @ b, atol=1e-4)
 
 
+def test_a_model_may_accumulate_into_its_argument(tmp_path):
+    kind = "tensor<96x96xf32>"
+    (tmp_path / "model.mlir").write_text(
+        f"""func.func @main(%a: {kind}, %b: {kind}, %c: {kind}) -> {kind} {{
+          %r = linalg.matmul ins(%a, %b : {kind}, {kind}) outs(%c : {kind}) -> {kind}
+          return %r : {kind}
+        }}"""
+    )
+    result = profiler.tune_model(
+        tmp_path / "model.mlir", device="cpu", budget=1, output_dir=tmp_path, generated_dir=tmp_path
+    )
+    assert not result.problems
+    a, b, c = reals(3, 96, 96)
+    np.testing.assert_allclose(run(tmp_path / "model.vmfb", a, b, c)[0], a @ b + c, atol=1e-4)
+
+
 TOSA = """func.func @f(%a: tensor<2x8x16xf32>, %b: tensor<2x16x4xf32>) -> tensor<2x8x4xf32> {
   %zero = "tosa.const"() <{values = dense<0.0> : tensor<1xf32>}> : () -> tensor<1xf32>
   %c = tosa.matmul %a, %b, %zero, %zero
