@@ -22,7 +22,8 @@ def read_results(path: Path) -> Results:
         machines, tests = (_from_lnt if text.lstrip().startswith("{") else _from_csv)(text, path)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         raise ProfilerError(
-            f"{path} is not a result file. Give what --result-stdout printed, or --output wrote."
+            f"{path} is not a result file. Give what --result-stdout printed, or --output wrote, "
+            "unchanged."
         ) from None
     return Results(str(path), frozenset(machines), {test.name: test for test in tests})
 
