@@ -3,19 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # LNT needs old versions of common packages, so the tests' server has an environment of its own.
 LNT_VENV := .venv-lnt
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 PIP_FLAGS := --quiet --no-compile
 # The tests start hundreds of interpreters, so what the first one compiles is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: install
 	$(BIN)/dispatch-profiler generate --suite=smoke
 	$(BIN)/dispatch-profiler compile
 	$(BIN)/dispatch-profiler profile --output=results.csv --export=tuned.json
 
-test: lint $(LNT_VENV)/.installed
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+test: lint
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.dev-tools $(LNT_VENV)/.installed
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.dev-tools
 	$(BIN)/ruff check .

@@ -15,15 +15,16 @@ from statistics import median
 import psutil
 
 from profiler import Dispatch, Operation
-from profiler.backends.registry import program_for
 from profiler.core.files import Workspace
-from profiler.facilities import open_facility
+from profiler.executors.local import Executor, RunOptions
+from profiler.executors.options import ExecutorOptions
+from profiler.executors.session import Session
 from profiler.generators.configs import candidates
-from profiler.measure.reference import OperationWorkload
+from profiler.measure.evaluation import Rounds
 from profiler.measure.statistics import speedup
+from profiler.measure.verify import OperationWorkload
+from profiler.recipes.programs import program_for
 from profiler.toolchain.compiler import CompileOptions
-from profiler.tuning.facility import Facility, Visit
-from profiler.tuning.laboratory import Laboratory
 
 DASK = Path(sys.executable).with_name("dask")
 OPERATION = Operation.parse("matmul_384x512x256_f32")
@@ -61,31 +62,31 @@ def cluster(cores: list[int], folder: Path) -> Iterator[tuple[str, psutil.Proces
         yield address, processes[0]
 
 
-def programs_of(facility: Facility) -> dict:
+def programs_of(executor: Executor) -> dict:
     dispatches = [
         Dispatch(OPERATION, each.config)
-        for each in candidates(OPERATION, facility.target)[:CANDIDATES]
+        for each in candidates(OPERATION, executor.target)[:CANDIDATES]
     ]
-    return {dispatch: program_for(dispatch, facility.target) for dispatch in dispatches}
+    return {dispatch: program_for(dispatch, executor.target) for dispatch in dispatches}
 
 
-def compile_seconds(facility: Facility) -> float:
-    programs, start = list(programs_of(facility).values()), time.perf_counter()
-    assert not any(build.failure for build in facility.compiler.build(programs))
+def compile_seconds(executor: Executor) -> float:
+    programs, start = list(programs_of(executor).values()), time.perf_counter()
+    assert not any(build.failure for build in executor.compiler.build(programs))
     return (time.perf_counter() - start) / CANDIDATES
 
 
-def trial_seconds(laboratory: Laboratory, programs: dict) -> list[float]:
+def trial_seconds(session: Session, programs: dict) -> list[float]:
     """As a search times them: each calibrated alone, then two rounds for every twelve."""
-    laboratory.runner.use(OperationWorkload(OPERATION))
-    entrants = laboratory.enter(programs)
-    laboratory.runner.prepare()
+    session.runner.use(OperationWorkload(OPERATION))
+    trials = session.build(programs)
+    session.runner.prepare()
     seconds = []
     for first in range(0, 60, 12):
         start = time.perf_counter()
-        for entrant in entrants[first : first + 12]:
-            laboratory.calibrate(entrant.lane)
-        laboratory.race(entrants[first : first + 12], 2)
+        for trial in trials[first : first + 12]:
+            session.calibrate(trial)
+        session.race(trials[first : first + 12], Rounds(2))
         seconds.append((time.perf_counter() - start) / 12)
     return seconds
 
@@ -104,13 +105,13 @@ def main() -> None:
             )
             options = CompileOptions(jobs=count or 1, force=True)
             places[label] = stack.enter_context(
-                open_facility(address, Workspace.under(folder / label), flags, options)
+                ExecutorOptions(Workspace.under(folder / label), flags, options, address).open()
             )
         times = {label: [] for label in places}
         for _ in range(ROUNDS):
-            for label, facility in places.items():
+            for label, executor in places.items():
                 os.sched_setaffinity(0, cores[:1] if label == "no cluster" else cores)
-                times[label].append(compile_seconds(facility))
+                times[label].append(compile_seconds(executor))
         for label, samples in times.items():
             print(f"Compiling, {label}: {median(samples) * 1e3:.0f} ms a candidate")
         gain = speedup(times["two workers"], times["one worker"]).ratio
@@ -118,13 +119,13 @@ def main() -> None:
 
         os.sched_setaffinity(0, cores)
         for label in ("no cluster", "one worker"):
-            facility, watched = (
+            executor, watched = (
                 places[label],
                 [psutil.Process(), *filter(None, [schedulers[label]])],
             )
             before = list(map(cpu_seconds, watched))
-            programs = programs_of(facility)
-            (samples,) = facility.each(Visit("benchmark"), trial_seconds, [programs])
+            programs = programs_of(executor)
+            (samples,) = executor.each(RunOptions("benchmark"), trial_seconds, [programs])
             spent = [
                 (cpu_seconds(each) - was) / CANDIDATES * 1e3
                 for each, was in zip(watched, before, strict=True)
@@ -134,7 +135,7 @@ def main() -> None:
                 "  CPU ms a candidate, compiling included (client, scheduler):",
                 *(f"{ms:.1f}" for ms in spent),
             )
-        modules = list(facility.workspace.cache.glob("*.vmfb"))
+        modules = list(executor.workspace.cache.glob("*.vmfb"))
         sent = len(pickle.dumps(list(programs.values())))
         built = sum(module.stat().st_size for module in modules)
         print(f"A candidate: {sent // CANDIDATES} bytes of MLIR, {built // CANDIDATES} of module")

@@ -16,15 +16,17 @@ import threadpoolctl
 from rivals import Torch
 
 import profiler
-from profiler.backends.registry import backend_of, program_for, runtime_for
+from profiler.backends.registry import backend_of, runtime_for
 from profiler.core.program import Program
 from profiler.emitters.builder import tensor_type
 from profiler.emitters.ceilings import peak_kernel
 from profiler.measure.kernel import Kernel, Numpy
-from profiler.measure.reference import OperationWorkload
 from profiler.measure.runner import Runner
 from profiler.measure.statistics import speedup
-from profiler.measure.timer import Lane, race
+from profiler.measure.timer import race
+from profiler.measure.timing import Timing
+from profiler.measure.verify import OperationWorkload
+from profiler.recipes.programs import program_for
 from profiler.toolchain.compiler import CompileOptions, Compiler
 
 GROUPS = {
@@ -70,17 +72,19 @@ def side_by_side(result: profiler.TuneResult, cache: Path, rounds: int) -> dict[
         name: Kernel(compiler.cache.path(build), "main")
         for name, build in zip(programs, builds, strict=True)
     }
-    lanes = {name: Lane(kernel) for name, kernel in kernels.items()} | {"numpy": Lane(Numpy())}
+    timings = {name: Timing(kernel) for name, kernel in kernels.items()} | {
+        "numpy": Timing(Numpy())
+    }
     if importlib.util.find_spec("torch"):
-        lanes["torch"] = Lane(Torch())
+        timings["torch"] = Timing(Torch())
     with Runner(runtime_for(target, None)) as runner:
         runner.use(OperationWorkload(operation))
         if problem := runner.verify(kernels["tuned"]):
             raise SystemExit(f"{operation.name} is wrong: {problem}")
-        race(runner, list(lanes.values()), rounds)
-    if errors := {name: lane.error for name, lane in lanes.items() if lane.error}:
+        race(runner, list(timings.values()), rounds)
+    if errors := {name: timing.error for name, timing in timings.items() if timing.error}:
         raise SystemExit(f"{operation.name}: {errors}")
-    times = {name: lane.samples for name, lane in lanes.items()}
+    times = {name: timing.samples for name, timing in timings.items()}
     times["peak"] = [seconds * operation.flops / peak_flops for seconds in times["peak"]]
     return times
 

@@ -9,40 +9,43 @@ import sys
 from pathlib import Path
 from statistics import geometric_mean
 
+from profiler.measure.evaluation import Rounds
+from profiler.measure.trial import Trial
+
 sys.path.append(str(Path(__file__).parents[1]))  # So that a checkout needs no install.
 
 from rivals import CuBlas, torch_has_cuda
 
 from profiler.backends.registry import runtime_for
-from profiler.core.config import DEFAULT_CONFIG, Dispatch
 from profiler.core.errors import ProfilerError
 from profiler.core.files import Workspace
-from profiler.core.measurement import Status
+from profiler.core.program import Status
+from profiler.executors.session import Session, setting_of
 from profiler.manifest import Manifest
 from profiler.measure.runner import Runner
 from profiler.measure.statistics import speedup
-from profiler.measure.timer import Lane
-from profiler.steps.profile import Profiled, ProfileOptions, Profiler
-from profiler.steps.sources import read_source
+from profiler.recipes.config import DEFAULT_CONFIG, Dispatch
+from profiler.results.store import Store
 from profiler.toolchain.compiler import CompileOptions, Compiler
-from profiler.tuning.laboratory import Laboratory, setting_of
-from profiler.tuning.store import Store
+from profiler.workflows.profile import Profiled, ProfileOptions, Profiler
+from profiler.workflows.sources import read_source
 
 
 def race_winner(
-    laboratory: Laboratory, workspace: Workspace, profiled: Profiled, rounds: int, cublas: bool
+    session: Session, workspace: Workspace, profiled: Profiled, rounds: int, cublas: bool
 ) -> dict[str, list[float]]:
     """Each rival's seconds for one product, in every round."""
     dispatches = [profiled.measurements[0].dispatch, Dispatch(profiled.operation, DEFAULT_CONFIG)]
-    entrants = laboratory.enter(read_source(workspace, laboratory.target, dispatches))
-    repeats = entrants[0].program.repeats
-    library = Lane(CuBlas(laboratory.runner.runtime.index, repeats))
-    laboratory.race(entrants, rounds, beside=[library] if cublas else [])
+    trials = session.build(read_source(workspace, session.target, dispatches))
+    repeats = trials[0].program.repeats
+    rival = Trial.of("cuBLAS", CuBlas(session.runner.runtime.index, repeats))
+    session.race([*trials, rival] if cublas else trials, Rounds(rounds))
+    library = rival.timing
     if library.error:
         print(f"cuBLAS failed on {profiled.operation.name}: {library.error}", file=sys.stderr)
     times = {
-        "tuned": entrants[0].lane.samples,
-        "default": entrants[-1].lane.samples,
+        "tuned": trials[0].timing.samples,
+        "default": trials[-1].timing.samples,
         "cuBLAS": [seconds / repeats for seconds in library.samples],
     }
     return {name: samples for name, samples in times.items() if len(samples) == rounds}
@@ -72,14 +75,14 @@ def main() -> int:
     failures = []
     with Store(workspace.store) as store, Runner(runtime) as runner:
         run = store.begin_run(setting_of(compiler, runtime, cold=False), "profile")
-        laboratory = Laboratory(compiler, runner, store, run)
-        profiler = Profiler(workspace, laboratory, ProfileOptions(repetitions=3))
+        session = Session(compiler, runner, store, run)
+        profiler = Profiler(workspace, session, ProfileOptions(repetitions=3))
         for profiled in map(profiler.profile, manifest.by_operation().values()):
             operation, measured = profiled.operation, profiled.measurements
             failed = [each for each in measured if each.status != Status.VERIFIED]
             failures += failed
             times = (
-                race_winner(laboratory, workspace, profiled, options.rounds, cublas)
+                race_winner(session, workspace, profiled, options.rounds, cublas)
                 if measured != failed
                 else {}
             )

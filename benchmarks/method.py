@@ -13,18 +13,20 @@ from statistics import median
 import psutil
 
 import profiler
-from profiler.backends.registry import program_for, resolve_target, runtime_for
-from profiler.core.config import DEFAULT_CONFIG, Dispatch
+from profiler.backends.registry import resolve_target, runtime_for
 from profiler.core.program import Program
 from profiler.generators.configs import candidates
 from profiler.measure.kernel import Kernel
-from profiler.measure.reference import OperationWorkload
 from profiler.measure.runner import Runner
 from profiler.measure.statistics import speedup
-from profiler.measure.timer import Lane, race
-from profiler.steps.commands import benchmark_flags
+from profiler.measure.timer import race
+from profiler.measure.timing import Timing
+from profiler.measure.verify import OperationWorkload
+from profiler.recipes.config import DEFAULT_CONFIG, Dispatch
+from profiler.recipes.programs import program_for
+from profiler.search.search import batch_size
 from profiler.toolchain.compiler import CompileOptions, Compiler
-from profiler.tuning.search import batch_size
+from profiler.workflows.commands import benchmark_flags
 
 BIN = Path(sys.executable).parent
 CPU = resolve_target("cpu")
@@ -64,11 +66,13 @@ def ties(folder: Path) -> None:
     for rounds in (6, 40):
         tied = 0
         for _ in range(20):
-            lanes = [Lane(Kernel(compiler.cache.path(build), build.function)) for build in builds]
+            timings = [
+                Timing(Kernel(compiler.cache.path(build), build.function)) for build in builds
+            ]
             with Runner(runtime_for(CPU, None)) as runner:
                 runner.use(OperationWorkload(OPERATION))
-                race(runner, lanes, rounds)
-            tied += speedup(lanes[0].samples, lanes[1].samples).is_tie
+                race(runner, timings, rounds)
+            tied += speedup(timings[0].samples, timings[1].samples).is_tie
         print(f"A kernel against itself, {rounds} rounds: a tie in {tied} of 20 races")
 
 

@@ -28,7 +28,8 @@ from profiler.backends.registry import backend_of, resolve_target, runtime_for
 from profiler.measure.kernel import Kernel
 from profiler.measure.runner import Runner
 from profiler.measure.statistics import speedup
-from profiler.measure.timer import Lane, race
+from profiler.measure.timer import race
+from profiler.measure.timing import Timing
 from profiler.models.model import file_program, import_model
 from profiler.models.samples import ArrayWorkload
 from profiler.models.signature import Sizes
@@ -125,18 +126,18 @@ def side_by_side(subject: Subject, folder: Path, rounds: int) -> None:
     rivals = {"ONNX Runtime": OnnxRuntime(subject.onnx)}
     rivals |= {"PyTorch eager": TorchEager(subject.eager)} if subject.eager else {}
     expected = list(rivals.values())[-1].prepare(ArrayWorkload(subject.inputs))()
-    lanes = {name: Lane(rival) for name, rival in (kernels | rivals).items()}
+    timings = {name: Timing(rival) for name, rival in (kernels | rivals).items()}
     with Runner(runtime_for(CPU, None)) as runner:
         runner.use(ArrayWorkload(subject.inputs, expected, relative=1e-4))
         if problem := runner.verify(kernels["tuned"]):
             raise SystemExit(f"the tuned model is wrong: {problem}")
-        race(runner, list(lanes.values()), rounds)
+        race(runner, list(timings.values()), rounds)
     print(
         f"Outputs match {list(rivals)[-1]}.\n\n| Rival | ms | Tuned is faster by |\n|---|---|---|"
     )
-    for name, lane in lanes.items():
-        gain = lane.error or speedup(lanes["tuned"].samples, lane.samples)
-        print(f"| {name} | {lane.seconds * 1e3:.1f} | {gain} |", flush=True)
+    for name, timing in timings.items():
+        gain = timing.error or speedup(timings["tuned"].samples, timing.samples)
+        print(f"| {name} | {timing.seconds * 1e3:.1f} | {gain} |", flush=True)
 
 
 def main() -> None:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from profiler.measure.reference import OperationWorkload
-from profiler.measure.verify import Workload
+from profiler.measure.verify import OperationWorkload, Workload
 
 
 @dataclass(frozen=True)

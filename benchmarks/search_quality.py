@@ -10,14 +10,15 @@ from pathlib import Path
 from statistics import median
 
 from profiler import Config, Dispatch, Operation, Target
-from profiler.backends.registry import program_for, resolve_target, runtime_for
+from profiler.backends.registry import resolve_target, runtime_for
 from profiler.generators.configs import candidates
-from profiler.measure.reference import OperationWorkload
+from profiler.measure.evaluation import Evaluator
 from profiler.measure.runner import Runner
 from profiler.measure.timer import race
+from profiler.measure.verify import OperationWorkload
+from profiler.recipes.programs import program_for
+from profiler.search.strategies import STRATEGIES
 from profiler.toolchain.compiler import CompileOptions, Compiler
-from profiler.tuning.entrant import enter
-from profiler.tuning.strategies import STRATEGIES
 
 SWEEPS = Path(__file__).parent / "sweeps"
 TRIALS, BATCH, SEEDS = 40, 10, range(21)
@@ -28,25 +29,25 @@ def record(operation: Operation) -> None:
     dispatches = [Dispatch(operation, found.config) for found in candidates(operation, target)]
     with tempfile.TemporaryDirectory() as folder, Runner(runtime_for(target, None)) as runner:
         compiler = Compiler(Path(folder), target, CompileOptions())
-        entrants = enter(compiler, {d: program_for(d, target) for d in dispatches})
+        trials = Evaluator(compiler, runner).build({d: program_for(d, target) for d in dispatches})
         runner.use(OperationWorkload(operation))
-        ratios: dict[Config, list[float]] = {e.dispatch.config: [] for e in entrants}
+        ratios: dict[Config, list[float]] = {e.label.config: [] for e in trials}
         # Everything gets a few rounds, and whatever might be the best gets many more.
         for within, rounds in ((None, 3), (1.15, 4), (1.04, 12)):
             scores = {config: median(values) for config, values in ratios.items() if values}
             field = [
-                entrant
-                for entrant in entrants
-                if entrant.is_running
-                and (not within or scores[entrant.dispatch.config] <= within * min(scores.values()))
+                trial
+                for trial in trials
+                if trial.is_running
+                and (not within or scores[trial.label.config] <= within * min(scores.values()))
             ]
             for start in range(0, len(field), 8):
-                anchor = entrants[0].lane.afresh()
-                lanes = {e.dispatch.config: e.lane.afresh() for e in field[start : start + 8]}
-                race(runner, [anchor, *lanes.values()], rounds)
-                for config, lane in lanes.items():
+                anchor = trials[0].timing.reset()
+                timings = {e.label.config: e.timing.reset() for e in field[start : start + 8]}
+                race(runner, [anchor, *timings.values()], rounds)
+                for config, timing in timings.items():
                     ratios[config] += [
-                        a / b for a, b in zip(lane.samples, anchor.samples, strict=True)
+                        a / b for a, b in zip(timing.samples, anchor.samples, strict=True)
                     ]
     times = {config.label: round(median(v), 4) if v else None for config, v in ratios.items()}
     sweep = {"operation": operation.name, "target": target.to_dict(), "relative_times": times}

@@ -5,3 +5,4 @@ operations:
   - {name: feed-forward down, kind: matmul, shape: 384x768x3072}
   - {name: attention scores, kind: batch_matmul, shape: 12x384x384x64, layout: tn}
   - {name: attention context, kind: batch_matmul, shape: 12x384x64x384}
+  - {name: attention weights, kind: softmax, shape: 4608x384}

@@ -4,61 +4,70 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api import TuneResults, annotate, tune, tune_model
-    from .bench.config import BenchmarkRunConfig
-    from .core.config import Config, Dispatch
+    from .api.models import annotate, tune_model
+    from .api.sweep import ProfileResults, compile, generate, profile
+    from .api.tuning import TuneResults, tune
     from .core.errors import ProfilerError
-    from .core.operation import Operation
     from .core.target import Target
     from .manifest import Manifest
+    from .measure.measurement import Measurement
     from .measure.statistics import Speedup
     from .models.result import Annotation, ModelOp, ModelResult
-    from .tuning.result import TuneResult
+    from .operations.base import Operation
+    from .recipes.config import Config, Dispatch
+    from .search.result import TuneResult
+    from .workflows.bench.run_config import BenchmarkRunConfig
+    from .workflows.compile import CompileResult
 
 __all__ = [
     "Annotation",
     "BenchmarkRunConfig",
+    "CompileResult",
     "Config",
     "Dispatch",
     "Manifest",
+    "Measurement",
     "ModelOp",
     "ModelResult",
     "Operation",
+    "ProfileResults",
     "ProfilerError",
     "Speedup",
     "Target",
     "TuneResult",
     "TuneResults",
     "annotate",
+    "compile",
+    "generate",
+    "profile",
     "tune",
     "tune_model",
 ]
 
 # Imported on first use, so that `--help` and the worker start quickly.
 _HOMES = {
-    "Annotation": "models.result",
-    "BenchmarkRunConfig": "bench.config",
-    "Config": "core.config",
-    "Dispatch": "core.config",
-    "Manifest": "manifest",
-    "ModelOp": "models.result",
-    "ModelResult": "models.result",
-    "Operation": "core.operation",
-    "ProfilerError": "core.errors",
-    "Speedup": "measure.statistics",
-    "Target": "core.target",
-    "TuneResult": "tuning.result",
-    "TuneResults": "api",
-    "annotate": "api",
-    "tune": "api",
-    "tune_model": "api",
+    "api.models": ("annotate", "tune_model"),
+    "api.sweep": ("ProfileResults", "compile", "generate", "profile"),
+    "api.tuning": ("TuneResults", "tune"),
+    "core.errors": ("ProfilerError",),
+    "core.target": ("Target",),
+    "manifest": ("Manifest",),
+    "measure.measurement": ("Measurement",),
+    "measure.statistics": ("Speedup",),
+    "models.result": ("Annotation", "ModelOp", "ModelResult"),
+    "operations.base": ("Operation",),
+    "recipes.config": ("Config", "Dispatch"),
+    "search.result": ("TuneResult",),
+    "workflows.bench.run_config": ("BenchmarkRunConfig",),
+    "workflows.compile": ("CompileResult",),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{home}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .backends.registry import backend_of
-from .core.config import DEFAULT_CONFIG, Config, Dispatch
 from .core.errors import ProfilerError
 from .core.files import StrPath, Workspace, describe_os_error, refuse_newer, write_atomically
-from .core.filters import Filter, Names
-from .core.operation import Operation
 from .core.target import Target
+from .generators.filters import Filter, Names
+from .operations.base import Operation
+from .recipes.config import DEFAULT_CONFIG, Config, Dispatch
 
 FORMAT_VERSION = 1
 _FORMAT = "dispatch-profiler manifest"

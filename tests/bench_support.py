@@ -3,7 +3,7 @@
 from support import CPU
 
 from profiler import Config, Dispatch, Operation
-from profiler.backends.registry import program_for
+from profiler.recipes.programs import program_for
 
 
 def write_benchmark(folder, rows=6, columns=16):

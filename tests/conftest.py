@@ -18,10 +18,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def compiler(tmp_path_factory):
-    return Compiler(tmp_path_factory.mktemp("cache"), CPU, CompileOptions())
+    return Compiler(tmp_path_factory.mktemp("cache"), CPU, CompileOptions(jobs=1))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def runner():
     with Runner(runtime_for(CPU, None)) as runner:
         yield runner

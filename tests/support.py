@@ -1,20 +1,25 @@
 """Helpers that several test files share."""
 
+import io
 import os
 import socket
 import subprocess
 import sys
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from profiler import ProfilerError
-from profiler.backends.registry import program_for, resolve_target, runtime_for
-from profiler.core.config import Dispatch
-from profiler.measure.reference import OperationWorkload
+from profiler.backends.registry import resolve_target, runtime_for
+from profiler.cli.main import main
+from profiler.measure.evaluation import Evaluator
+from profiler.measure.verify import OperationWorkload
+from profiler.recipes.config import Dispatch
+from profiler.recipes.programs import program_for
 from profiler.toolchain.installation import find_compiler
-from profiler.tuning.entrant import enter
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -22,26 +27,41 @@ CPU = resolve_target("cpu")
 
 
 def cli(folder, *arguments, status=0, environment=None):
-    done = subprocess.run(
-        [BIN / "dispatch-profiler", *map(str, arguments)],
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
+    """The command: in this process, which saves a second, unless it needs an environment."""
+    words = list(map(str, arguments))
+    if environment is None:
+        done = _in_process(folder, words)
+    else:
+        command = [BIN / "dispatch-profiler", *words]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert "Traceback" not in done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
 
-def failures(compiler, runner, operation, configs):
-    """Compile and verify, and say what went wrong with each config that failed."""
-    dispatches = [Dispatch(operation, config) for config in configs]
-    entrants = enter(compiler, {d: program_for(d, compiler.target) for d in dispatches})
-    runner.use(OperationWorkload(operation))
-    for entrant in entrants:
-        entrant.verify(runner)
-    return {e.dispatch.name: e.measurement().reason for e in entrants if e.status != "verified"}
+def _in_process(folder, words):
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        chdir(folder),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        patch("sys.argv", ["dispatch-profiler", *words]),
+        pytest.raises(SystemExit) as ending,
+    ):
+        main()
+    return subprocess.CompletedProcess(words, ending.value.code, out.getvalue(), err.getvalue())
+
+
+def failures(compiler, runner, configs):
+    """Compile each operation's configs, all in few runs, and say why any of them is not right."""
+    evaluator = Evaluator(compiler, runner)
+    dispatches = [Dispatch(op, config) for op, own in configs.items() for config in own]
+    assert all(configs.values())
+    trials = evaluator.build({each: program_for(each, compiler.target) for each in dispatches})
+    for operation in configs:
+        runner.use(OperationWorkload(operation))
+        evaluator.verify(trial for trial in trials if trial.label.operation == operation)
+    return {trial.label.name: trial.reason for trial in trials if trial.status != "verified"}
 
 
 def wrapped_compiler(folder, shell_lines):

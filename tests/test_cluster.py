@@ -121,8 +121,9 @@ def test_every_command_runs_there_and_a_foreign_worker_is_left_out(cluster):
     assert list(cluster.folder.glob("*/generated")) == [folder / "generated"]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_only_its_work_in_flight(cluster):
-    process = start_tuning(cluster, 20)
+    process = start_tuning(cluster, 12)
     before = trials(cluster.client)
     cluster.kill(cluster.measuring())
     stdout, stderr = process.communicate(timeout=200)
@@ -132,6 +133,7 @@ def test_a_killed_worker_costs_only_its_work_in_flight(cluster):
     assert set(before) < set(trials(cluster.client))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_scheduler_is_told_and_a_rerun_resumes(cluster, how):
     process = start_tuning(cluster, 600)

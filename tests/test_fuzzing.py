@@ -9,17 +9,19 @@ import pytest
 from support import CPU
 
 from profiler import Dispatch, Manifest, Operation, ProfilerError
-from profiler.backends.registry import parse_device, program_for
-from profiler.core.filters import Filter
+from profiler.backends.registry import parse_device
+from profiler.core.json_text import read_json
+from profiler.generators.filters import Filter
 from profiler.generators.suites import load_suite
-from profiler.generators.sweep import parse_sizes, parse_types
-from profiler.kernelbench.expressions import parse_arguments
-from profiler.kernelbench.kernel_list import CI_LIST, read_list
-from profiler.kernelbench.spec import parse_tensor
+from profiler.generators.sweep import parse_sizes
 from profiler.models.annotate import parse_configs
 from profiler.models.signature import parse_dims
-from profiler.reports.tags import parse_tags
-from profiler.tuning.tuned_file import read_json
+from profiler.operations.product import parse_type_pair
+from profiler.recipes.programs import program_for
+from profiler.results.tags import parse_tags
+from profiler.workflows.kernelbench.expressions import parse_arguments
+from profiler.workflows.kernelbench.kernel_list import CI_LIST, read_list
+from profiler.workflows.kernelbench.spec import parse_tensor
 
 STORED = Path(__file__).with_name("formats") / "version_1"
 PIECES = [
@@ -43,7 +45,7 @@ TEXTS = {
     "batch_matmul_4x64x64x64_f16t_f16n_f32t_const_bias_relu": Operation.parse,
     "conv2d_nchw_1x8x9x9_4x3x3_s2x1_p1_d1_f32": Operation.parse,
     "64,128:1025:128": lambda text: parse_sizes(text, "m"),
-    "f32,f16:f32": parse_types,
+    "f16:f32": parse_type_pair,
     "*matmul*64*,matmul_8x8x8_f32": lambda text: Filter.parse(None, text).accepts_named(
         Operation("matmul", 8, 8, 8), "a" * 99
     ),

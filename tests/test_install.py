@@ -1,9 +1,11 @@
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 
 
+@pytest.mark.slow
 def test_the_wheel_works_in_a_clean_environment_from_an_unrelated_folder(tmp_path):
     def run(*command, cwd=tmp_path):
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
@@ -32,7 +34,7 @@ def test_the_wheel_works_in_a_clean_environment_from_an_unrelated_folder(tmp_pat
     assert "matmul_splitk_32x32x2048" in (folder / "report.html").read_text()
     (package,) = tools.parent.glob("lib/*/site-packages/profiler")
     assert (package / "py.typed").exists()
-    assert (package / "kernelbench/pipelines/default.yaml").exists()
+    assert (package / "workflows/kernelbench/pipelines/default.yaml").exists()
     missing = subprocess.run(
         [tools / "dispatch-profiler", "kernelbench", "convert"], capture_output=True, text=True
     )

@@ -5,14 +5,20 @@ import json
 import pandas as pd
 import pytest
 import torch
-from support import cli
+from model_support import best_config
+from support import CPU, cli
 
 import profiler
 from profiler import ProfilerError
-from profiler.kernelbench.discovery import Checkout
-from profiler.kernelbench.expressions import parse_arguments, parse_number
-from profiler.kernelbench.kernel_list import CI_LIST, read_list
-from profiler.kernelbench.pipeline import Pipelines, read_pipeline
+from profiler.core.files import Workspace
+from profiler.executors.local import Executor, RunOptions
+from profiler.recipes.config import Dispatch
+from profiler.toolchain.compiler import CompileOptions
+from profiler.workflows.kernelbench.discovery import Checkout
+from profiler.workflows.kernelbench.expressions import parse_arguments, parse_number
+from profiler.workflows.kernelbench.kernel_list import CI_LIST, read_list
+from profiler.workflows.kernelbench.pipeline import Pipelines, read_pipeline
+from profiler.workflows.profile import ProfileOptions, Profiler
 
 KERNEL = """
 import os
@@ -52,6 +58,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_convert_goes_on_past_a_crash_and_caches_by_content(folder):
     report = cli(folder, "kernelbench", "convert", "--output-dir=out", "-j1", status=1).stdout
     assert "FAILED level1/11_Dies: the kernel exited with status 9" in report
@@ -65,6 +72,7 @@ def test_convert_goes_on_past_a_crash_and_caches_by_content(folder):
     assert "2 cached, 0 failed, 2 ignored" in again
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--no-torch-compile", "--torch-compile"])
 def test_run_tells_right_from_wrong_and_survives_a_crash(folder, mode):
     flags = [mode, "--keep-going", "--benchmark", "--nruns=2", "--max-gflop=0.01", "--output=r.csv"]
@@ -101,6 +109,7 @@ def test_a_list_gives_sizes_and_a_run_stops_at_its_first_failure(folder):
     assert "--iree-opt-level=O1" in done.stderr
 
 
+@pytest.mark.slow
 def test_one_file_is_tuned_at_given_sizes(folder):
     sizes = ["--input-shapes=48x64xf32xrnd", "--init-args=64", "--output-shape=48x64xf32x0"]
     file = folder / "KernelBench/level2/1_Small.py"
@@ -111,9 +120,12 @@ def test_one_file_is_tuned_at_given_sizes(folder):
 
 
 def test_the_torch_backend_applies_stored_winners_and_follows_its_weights(tmp_path):
-    (tuned,) = profiler.tune(
-        "matmul_64x96x128_f32t_f32n_f32t", device="cpu", budget=1, generated_dir=tmp_path
-    )
+    operation = profiler.Operation.parse("matmul_64x96x128_f32t_f32n_f32t")
+    executor = Executor(Workspace.under(tmp_path), CPU, CompileOptions(), None)
+    with executor.session(RunOptions("test")) as session:
+        # With no rival, it is the winner whatever its time.
+        alone = [Dispatch(operation, best_config(operation.name, "blocked"))]
+        Profiler(executor.workspace, session, ProfileOptions(repetitions=1)).profile(alone)
     model, x = torch.nn.Linear(128, 96), torch.randn(64, 128)
     options = {"generated_dir": str(tmp_path), "device": "cpu"}
     compiled = torch.compile(model, backend="dispatch_profiler", options=options)
@@ -123,9 +135,8 @@ def test_the_torch_backend_applies_stored_winners_and_follows_its_weights(tmp_pa
     torch.testing.assert_close(compiled(x), model(x), atol=1e-5, rtol=1e-5)
     with pytest.raises(RuntimeError, match="for inference"):
         compiled(x).sum().backward()
-    if tuned.config.recipe == "blocked":
-        modules = (tmp_path / "generated/cache").glob("*.vmfb")
-        assert any(b"_const_bias_" in module.read_bytes() for module in modules)
+    modules = (tmp_path / "generated/cache").glob("*.vmfb")
+    assert any(b"_const_bias_" in module.read_bytes() for module in modules)
 
 
 def test_kernels_are_found_by_number(folder):

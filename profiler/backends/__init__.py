@@ -1,1 +1,1 @@
-"""Devices: their detection, compiler flags, limits and spaces of configs."""
+"""Devices: their detection, compiler flags and limits."""

@@ -1,13 +1,9 @@
 """Choosing a backend and a target."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
-from ..core.config import Dispatch
 from ..core.errors import ProfilerError, unknown
-from ..core.program import Program
 from ..core.target import Runtime, Target
-from ..emitters.recipes import emit
 from .base import Backend
 from .cpu.backend import CpuBackend
 from .cuda.backend import CudaBackend, has_usable_gpu
@@ -97,12 +93,3 @@ def check_same_target(target: Target, flags: TargetFlags) -> None:
 
 def runtime_for(target: Target, device: str | None) -> Runtime:
     return backend_of(target).runtime(target, parse_device(device)[1] if device else 0)
-
-
-def program_for(dispatch: Dispatch, target: Target, symbol: str | None = None) -> Program:
-    backend = backend_of(target)
-    flags = backend.flags(target, dispatch)
-    if dispatch.operation.input_type == "f64":
-        flags.append("--iree-input-demote-f64-to-f32=false")
-    program = emit(dispatch, target, symbol or dispatch.name, flags)
-    return replace(program, repeats=backend.repeats(dispatch.operation))

@@ -1,17 +1,11 @@
 """Vulkan, through SPIR-V: f32 only, within the limits that every device has."""
 
 from collections.abc import Iterable
-from itertools import product
 
-from ..core.arithmetic import ceil_div
-from ..core.config import Config, Dispatch
 from ..core.errors import ProfilerError, unknown
-from ..core.gpu_tiles import slice_length, threads_of
-from ..core.operation import Operation
 from ..core.target import Runtime, Target
-from .base import Backend, Candidate
+from .base import Backend
 
-_MAX_THREADS, _MAX_SHARED_BYTES, _MAX_WORKGROUPS = 128, 16 << 10, 65535
 # Vulkan cannot be asked for it; few GPUs have more.
 _ASSUMED_CACHE_BYTES = 64 << 20
 
@@ -45,22 +39,9 @@ class VulkanBackend(Backend):
             )
         return Runtime("vulkan", devices[index]["name"], index, (), _ASSUMED_CACHE_BYTES)
 
-    def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
-        if operation.input_type != "f32":
-            raise ProfilerError(f"Vulkan runs only f32, not {operation.name}. Use --dtype=f32.")
-        if slices > 1:  # IREE's SPIR-V pipelines cannot lower a split reduction.
-            return
-        for wm, wn, tm, kr in product((16, 32, 64), (16, 32, 64), (2, 4, 8), (8, 16, 32)):
-            config = Config.of("spirv", wm=wm, wn=wn, tm=tm, tn=4, kr=kr)
-            threads, staged = threads_of(config), (wm + wn) * kr * 4
-            grid = (ceil_div(operation.m, wm), ceil_div(operation.n, wn), operation.batch)
-            # The threads copy both tiles together, four floats each at a time.
-            copies_evenly = min(wm, wn) * kr % (4 * threads) == 0
-            fits = staged <= _MAX_SHARED_BYTES * 3 // 4 and max(grid) <= _MAX_WORKGROUPS
-            if 32 <= threads <= _MAX_THREADS and copies_evenly and fits:
-                steps = slice_length(Dispatch(operation, config)) // kr
-                step = wm * wn * kr * (1 + 1 / tm) + 4 * staged + 2000
-                yield Candidate(config, grid[0] * grid[1] * grid[2] * steps * step)
+    def check_elements(self, name: str, elements: Iterable[str]) -> None:
+        if set(elements) != {"f32"}:
+            raise ProfilerError(f"Vulkan runs only f32, not {name}. Use --dtype=f32.")
 
-    def repeats(self, operation: Operation) -> int:
-        return 8 if operation.flops < 1e9 else 2
+    def repeats(self, flops: int, size_bytes: int) -> int:
+        return 8 if flops < 1e9 else 2

@@ -35,10 +35,11 @@ def annotate(
     from ..toolchain.installation import require_bindings
 
     require_bindings()
-    from ..models.annotate import parse_configs, parse_search_op
-    from ..models.jobs import annotate_job, flags_beside
+    from ..core.json_text import read_json
+    from ..models.annotate import parse_configs
+    from ..models.matching.sites import parse_search_op
     from ..models.signature import parse_dims
-    from ..tuning.tuned_file import read_json
+    from ..workflows.models import annotate_job, flags_beside
     from .console import note, record
     from .model_ops import print_ops
 

@@ -4,11 +4,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from . import options as o
-from .publishing import Publishing
+from .publishing import PublishingFlags, published
 
 
 def bench(
-    publishing: Publishing,
+    publishing: PublishingFlags,
     paths: Annotated[
         list[str] | None,
         Argument(metavar="[PATH]...", help="Folders, files, path::function, or patterns of ids."),
@@ -42,28 +42,30 @@ def bench(
     Example: dispatch-profiler bench examples --revision=1234
     """
     from ..backends.registry import resolve_target
-    from ..bench.discovery import find_files, unmatched
     from ..core.errors import ProfilerError
     from ..core.files import Workspace
+    from ..executors.local import Executor, RunOptions
     from ..toolchain.compiler import CompileOptions
     from ..toolchain.installation import require_bindings
-    from ..tuning.facility import Facility, Visit
+    from ..workflows.bench.discovery import find_files, unmatched
     from .console import note, number, print_table
-    from .outputs import Outputs
 
     require_bindings()
-    from ..bench.running import Bench
+    from ..workflows.bench.running import Bench
 
     files, named = find_files(paths or ())
     target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)
     workspace, results = Workspace.under(generated_dir), []
     # Compiling is measured too, so nothing comes from the cache.
     options = CompileOptions(1, True, bin_dir, timeout, None, note if verbose else None)
-    facility, outputs = Facility(workspace, target, options, device), Outputs(publishing, workspace)
-    visit = Visit("bench", cold, outputs.tags, run_timeout)
-    with outputs.of(facility.setting(visit)), facility.laboratory(visit) as lab:
-        lab.runner.prepare()
-        for result in Bench(lab, runs, run_timeout).run(files, [*named, *(patterns or ())]):
+    executor, outputs = Executor(workspace, target, options, device), publishing.outputs(workspace)
+    run_options = RunOptions("bench", cold, outputs.tags, run_timeout)
+    with (
+        published(outputs, executor.setting(run_options)),
+        executor.session(run_options) as session,
+    ):
+        session.runner.prepare()
+        for result in Bench(session, runs, run_timeout).run(files, [*named, *(patterns or ())]):
             note(f"{result.name}: {result.reason or 'done'}")
             outputs.add([result])
             results.append(result)

@@ -8,9 +8,10 @@ def clean(generated_dir: o.GeneratedDir = Path()) -> None:
 
     Example: dispatch-profiler clean
     """
+    from ..core.errors import counted
     from ..core.files import Workspace, locked
     from ..toolchain.cache import Cache
-    from .console import counted, record
+    from .console import record
 
     cache = Cache(Workspace.under(generated_dir).cache)
     if files := cache.files():

@@ -3,11 +3,11 @@ from typing import Annotated
 from typer import Exit, Option
 
 from . import options as o
-from .facility import Place
+from .executor_flags import ExecutorFlags
 
 
 def compile_(
-    place: Place,
+    executor_flags: ExecutorFlags,
     kinds: o.Kinds = None,
     patterns: o.Patterns = None,
     ignored: o.Ignored = None,
@@ -31,36 +31,27 @@ def compile_(
     """
     import shlex
 
-    from ..steps.compile import source_groups
-    from .compiling import compile_with_progress, open_manifest, print_kernel_tables
+    from ..workflows.compile import build_commands, compile_manifest, ir_logs, open_manifest
+    from .compiling import print_kernel_tables, with_progress
     from .console import note, record
 
     o.check_dialect(dialect)
-    manifest, workspace = open_manifest(place, (kinds, patterns, ignored)), place.workspace
-    logs = {d.name: workspace.folder(d.operation) / f"{d.config.name}.ir.log" for d in manifest}
-    ir_log = (lambda program: logs[program.function]) if print_ir else None
-    with place.open(manifest.target, force=force, ir_log=ir_log) as facility:
-        compiler, commands = facility.compiler, {}
+    options = executor_flags.options()
+    manifest, workspace = open_manifest(options, (kinds, patterns, ignored)), options.workspace
+    ir_log = ir_logs(manifest, workspace) if print_ir else None
+    with options.open(manifest.target, force=force, ir_log=ir_log) as executor:
         if dry_run:
-            for programs in source_groups(manifest, workspace):
-                for dispatch, program in programs.items():
-                    source = workspace.source(dispatch.operation)
-                    output = source.with_name(f"{dispatch.config.name}.vmfb")
-                    commands[dispatch.name] = compiler.command(source, program.flags, output)
-                    print(f"# {dispatch.name}{' (cached)' if compiler.cached(program) else ''}")
-                    print(shlex.join(commands[dispatch.name]))
-            record(commands=commands)
+            commands = list(build_commands(manifest, workspace, executor.compiler))
+            for dispatch, command, is_cached in commands:
+                print(f"# {dispatch.name}{' (cached)' if is_cached else ''}\n{shlex.join(command)}")
+            record(commands={dispatch.name: command for dispatch, command, _ in commands})
             return
-        builds, summary = compile_with_progress(manifest, workspace, compiler)
+        results = compile_manifest(manifest, workspace, executor.compiler)
+        builds, summary = with_progress(results, len(manifest))
     record(
         results=[
-            {
-                "name": dispatch.name,
-                "status": build.failure or "compiled",
-                "reason": build.reason,
-                **build.facts,
-            }
-            for dispatch, build in builds.items()
+            {"name": dispatch.name, "status": each.status, "reason": each.reason, **each.facts}
+            for dispatch, each in builds.items()
         ]
     )
     print_kernel_tables(manifest, builds)
@@ -68,7 +59,7 @@ def compile_(
     if print_ir:
         print(f"The IR after each pass is in {workspace.manifest.parent}/*/*/*.ir.log")
     groups = manifest.by_operation().items()
-    hopeless = [op for op, group in groups if all(builds[dispatch].failure for dispatch in group)]
+    hopeless = [op for op, group in groups if all(builds[dispatch].failed for dispatch in group)]
     for operation in hopeless:
         note(f"failed: no config of {operation.name} compiles.")
     raise Exit(1 if hopeless else 0)

@@ -1,42 +1,26 @@
-"""What `compile` and `profile` share: opening a Manifest and compiling it."""
+"""How `compile` and `profile` show compiling."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from ..backends.registry import check_same_target
-from ..core.config import Dispatch
-from ..core.errors import ProfilerError
-from ..core.files import Workspace
-from ..core.filters import Names
+from ..core.errors import counted
 from ..manifest import Manifest
-from ..steps.compile import compile_manifest
-from ..toolchain.cache import Build
-from ..toolchain.compiler import Compiler
-from .console import counted, note, number, print_table, progress_bar
-from .facility import Place
+from ..recipes.config import Dispatch
+from ..workflows.compile import CompileResult
+from .console import note, number, print_table, progress_bar
 
 
-def open_manifest(place: Place, filters: tuple[Names, Names, Names]) -> Manifest:
-    if place.generated_dir.is_file():
-        raise ProfilerError(f"--generated-dir: {place.generated_dir} is a file. Name a folder.")
-    manifest = Manifest.load(place.generated_dir)
-    check_same_target(manifest.target, place.target_flags)
-    return manifest.filter(*filters).with_defaults()
-
-
-def compile_with_progress(
-    manifest: Manifest, workspace: Workspace, compiler: Compiler
-) -> tuple[dict[Dispatch, Build], str]:
-    """Every dispatch's build, and a line that sums them up."""
-    builds, cached = {}, 0
+def with_progress(
+    results: Iterable[CompileResult], total: int
+) -> tuple[dict[Dispatch, CompileResult], str]:
+    """Every dispatch's result, and a line that sums them up."""
+    builds = {}
     with progress_bar() as bar:
-        task = bar.add_task("Compiling", total=len(manifest))
-        for compiled in compile_manifest(manifest, workspace, compiler):
-            builds[compiled.dispatch] = compiled.build
-            cached += compiled.was_cached and not compiled.build.failure
-            bar.advance(task)
-            if compiled.build.failure:
-                note(f"failed: {compiled.dispatch.name}: {compiled.build.reason}")
-    failed = sum(bool(build.failure) for build in builds.values())
+        for result in bar.track(results, total, description="Compiling"):
+            builds[result.dispatch] = result
+            if result.failed:
+                note(f"failed: {result.dispatch.name}: {result.reason}")
+    failed = sum(each.failed for each in builds.values())
+    cached = sum(each.was_cached and not each.failed for each in builds.values())
     summary = (
         f"{counted(len(builds), 'dispatch')}: {len(builds) - cached - failed} compiled, "
         f"{cached} cached, {failed} failed."
@@ -44,7 +28,7 @@ def compile_with_progress(
     return builds, summary
 
 
-def print_kernel_tables(manifest: Manifest, builds: Mapping[Dispatch, Build]) -> None:
+def print_kernel_tables(manifest: Manifest, builds: Mapping[Dispatch, CompileResult]) -> None:
     """What each GPU kernel asks of the hardware. These are read from the code, not measured."""
     header = [
         "Config",

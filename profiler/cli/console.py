@@ -96,6 +96,14 @@ def number(value: float | None, form: str, unit: str = "") -> str:
     return "-" if value is None else f"{value:{form}}{unit}"
 
 
-def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{plural * (count != 1)}"
+def inconclusive(tuned_vs_stock: object) -> str:
+    return (
+        f"inconclusive: the best tuned build is {tuned_vs_stock} the best stock mode, so the "
+        "winner is only the better estimate"
+    )
+
+
+def overrun(seconds: float, budget: float) -> str:
+    if seconds <= budget + 0.05:
+        return ""
+    return f", an overrun of {seconds - budget:.1f} s on the budget of {budget:g} s"

@@ -12,7 +12,7 @@ def doctor(bin_dir: o.BinDir = None) -> None:
     Example: dispatch-profiler doctor
     """
     from ..core.errors import ProfilerError
-    from ..steps.checkup import inventory, trial_run
+    from ..workflows.doctor import inventory, trial_run
     from .console import note, record
 
     def print_section(title: str, facts: dict[str, str]) -> None:

@@ -33,14 +33,14 @@ def export(
     """
     import json
 
-    from ..core.errors import unknown
+    from ..core.errors import counted, unknown
     from ..core.files import Workspace, write_atomically
-    from ..core.filters import Filter
-    from ..steps.export import choose_setting, selected_records, stored_entries
-    from ..steps.partial_exports import as_options, as_spec
-    from ..tuning.export import tuned_json
-    from ..tuning.store import Store
-    from .console import counted, note, record
+    from ..generators.filters import Filter
+    from ..results.store import Store
+    from ..results.tuned_json import tuned_json
+    from ..workflows.export import choose_setting, selected_records, stored_entries
+    from ..workflows.partial_exports import as_options, as_spec
+    from .console import note, record
 
     if (form := form.lower()) not in _FORMATS:
         raise unknown("format", form, _FORMATS)
@@ -50,7 +50,7 @@ def export(
         setting = choose_setting(store.settings(), flags, cold)
         if form == "json":
             entries = stored_entries(store, setting, selection)
-            text = tuned_json(setting.target, setting.iree_version, setting.method, entries)
+            text = tuned_json(setting, entries)
             notes = [f"Exported {counted(len(entries), 'operation')} for {setting.target}."]
         else:
             write = as_spec if form == "spec" else as_options

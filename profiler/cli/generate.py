@@ -38,12 +38,13 @@ def generate(
     Example: dispatch-profiler generate --problem-m=128:1025:128 --problem-n=512 --problem-k=768
     """
     from ..backends.registry import resolve_target
+    from ..core.errors import counted
     from ..core.files import Workspace
-    from ..core.filters import Filter
-    from ..core.operation import Operation
+    from ..generators.filters import Filter
     from ..generators.problems import Shapes
-    from ..steps.generate import build_manifest, write
-    from .console import counted, record
+    from ..operations.base import Operation
+    from ..workflows.generate import build_manifest, write
+    from .console import record
 
     o.check_dialect(dialect)
     target = resolve_target(device, cpu_arch=cpu_arch, cuda_arch=cuda_arch, threads=threads)

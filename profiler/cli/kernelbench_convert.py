@@ -28,12 +28,13 @@ def convert(
     Example: dispatch-profiler kernelbench convert 2,17 --kernelbench-dir=KernelBench
     """
     from ..backends.registry import resolve_target
+    from ..core.errors import counted
     from ..core.files import Workspace, write_atomically
-    from ..kernelbench.conversion import Converter, Request
-    from ..kernelbench.discovery import Checkout, ignored_selectors
-    from ..kernelbench.spec import KernelSpec, parse_dtype
     from ..toolchain.compiler import CompileOptions, Compiler
-    from .console import counted, progress_bar, record
+    from ..workflows.kernelbench.conversion import Converter
+    from ..workflows.kernelbench.discovery import Checkout, ignored_selectors
+    from ..workflows.kernelbench.spec import KernelSpec, Request, parse_dtype
+    from .console import progress_bar, record
 
     k.require_packages()
     found = Checkout(kernelbench_dir).select(selectors or (), k.parse_levels(levels))

@@ -1,3 +1,4 @@
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -5,14 +6,14 @@ from typer import Exit, Option
 
 from . import kernelbench_options as k
 from . import options as o
-from .publishing import Publishing
+from .publishing import PublishingFlags, published
 
 if TYPE_CHECKING:
-    from ..core.measurement import WorkloadResult
+    from ..measure.measurement import WorkloadResult
 
 
 def run(
-    publishing: Publishing,
+    publishing: PublishingFlags,
     selectors: k.Selectors = None,
     kernelbench_dir: k.Checkout = Path(),
     kernels: Annotated[
@@ -79,19 +80,16 @@ def run(
     from ..core.files import Workspace
 
     k.require_packages()
-    from ..kernelbench.conversion import Converter
-    from ..kernelbench.discovery import Checkout, ignored_selectors
-    from ..kernelbench.kernel_list import CI_LIST, Listed
-    from ..kernelbench.pipeline import Pipelines, read_pipeline, resolve
-    from ..kernelbench.running import KernelRunner, RunOptions
-    from ..kernelbench.selection import SizeFlags, job_for, kernels_of_list
-    from ..kernelbench.spec import parse_dtype
+    from ..executors.local import Executor, RunOptions
     from ..models.tuning import Listener
+    from ..search.search import SearchOptions
     from ..toolchain.compiler import CompileOptions
-    from ..tuning.facility import Facility, Visit
-    from ..tuning.search import SearchOptions
+    from ..workflows.kernelbench.discovery import ignored_selectors
+    from ..workflows.kernelbench.kernel_list import CI_LIST
+    from ..workflows.kernelbench.pipeline import Pipelines, resolve
+    from ..workflows.kernelbench.running import KernelOptions, run_kernels
+    from ..workflows.kernelbench.selection import Selection, SizeFlags
     from .console import note
-    from .outputs import Outputs
     from .search_progress import SearchDisplay
 
     for first, second, are_both_given in (
@@ -112,56 +110,56 @@ def run(
     if foreign := [flag for flag in flags if not flag.startswith("--iree-")]:
         raise ProfilerError(f"no such option: {quoted(foreign[0])}. See --help.")
     wanted = [*(word for word in selectors or () if word not in flags), *(kernels or ())]
-    checkout, list_file = Checkout(kernelbench_dir), CI_LIST if ci else kernel_list
-    if list_file:
-        chosen = kernels_of_list(checkout, list_file, wanted, k.parse_levels(levels))
-    else:
-        chosen = [(f, Listed(f.name)) for f in checkout.select(wanted, k.parse_levels(levels))]
-    ignored = ignored_selectors(ignore or (), ignore_file)
+    selection = Selection(
+        kernelbench_dir,
+        CI_LIST if ci else kernel_list,
+        wanted,
+        k.parse_levels(levels),
+        ignored_selectors(ignore or (), ignore_file),
+    )
     sizes = SizeFlags(infer_shapes, input_shapes, output_shape, init_args, max_gflop)
-    work = [
-        job_for(file, listed, parse_dtype(dtype), sizes)
-        for file, listed in chosen
-        if not any(map(file.matches, ignored))
-    ]
-    if pipeline and not pipeline.is_dir():
-        read_pipeline(pipeline)
-    target, scopes = resolve(device, target_name, feature, threads)
-    pipelines = None if smoke_test else Pipelines(scopes, pipeline)
-    search = SearchOptions(budget) if tune else None
-    options = RunOptions(
-        pipelines, flags, validate, benchmark, nwarmup, nruns, search, torch_compile
+    work, (target, scopes) = (
+        selection.jobs(dtype, sizes),
+        resolve(device, target_name, feature, threads),
     )
-    workspace, results = Workspace.under(generated_dir), []
-    compile_options = CompileOptions(jobs, bin_dir=bin_dir, on_command=note if verbose else None)
-    facility, outputs = (
-        Facility(workspace, target, compile_options, device),
-        Outputs(publishing, workspace),
+    workspace, display = Workspace.under(generated_dir), SearchDisplay()
+    options = KernelOptions(
+        pipelines=None if smoke_test else Pipelines(scopes, pipeline),
+        flags=flags,
+        validate=validate,
+        benchmark=benchmark,
+        warm_ups=nwarmup,
+        runs=nruns,
+        tune=SearchOptions(budget) if tune else None,
+        torch_compile=torch_compile,
+        convert_seconds=timeout,
+        convert_bytes=k.memory_bytes(max_memory),
+        listener=Listener(search=display.show),
+        on_ir=note if print_mlir_after_all else None,
     )
-    visit = Visit("kernelbench", tags=outputs.tags)
-    with (
-        outputs.of(facility.setting(visit)),
-        facility.laboratory(visit) as laboratory,
-        Converter(facility.compiler, timeout, k.memory_bytes(max_memory)) as converter,
-        SearchDisplay() as display,
-    ):
-        laboratory.runner.prepare()
-        listener, on_ir = Listener(search=display.show), note if print_mlir_after_all else None
-        for result in KernelRunner(laboratory, converter, options, listener, on_ir).run(work):
+    compiling = CompileOptions(jobs, bin_dir=bin_dir, on_command=note if verbose else None)
+    executor, outputs = (
+        Executor(workspace, target, compiling, device),
+        publishing.outputs(workspace),
+    )
+    run_options = RunOptions("kernelbench", tags=outputs.tags)
+    results = run_kernels(work, executor, run_options, options)
+    with published(outputs, executor.setting(run_options)), display, closing(results):
+        for result in results:
             print(_describe(result), flush=True)
             outputs.add([result])
-            results.append(result)
+            outputs.failed |= result.status.failed
             if result.status.failed and not (keep_going or smoke_test):
                 note("Stopped at the first failure; --keep-going carries on.")
                 break
-        _print_summary(results, len(work), validate)
-    raise Exit(1 if outputs.failed or any(result.status.failed for result in results) else 0)
+        _print_summary(outputs.results, len(work), validate)
+    raise Exit(1 if outputs.failed else 0)
 
 
 def _print_summary(results: "list[WorkloadResult]", count: int, is_validated: bool) -> None:
     from statistics import geometric_mean
 
-    from .console import counted
+    from ..core.errors import counted
 
     failed, verb = (
         sum(each.status.failed for each in results),

@@ -19,16 +19,20 @@ def merge(
     """
     from contextlib import ExitStack
 
+    from ..core.errors import counted
     from ..core.files import Workspace
-    from ..tuning.store import Store
-    from .console import counted, record
+    from ..results.store import Store
+    from .console import record
 
     def store_at(path: Path) -> Path:
         places = (path, Workspace.under(path).store)
         return next((place for place in places if place.is_file()), Workspace(path).store)
 
     with ExitStack() as stack:
-        others = [stack.enter_context(Store(store_at(path), create=False)) for path in sources]
+        others = [
+            stack.enter_context(Store(store_at(path), create=False, read_only=True))
+            for path in sources
+        ]
         store = stack.enter_context(Store(Workspace.under(generated_dir).store))
         added = {str(other.path): store.merge(other) for other in others}
     record(new_measurements=added)

@@ -16,7 +16,7 @@ Kinds = Annotated[
         "--operation-kind",
         "--op-kind",
         metavar="LIST",
-        help="matmul, batch_matmul, matmul_splitk, conv2d, or all.",
+        help="Kinds of operation, such as matmul, batch_matmul, conv2d and softmax; or all.",
     ),
 ]
 Patterns = Annotated[

@@ -3,16 +3,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from . import options as o
-from .facility import Place
-from .publishing import Publishing
+from .executor_flags import ExecutorFlags
+from .publishing import PublishingFlags, published
 
 if TYPE_CHECKING:
-    from ..steps.profile import Profiled
+    from ..workflows.profile import Profiled
 
 
 def profile(
-    place: Place,
-    publishing: Publishing,
+    executor_flags: ExecutorFlags,
+    publishing: PublishingFlags,
     kinds: o.Kinds = None,
     patterns: o.Patterns = None,
     ignored: o.Ignored = None,
@@ -23,8 +23,9 @@ def profile(
         str, Option(metavar="true|false", help="Time each dispatch.")
     ] = "true",
     benchmark_repetitions: Annotated[
-        int, Option(metavar="N", min=1, help="Samples of each dispatch, one a round.")
-    ] = 7,
+        int | None,
+        Option(metavar="N", min=1, help="Samples of each; by default 7, or more while undecided."),
+    ] = None,
     batch_size: Annotated[
         int | None,
         Option(metavar="N", min=1, help="Launches averaged in a sample; by default, 10 ms worth."),
@@ -46,18 +47,13 @@ def profile(
     --export=tuned.json
     """
     from contextlib import closing
-    from dataclasses import replace
 
-    from ..core.config import Dispatch
     from ..core.errors import ProfilerError
-    from ..generators.sweep import check_fits_memory
-    from ..steps.commands import save_commands
-    from ..steps.profile import ProfileOptions, Profiler
-    from ..tuning.facility import Visit
-    from ..tuning.laboratory import Laboratory
-    from .compiling import compile_with_progress, open_manifest
+    from ..executors.local import RunOptions
+    from ..workflows.compile import open_manifest
+    from ..workflows.profile import ProfileOptions, profile_manifest
+    from .compiling import with_progress
     from .console import note, progress_bar
-    from .outputs import Outputs
 
     o.check_dialect(dialect)
     options = ProfileOptions(
@@ -65,29 +61,25 @@ def profile(
         o.truth("--profiling-enabled", profiling_enabled),
         benchmark_repetitions,
         batch_size,
+        save_cmds,
     )
     if export and not options.time:
         raise ProfilerError("--export needs times to pick winners; drop --profiling-enabled=false.")
-    outputs, workspace = Outputs(publishing, place.workspace, export), place.workspace
-    manifest = open_manifest(place, (kinds, patterns, ignored))
-    visit, groups = Visit("profile", cold, outputs.tags, run_timeout), manifest.by_operation()
-    with place.open(manifest.target, force=force) as facility:
-        for operation in groups:
-            check_fits_memory(operation, facility.runtime.memory_bytes)
-        compiler = facility.compiler
-        note(compile_with_progress(manifest, workspace, compiler)[1])
-        compiler.options = replace(compiler.options, force=False)
-        if save_cmds:
-            save_commands(manifest, workspace, facility.runtime)
-        bar = progress_bar()
-        task = bar.add_task("Profiling", total=len(manifest))
-
-        def work(laboratory: Laboratory, dispatches: list[Dispatch]) -> "Profiled":
-            profiler = Profiler(workspace, laboratory, options, lambda n: bar.advance(task, n))
-            return profiler.profile(dispatches)
-
-        results = facility.each(visit, work, groups.values())
-        with outputs.of(facility.setting(visit)), bar, closing(results):
+    where, bar = executor_flags.options(), progress_bar()
+    outputs = publishing.outputs(where.workspace, export)
+    manifest = open_manifest(where, (kinds, patterns, ignored))
+    run_options = RunOptions("profile", cold, outputs.tags, run_timeout)
+    task = bar.add_task("Profiling", total=len(manifest))
+    with where.open(manifest.target, force=force) as executor:
+        results = profile_manifest(
+            manifest,
+            executor,
+            run_options,
+            options,
+            lambda compiled: note(with_progress(compiled, len(manifest))[1]),
+            lambda count: bar.advance(task, count),
+        )
+        with published(outputs, executor.setting(run_options)), bar, closing(results):
             for profiled in results:
                 _print_ranking(profiled)
                 outputs.add(profiled.measurements, profiled.entry)
@@ -96,7 +88,7 @@ def profile(
 
 
 def _print_ranking(profiled: "Profiled") -> None:
-    from .console import number, print_table
+    from .console import inconclusive, number, print_table
 
     operation = profiled.operation
     print(f"\n{operation.name}")
@@ -112,6 +104,8 @@ def _print_ranking(profiled: "Profiled") -> None:
         for each in profiled.measurements
     ]
     print_table(["Config", "Status", "Runtime(ms)", "Spread", "GFLOP/s", "Speed-up"], rows, left=2)
+    if profiled.verdict and not profiled.verdict.is_conclusive:
+        print(inconclusive(profiled.verdict.tuned_vs_stock))
     for each in profiled.measurements:
         if each.reason:
             print(f"{each.dispatch.config.name}: {each.reason}")

@@ -1,10 +1,17 @@
 """The flags that say where results go besides the terminal."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+if TYPE_CHECKING:
+    from ..core.files import Workspace
+    from ..results.store import Setting
+    from ..workflows.outputs import Outputs
 
 DEFAULT_URL = "http://localhost:8000/db_default/v4/nts/submitRun"
 
@@ -20,7 +27,7 @@ SubmitTimeout = Annotated[
 
 
 @dataclass(frozen=True)
-class Publishing:
+class PublishingFlags:
     output: Annotated[
         Path | None, Option("--output", metavar="FILE", help="Write a CSV report.")
     ] = None
@@ -41,3 +48,27 @@ class Publishing:
     result_stdout: Annotated[
         bool, Option("--result-stdout", help="Print LNT's JSON instead of submitting it.")
     ] = False
+
+    def outputs(self, workspace: "Workspace", export: Path | None = None) -> "Outputs":
+        from ..workflows.outputs import Destinations, Outputs
+        from .console import note
+
+        is_lnt_named = self.url != DEFAULT_URL
+        destinations = Destinations(**asdict(self), export=export, is_lnt_named=is_lnt_named)
+        return Outputs(destinations, workspace, note)
+
+
+@contextmanager
+def published(outputs: "Outputs", setting: "Setting") -> Iterator[None]:
+    """Write what is finished on leaving, and give it to --json and --result-stdout."""
+    from .console import json_output, record, record_only
+
+    with json_output() if outputs.destinations.result_stdout else nullcontext():
+        record(target=setting.target.to_dict(), results=[])
+        try:
+            with outputs.of(setting):
+                yield
+        finally:
+            record(results=[result.to_dict() for result in outputs.results])
+            if outputs.printed_report:
+                record_only(outputs.printed_report)

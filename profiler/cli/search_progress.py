@@ -6,7 +6,7 @@ from typing import Self
 from rich.live import Live
 from rich.text import Text
 
-from ..tuning.search import SearchProgress
+from ..search.search import SearchProgress
 from .console import is_live, live_line, note
 
 _LOG_EVERY_SECONDS = 5

@@ -26,12 +26,12 @@ def show(
     import shlex
 
     from ..core.files import Workspace
-    from ..core.measurement import Status
+    from ..core.program import Status
     from ..core.target import Runtime
-    from ..reports.explain import explain
-    from ..steps.commands import save_script
-    from ..steps.show import find, machine_code
+    from ..recipes.base import explain
     from ..toolchain.compiler import CompileOptions, Compiler
+    from ..workflows.commands import save_script
+    from ..workflows.show import find, machine_code
     from .console import print_table, record
 
     workspace = Workspace.under(generated_dir)

@@ -18,14 +18,14 @@ def submit(
 
     Example: dispatch-profiler submit generated/lnt/*.json
     """
-    from ..reports.lnt import check_destination
-    from ..tuning.tuned_file import read_json
-    from .console import record
-    from .outputs import send
+    from ..core.json_text import read_json
+    from ..results.lnt import check_destination
+    from ..workflows.outputs import send
+    from .console import note, record
 
     check_destination(url, merge)
     for report in reports:
         read_json(report)
-    sent = {str(report): send(report, url, merge, submit_timeout) for report in reports}
+    sent = {str(report): send(report, url, merge, submit_timeout, note) for report in reports}
     record(submitted=sent)
     raise Exit(0 if all(sent.values()) else 1)

@@ -3,16 +3,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from . import options as o
-from .facility import Place
-from .publishing import Publishing
+from .executor_flags import ExecutorFlags
+from .publishing import PublishingFlags, published
 
 if TYPE_CHECKING:
-    from ..tuning.result import TuneResult
+    from ..search.tuned import Tuned
 
 
 def tune(
-    place: Place,
-    publishing: Publishing,
+    executor_flags: ExecutorFlags,
+    publishing: PublishingFlags,
     operations: o.Operations = None,
     budget: Annotated[
         float, Option(metavar="SECONDS", help="For each operation, everything included.")
@@ -39,40 +39,40 @@ def tune(
     """
     from contextlib import closing
 
-    from ..core.filters import Filter
-    from ..core.operation import Operation
+    from ..executors.local import RunOptions
+    from ..generators.filters import Filter
     from ..generators.problems import Shapes
-    from ..steps.tune import tune_problems
-    from ..tuning.facility import Visit
-    from ..tuning.search import SearchOptions
-    from .outputs import Outputs
+    from ..operations.base import Operation
+    from ..search.search import SearchOptions
+    from ..workflows.tune import tune_problems
     from .search_progress import SearchDisplay
 
-    options, outputs = (
-        SearchOptions(budget, strategy, seed),
-        Outputs(publishing, place.workspace, export),
-    )
+    options, where = SearchOptions(budget, strategy, seed), executor_flags.options()
+    outputs = publishing.outputs(where.workspace, export)
     named = [Operation.parse(name) for name in operations or ()]
     sizes = (problem_m, problem_n, problem_k, problem_batch)
     shapes, selection = (
         Shapes(suite, *sizes, dtype, layout, slices, named),
         Filter.parse(kinds, patterns, ignored),
     )
-    visit, display = Visit("tune", cold, outputs.tags), SearchDisplay()
-    with place.open() as facility:
-        searches = tune_problems(shapes, selection, facility, visit, options, display.show)
-        with outputs.of(facility.setting(visit)), display, closing(searches):
+    run_options, display = RunOptions("tune", cold, outputs.tags), SearchDisplay()
+    with where.open() as executor:
+        searches = tune_problems(shapes, selection, executor, run_options, options, display.show)
+        with published(outputs, executor.setting(run_options)), display, closing(searches):
             for tuned in searches:
-                print("\n".join(_describe(tuned.result)), flush=True)
+                print("\n".join(_describe(tuned)), flush=True)
                 outputs.add(tuned.finalists, tuned.entry, followed=tuned.named())
                 outputs.failed |= tuned.result.config is None
     raise Exit(1 if outputs.failed else 0)
 
 
-def _describe(result: "TuneResult") -> list[str]:
+def _describe(tuned: "Tuned") -> list[str]:
+    from .console import inconclusive, overrun
+
+    result = tuned.result
     lines = [result.operation.name]
     if result.config is None:
-        lines.append("  no config works; `dispatch-profiler report` shows each one's reason")
+        lines.append(f"  no config works; the commonest cause: {tuned.problem}")
     else:
         lines += [
             f"  winner      {result.config.name}",
@@ -89,10 +89,14 @@ def _describe(result: "TuneResult") -> list[str]:
             lines.append(
                 f"  vs numpy    {result.speedup_vs_numpy}, numpy took {result.numpy_ms:.4f} ms"
             )
+        for index, each in enumerate(tuned.finalists):
+            time = f"{(each.seconds or 0) * 1e3:.4f} ms"
+            lines.append(f"  {'' if index else 'finalists':12}{time}  {each.dispatch.config.label}")
+        if not result.is_conclusive:
+            lines.append(f"  {inconclusive(result.tuned_vs_stock)}")
     effort = f"  search      {result.trials} trials in {result.seconds:.1f} s"
     if result.from_store:
         effort += ", answered from the store; a larger --budget continues it"
-    elif result.seconds > result.budget + 0.05:
-        overrun = result.seconds - result.budget
-        effort += f", an overrun of {overrun:.1f} s on the budget of {result.budget:g} s"
+    else:
+        effort += overrun(result.seconds, result.budget)
     return [*lines, effort]

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from . import options as o
-from .facility import Place
+from .executor_flags import ExecutorFlags
 
 if TYPE_CHECKING:
     from ..models.result import ModelOp, ModelResult
 
 
 def tune_model(
-    place: Place,
+    executor_flags: ExecutorFlags,
     model: o.ModelFile,
     dims: o.Dims = None,
     inputs: Annotated[
@@ -39,17 +39,17 @@ def tune_model(
     from ..toolchain.installation import require_bindings
 
     require_bindings()
-    from ..models.jobs import tune_model_job
+    from ..executors.local import RunOptions
     from ..models.samples import read_npz
     from ..models.signature import parse_dims
     from ..models.tuning import Listener
-    from ..tuning.facility import Visit
-    from ..tuning.search import SearchOptions
+    from ..search.search import SearchOptions
+    from ..workflows.models import tune_model_job
     from .console import record
     from .model_ops import print_ops
     from .search_progress import SearchDisplay
 
-    with place.open() as facility, SearchDisplay() as display:
+    with executor_flags.options().open() as executor, SearchDisplay() as display:
         result = tune_model_job(
             model,
             output_dir,
@@ -57,8 +57,8 @@ def tune_model(
             samples=read_npz(inputs) if inputs else {},
             function=function,
             options=SearchOptions(budget, strategy, seed),
-            facility=facility,
-            visit=Visit("tune-model", cold),
+            executor=executor,
+            run_options=RunOptions("tune-model", cold),
             listener=Listener(display.step, _note_survey, display.show),
         )
     record(**{**asdict(result), "ops": [op.to_dict() for op in result.ops]}, output_dir=output_dir)
@@ -75,6 +75,8 @@ def _note_survey(ops: "Sequence[ModelOp]") -> None:
 
 
 def _describe(result: "ModelResult", output_dir: Path) -> list[str]:
+    from .console import inconclusive, overrun
+
     lines = [f"The {name} build is left out: {why}" for name, why in result.problems.items()]
     winner = "the tuned model"
     if not result.beats_stock:
@@ -86,8 +88,9 @@ def _describe(result: "ModelResult", output_dir: Path) -> list[str]:
     ]
     if result.beats_stock:
         lines.append(f"vs stock    {result.speedup_vs_stock}, against {result.best_stock}")
-    overrun = result.seconds - result.budget
-    late = f", an overrun of {overrun:.1f} s on the budget of {result.budget:g} s" * (
-        overrun > 0.05
-    )
+    times = ", ".join(f"{name} {ms:.4f} ms" for name, ms in result.builds_ms.items())
+    lines.append(f"finalists   {times}")
+    if not result.is_conclusive:
+        lines.append(inconclusive(result.tuned_vs_stock))
+    late = overrun(result.seconds, result.budget)
     return [*lines, f"took        {result.seconds:.1f} s{late}", f"wrote       {output_dir}"]

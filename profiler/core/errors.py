@@ -1,7 +1,8 @@
 """Errors that the user can cure."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -35,3 +36,17 @@ def require_extra(extra: str, *modules: str) -> None:
             raise ProfilerError(
                 f"this needs {module}. Install the [{extra}] extra, or run: pip install {module}"
             )
+
+
+@contextmanager
+def error_context(name: object) -> Iterator[None]:
+    """Say which file an error is about."""
+    try:
+        yield
+    except ProfilerError as error:
+        raise ProfilerError(f"{name}: {error}") from None
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from .errors import ProfilerError
-from .operation import Operation
 
 StrPath = str | os.PathLike[str]
 
@@ -106,6 +106,13 @@ def refuse_newer(what: str, version: object, known: int) -> None:
         )
 
 
+class _Operation(Protocol):
+    @property
+    def kind(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Workspace:
     """The `generated` folder. Nothing stored in it holds its path, so it can be moved."""
@@ -128,8 +135,8 @@ class Workspace:
     def store(self) -> Path:
         return self.root / "results.sqlite"
 
-    def folder(self, operation: Operation) -> Path:
+    def folder(self, operation: _Operation) -> Path:
         return self.root / "linalg" / operation.kind / operation.name
 
-    def source(self, operation: Operation) -> Path:
+    def source(self, operation: _Operation) -> Path:
         return self.folder(operation) / f"{operation.name}.mlir"

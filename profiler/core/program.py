@@ -1,10 +1,33 @@
 """The one form in which work reaches the compiler."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 PREPARE, PREPARED = "_prepare", "_prepared"
 """Suffixes of the function that packs constant weights, and of the one that takes them packed."""
+
+
+class Status(StrEnum):
+    """What became of a program."""
+
+    VERIFIED = "verified"
+    UNVERIFIED = "unverified"
+    """It ran, and its result was not checked."""
+    WRONG = "wrong"
+    COMPILE_FAILED = "compile_failed"
+    NOT_APPLIED = "not_applied"
+    """It compiled, but IREE dropped its config."""
+    RUN_FAILED = "run_failed"
+    DUPLICATE = "duplicate"
+    """A search skipped it, because another config gave the same machine code."""
+    PRUNED = "pruned"
+    """A search skipped it, because its machine code showed that it would be slow."""
+
+    @property
+    def failed(self) -> bool:
+        return self not in (Status.VERIFIED, Status.UNVERIFIED, Status.DUPLICATE, Status.PRUNED)
 
 
 @dataclass(frozen=True)
@@ -22,3 +45,8 @@ class Program:
     """Equal for programs that pack constant weights alike; empty for one that does not."""
     file: Path | None = None
     """Where a whole model is, too large to hold. Then `mlir` is a digest of it."""
+
+
+def with_flags(flags: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    """The compiler refuses a flag that is given twice, so the last one stands."""
+    return tuple({flag.partition("=")[0]: flag for flag in (*flags, *others)}.values())

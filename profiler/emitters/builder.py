@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..core.dtypes import is_float
+from ..core.elements import is_float
 
 
 def tensor_type(shape: Sequence[int], element: str) -> str:
@@ -25,6 +25,18 @@ class Tensor:
     @property
     def type(self) -> str:
         return tensor_type(self.shape, self.element)
+
+
+def names_of(tensors: Sequence[Tensor]) -> str:
+    return ", ".join(tensor.name for tensor in tensors)
+
+
+def types_of(tensors: Sequence[Tensor]) -> str:
+    return ", ".join(tensor.type for tensor in tensors)
+
+
+def _result_types(tensors: Sequence[Tensor]) -> str:
+    return types_of(tensors) if len(tensors) == 1 else f"({types_of(tensors)})"
 
 
 class Block:
@@ -81,9 +93,9 @@ class Function(Block):
         self.is_labelled = is_labelled
         """Whether configs carry the symbol, to be told from others like them in a model."""
         self.weights = Function(symbol) if sets_weights_apart else self
-        """Where work on rhs alone goes. The latest tensor there is all that is read of rhs."""
+        """Where work on constant operands alone goes, so that it is done ahead of time."""
         self.weights._uses = self._uses
-        self.latest: Tensor | None = None
+        self.defined: list[Tensor] = []
         self.executables: list[str] = []
         self.evidence: list[str] = []
         """Text that the compiler's configured IR holds if the config took effect."""
@@ -93,18 +105,25 @@ class Function(Block):
         return self.define(hint, f"{text} {tensor_type(shape, element)}", shape, element)
 
     def define(self, hint: str, text: str, shape: Sequence[int], element: str) -> Tensor:
-        self.latest = Tensor(self.value(hint, text), tuple(shape), element)
-        return self.latest
+        self.defined.append(Tensor(self.value(hint, text), tuple(shape), element))
+        return self.defined[-1]
 
-    def call(self, symbol: str, arguments: Sequence[Tensor], like: Tensor) -> Tensor:
-        names, types = (", ".join(getattr(a, part) for a in arguments) for part in ("name", "type"))
-        text = f"func.call @{symbol}({names}) : ({types}) ->"
-        return self.tensor("returned", text, like.shape, like.element)
+    def call(
+        self, symbol: str, arguments: Sequence[Tensor], like: Sequence[Tensor]
+    ) -> list[Tensor]:
+        results = [replace(each, name=self.fresh("returned")) for each in like]
+        self.line(
+            f"{names_of(results)} = func.call @{symbol}({names_of(arguments)}) : "
+            f"({types_of(arguments)}) -> {_result_types(results)}"
+        )
+        return results
 
-    def definition(self, symbol: str, arguments: Sequence[Tensor], result: Tensor) -> str:
+    def definition(
+        self, symbol: str, arguments: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> str:
         parameters = ", ".join(f"{argument.name}: {argument.type}" for argument in arguments)
-        body = f"{self.text(2)}\n  return {result.name} : {result.type}"
-        return f"func.func @{symbol}({parameters}) -> {result.type} {{\n{body}\n}}"
+        body = f"{self.text(2)}\n  return {names_of(results)} : {types_of(results)}"
+        return f"func.func @{symbol}({parameters}) -> {_result_types(results)} {{\n{body}\n}}"
 
     def empty(self, shape: Sequence[int], element: str) -> Tensor:
         return self.tensor("empty", "tensor.empty() :", shape, element)

@@ -1,11 +1,11 @@
 """Kernels that do only arithmetic, or only read memory, to find a machine's limits."""
 
 from ..core.target import Target
+from .activations import number
 from .builder import Function, Tensor
-from .loops.control import Index, Values
-from .loops.curves import number
-from .loops.frame import buffer_of, dispatch_loops
-from .loops.vectors import Buffer, Vectors
+from .executable import buffer_of, dispatch_loops
+from .loops import Index, Values
+from .vectors import Buffer, Vectors
 
 # Enough independent sums to hide the latency of two FMA units.
 _SUMS = 12
@@ -71,7 +71,7 @@ def _summing(target: Target, length: int, steps: int, stride: int) -> str:
     made = dispatch_loops(
         function, code, {source: given}, {result: [result.size]}, target.threads, (1, lanes, 1)
     )
-    return "\n".join([function.definition("main", [given], made), *function.executables])
+    return "\n".join([function.definition("main", [given], [made]), *function.executables])
 
 
 def _mapped(length: int, lines: list[str], last: str) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 from ..core.arithmetic import ceil_div
-from ..core.dtypes import is_float
-from ..core.operation import Operation
+from ..core.elements import is_float
 from .builder import Function, Tensor
 
 Attributes = Sequence[str]
@@ -13,36 +12,6 @@ Attributes = Sequence[str]
 
 def int_list(values: Sequence[int]) -> str:
     return f"[{', '.join(map(str, values))}]"
-
-
-def compilation_info(
-    function: Function, lowering_config: str, translation: str, options: Sequence[str] = ()
-) -> str:
-    if function.is_labelled:
-        options = [f'dispatch_profiler = "{function.symbol}"', *options]
-        function.evidence.append(options[0])
-    translation += f", {{{', '.join(options)}}}" if options else ""
-    return (
-        "compilation_info = #iree_codegen.compilation_info<\n"
-        f"      lowering_config = {lowering_config},\n"
-        f"      translation_info = #iree_codegen.translation_info<pipeline = {translation}>>"
-    )
-
-
-def split_reduction(function: Function, k: int, slices: int) -> list[str]:
-    """The attribute that cuts a reduction of `k` into slices; the last may be shorter."""
-    if slices == 1:
-        return []
-    function.evidence.append("split_reduction_mapping")
-    return [f"iree_linalg_ext.split_reduction = [{ceil_div(k, slices)} : index]"]
-
-
-def operand_dims(operation: Operation) -> tuple[str, str, str]:
-    """The loop letter of each dimension of lhs, rhs and result."""
-    batch = "b" if operation.batched else ""
-    lhs = "km" if operation.lhs_transposed else "mk"
-    rhs = "nk" if operation.rhs_transposed else "kn"
-    return batch + lhs, batch + rhs, batch + "mn"
 
 
 def indexing_maps(loops: Sequence[str], operands: Sequence[Sequence[str]]) -> str:
@@ -63,17 +32,6 @@ def named(
 ) -> Tensor:
     text = f"{op}{_braced(attrs)}\n    {_ins_outs(lhs, rhs, out)} ->"
     return function.tensor("product", text, out.shape, out.element)
-
-
-def matmul(
-    function: Function, operation: Operation, lhs: Tensor, rhs: Tensor, attrs: Attributes = ()
-) -> Tensor:
-    """The operation as one named op, as a user would write it."""
-    op = "linalg.batch_matmul" if operation.batched else "linalg.matmul"
-    if operation.layout != "tt":
-        op += " " + indexing_maps("bmnk" if operation.batched else "mnk", operand_dims(operation))
-    out = function.zeros(operation.result_shape, operation.result_type)
-    return named(function, op, lhs, rhs, out, attrs)
 
 
 def contraction(

@@ -1,46 +1,34 @@
 """Tuning specs: transform-dialect modules that put a config on each op they match."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from ..core.config import Dispatch
-from . import cpu_linalg, gpu, linalg
-from .builder import Function
+from . import linalg
 
 _ANY_OP, _ANY_PARAM, _SIZES = "!transform.any_op", "!transform.any_param", "!transform.param<i64>"
 _SEQUENCE = "transform.named_sequence"
 
 
-def _loops(dispatch: Dispatch) -> str:
+@dataclass(frozen=True)
+class SpecRule:
+    """A contraction to match, and the `compilation_info` that it gets."""
+
+    name: str
+    sizes: Mapping[str, int]
+    """Of the loops b, m, n and k."""
+    operand_dims: Sequence[str]
+    input_type: str
+    result_type: str
+    info: str
+
+
+def matched_loops(sizes: Mapping[str, int]) -> str:
     """IREE removes the loops of one step before it matches."""
-    operation = dispatch.operation
-    sizes = (operation.batch, operation.m, operation.n, operation.k)
-    return "".join(loop for loop, size in zip("bmnk", sizes, strict=True) if size > 1)
+    return "".join(loop for loop, size in sizes.items() if size > 1)
 
 
-def attribute_of(dispatch: Dispatch) -> str | None:
-    """The `compilation_info` that says all of a config; None if it needs other IR too."""
-    operation, config, loops = dispatch.operation, dispatch.config, _loops(dispatch)
-    if operation.window or config.slices > 1 or "k" not in loops or not {"m", "n"} & set(loops):
-        return None
-    function = Function("")
-    if config.recipe == "tiled":
-        info = cpu_linalg.tiles_of(function, config, loops)
-    elif config.recipe in ("simt", "mma") and loops.endswith("mnk"):
-        is_ragged = (
-            operation.m % config["wm"] or operation.n % config["wn"] or operation.k % config["kr"]
-        )
-        if is_ragged and config.word("pipeline") == "vector_distribute":
-            return None
-        matched = operation if "b" in loops else replace(operation, kind="matmul")
-        info = gpu.cuda_info(function, matched, config)
-    else:
-        return None
-    return info.removeprefix("compilation_info = ")
-
-
-def tuning_spec(dispatches: Sequence[Dispatch], comments: Sequence[str]) -> str:
-    cases = ",\n".join(f"        @match_{each.operation.name} -> @attach" for each in dispatches)
+def tuning_spec(rules: Sequence[SpecRule], comments: Sequence[str]) -> str:
+    cases = ",\n".join(f"        @match_{rule.name} -> @attach" for rule in rules)
     return f"""\
 {"".join(f"// {comment}{chr(10)}" for comment in comments)}\
 module @dispatch_profiler attributes {{
@@ -50,7 +38,7 @@ module @dispatch_profiler attributes {{
     transform.annotate %op "compilation_info" = %info : {_ANY_OP}, {_ANY_PARAM}
     transform.yield
   }}
-{"".join(map(_matcher, dispatches))}\
+{"".join(map(_matcher, rules))}\
   {_SEQUENCE} @__kernel_config(%root: {_ANY_OP} {{transform.consumed}}) -> {_ANY_OP}
       attributes {{iree_codegen.tuning_spec_entrypoint}} {{
     %done = transform.foreach_match in %root
@@ -62,24 +50,23 @@ module @dispatch_profiler attributes {{
 """
 
 
-def _matcher(dispatch: Dispatch) -> str:
-    operation, loops = dispatch.operation, _loops(dispatch)
-    dims = ["".join(d for d in each if d in loops) for each in linalg.operand_dims(operation)]
-    sizes = zip("bmnk", (operation.batch, operation.m, operation.n, operation.k), strict=True)
+def _matcher(rule: SpecRule) -> str:
+    loops, info = matched_loops(rule.sizes), rule.info.removeprefix("compilation_info = ")
+    dims = ["".join(dim for dim in each if dim in loops) for each in rule.operand_dims]
     checks = "\n".join(
-        f"    transform.iree.match.dims_equal %{loop}, {[size] * (size > 1)} : {_SIZES}"
-        for loop, size in sizes
+        f"    transform.iree.match.dims_equal %{loop}, {[size] if size > 1 else []} : {_SIZES}"
+        for loop, size in rule.sizes.items()
     )
     return f"""\
-  {_SEQUENCE} @match_{operation.name}(%op: {_ANY_OP} {{transform.readonly}})
+  {_SEQUENCE} @match_{rule.name}(%op: {_ANY_OP} {{transform.readonly}})
       -> ({_ANY_OP}, {_ANY_PARAM}) {{
     transform.iree.match.has_no_lowering_config %op : {_ANY_OP}
-    %b, %m, %n, %k = transform.iree.match.contraction %op, lhs_type = {operation.input_type},
-        rhs_type = {operation.input_type}, output_type = {operation.result_type},
+    %b, %m, %n, %k = transform.iree.match.contraction %op, lhs_type = {rule.input_type},
+        rhs_type = {rule.input_type}, output_type = {rule.result_type},
         {linalg.indexing_maps(loops, dims)}
         : {_ANY_OP} -> {_SIZES}
 {checks}
-    %info = transform.param.constant {attribute_of(dispatch)} -> {_ANY_PARAM}
+    %info = transform.param.constant {info} -> {_ANY_PARAM}
     transform.yield %op, %info : {_ANY_OP}, {_ANY_PARAM}
   }}
 """

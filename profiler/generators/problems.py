@@ -1,23 +1,12 @@
 """Which operations a command works on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..core.errors import ProfilerError
-from ..core.operation import Operation
-from ..core.operation_names import KINDS
-from .sweep import (
-    DEFAULT_BATCH,
-    DEFAULT_SIZE,
-    Problem,
-    Sweep,
-    comma_list,
-    expand,
-    parse_layouts,
-    parse_sizes,
-    parse_slices,
-    parse_types,
-)
+from ..operations.base import KINDS, Operation
+from ..operations.matmul import Matmul
+from .sweep import Problem, check_count, combinations, comma_list, merged, parse_sizes, parse_slices
 
 
 @dataclass(frozen=True)
@@ -41,46 +30,71 @@ class Shapes:
 
 def problems_for(shapes: Shapes, kinds: Sequence[str], default_suite: str) -> list[Problem]:
     """Named operations, suites and sizes add up. Types, layouts and slices override a suite's."""
-    from .suites import load_suite, sweep_of
+    from .suites import load_suite
 
-    sweeps = _from_sizes(shapes, kinds) if shapes.has_sizes else []
+    swept = _from_sizes(shapes, kinds) if shapes.has_sizes else []
     if shapes.suite is not None:
         names = [shapes.suite] if "." in shapes.suite else comma_list(shapes.suite) or [""]
         names = [default_suite if name.lower() == "default" else name for name in names]
-        sweeps += [sweep for name in names for sweep in load_suite(name)]
-    elif not sweeps and not shapes.operations:
-        wants_only_convolutions = list(kinds) == ["conv2d"]
-        sweeps = load_suite("resnet" if wants_only_convolutions else default_suite)
-    if shapes.dtype is not None:
-        sweeps = [replace(sweep, types=parse_types(shapes.dtype)) for sweep in sweeps]
-    if shapes.layout is not None:
-        sweeps = [replace(sweep, layouts=parse_layouts(shapes.layout)) for sweep in sweeps]
-    if not sweeps and (shapes.dtype or shapes.layout):
+        swept += [problem for name in names for problem in load_suite(name)]
+    elif not swept and not shapes.operations:
+        own_suite = KINDS[kinds[0]].default_suite if len(kinds) == 1 else ""
+        swept = load_suite(own_suite or default_suite)
+    if not swept and (shapes.dtype or shapes.layout):
         raise ProfilerError(
             "an operation's name holds its types and layout; drop --dtype and --layout."
         )
-    sweeps = [*map(sweep_of, shapes.operations), *sweeps]
+    swept = _overridden(swept, "dtype", shapes.dtype, lambda op, text: op.with_types(text))
+    swept = _overridden(swept, "layout", shapes.layout, lambda op, text: op.with_layout(text))
+    problems = [*map(Problem, shapes.operations), *swept]
     if shapes.slices is not None:
         slices = parse_slices(shapes.slices, "--split-k-slices")
-        sweeps = [replace(sweep, slices=slices) for sweep in sweeps]
-    return expand(sweeps, "the sweep")
+        problems = [replace(problem, slices=slices) for problem in problems]
+    check_count(len(problems), "the sweep")
+    return merged(problems)
 
 
-def _from_sizes(shapes: Shapes, kinds: Sequence[str]) -> list[Sweep]:
-    def sizes(label: str, default: int) -> list[int]:
-        text = getattr(shapes, label)
-        return [default] if text is None else parse_sizes(text, f"--problem-{label}")
-
-    m, n, k = (sizes(label, DEFAULT_SIZE) for label in "mnk")
-    batch = sizes("batch", DEFAULT_BATCH)
-    if not kinds:
-        # Without a kind, the flags that were given say which are meant.
-        kinds = ["batch_matmul" if shapes.batch is not None else "matmul"]
-        kinds = [*kinds, "matmul_splitk"] if shapes.slices is not None else kinds
-    if len(kinds) > 1:  # Sizes alone make no convolution.
-        kinds = [kind for kind in kinds if kind != "conv2d"]
+def _overridden(
+    problems: list[Problem],
+    key: str,
+    text: str | None,
+    change: Callable[[Operation, str], Operation],
+) -> list[Problem]:
+    """With each of a flag's values, for the kinds that have its key."""
+    if text is None:
+        return problems
+    values = comma_list(text.lower()) or [text]
+    check_count(len(problems) * len(values), "the sweep")
     return [
-        Sweep(kind, m, n, k, batch if kind == "batch_matmul" else [1])
-        for kind in KINDS
+        replace(each, operation=change(each.operation, value))
+        if key in each.operation.suite_keys
+        else each
+        for each in problems
+        for value in values
+    ]
+
+
+def _from_sizes(shapes: Shapes, kinds: Sequence[str]) -> list[Problem]:
+    texts = {label: getattr(shapes, label) for label in ("batch", "m", "n", "k")}
+    sizes = {
+        label: parse_sizes(text, f"--problem-{label}")
+        for label, text in texts.items()
+        if text is not None
+    }
+    # Without a kind, the flags that were given say which are meant.
+    kinds = kinds or [
+        Matmul.implied_kind(has_batch="batch" in sizes, has_slices=False),
+        *([Matmul.implied_kind(has_batch=False, has_slices=True)] if shapes.slices else []),
+    ]
+    if not set(kinds) & set(Matmul.kinds):
+        raise ProfilerError(
+            f"a {kinds[0]} is not given by M, N and K. Name it, as in {KINDS[kinds[0]].example}."
+        )
+    batched = Matmul.implied_kind(has_batch=True, has_slices=False)
+    unbatched = {label: values for label, values in sizes.items() if label != "batch"}
+    return [
+        Problem(operation)
+        for kind in Matmul.kinds
         if kind in kinds
+        for operation in combinations(kind, sizes if kind == batched else unbatched, "the sweep")
     ]

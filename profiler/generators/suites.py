@@ -1,91 +1,64 @@
 """Suites: YAML files that list operations."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
-from math import prod
 from pathlib import Path
+from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator
-
-from ..core.errors import ProfilerError, quoted, unknown
+from ..core.errors import ProfilerError, error_context, quoted, unknown
 from ..core.files import refuse_newer
-from ..core.operation import Operation
-from ..core.operation_names import parse_kind
 from ..core.yaml_text import read_yaml
-from .sweep import (
-    DEFAULT_BATCH,
-    Sweep,
-    check_count,
-    comma_list,
-    parse_layouts,
-    parse_sizes,
-    parse_slices,
-    parse_types,
-)
+from ..operations.base import KINDS, Operation, parse_kind
+from ..operations.conv import Conv
+from ..operations.matmul import Matmul
+from ..recipes.base import recipe_of
+from ..recipes.config import Config, parse_config
+from .sweep import Problem, check_count, combinations, comma_list, parse_sizes, parse_slices
 
 FORMAT_VERSION = 1
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the suites inside the package; a checkout has them beside it.
 _BUILT_IN = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent / "manifest"
-_TOP_KEYS = ("operations", "format_version", "name", "description")
+_TOP_KEYS = ("operations", "configs", "format_version", "name", "description")
+_COMMON_KEYS = ("name", "kind", "op_kind", "shape", "split_k_slices", "configs")
 
 
-class Entry(BaseModel):
-    """One item of `operations`. Any value may be a list."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    name: str | None = None
-    kind: str | None = Field(None, validation_alias=AliasChoices("kind", "op_kind"))
-    shape: str | None = None
-    m: str | None = None
-    n: str | None = None
-    k: str | None = None
-    batch: str | None = None
-    dtype: str = "f32"
-    layout: str | None = None
-    filter: str | None = None
-    stride: str | None = None
-    padding: str | None = None
-    dilation: str | None = None
-    split_k_slices: str | None = None
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _join_lists(cls, value: object) -> object:
-        is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
-        return ",".join(value) if isinstance(value, list) and is_list else value
+def entry_keys() -> list[str]:
+    own = (key for kind in KINDS.values() for key in kind.suite_keys)
+    return list(dict.fromkeys([*_COMMON_KEYS, *own]))
 
 
 def built_in_suites() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
 
 
-def load_suite(name: str) -> list[Sweep]:
+def load_suite(name: str) -> list[Problem]:
     """Read a built-in suite by its name, or a file by its path."""
     path = Path(name)
     if name.lower() in built_in_suites():
         path = _BUILT_IN / f"{name.lower()}.yaml"
     elif not path.suffix and len(path.parts) < 2 and not path.is_file():
         raise unknown("suite", name, [*built_in_suites(), "FILE.yaml"])
-    sweeps: list[Sweep] = []
-    count = 0
-    for number, item in enumerate(_items(path), 1):
-        try:
-            added = _sweeps(item)
-            for sweep in added:
-                count += sweep.size()
-                check_count(count, "the suite")
-                sweep.problems()  # So that a bad operation is told with its entry.
-        except ProfilerError as error:
-            raise ProfilerError(f"{path}, entry {number}: {error}") from None
-        sweeps += added
-    return sweeps
+    items, shared = _document(path)
+    problems: list[Problem] = []
+    for number, item in enumerate(items, 1):
+        with error_context(f"{path}, entry {number}"):
+            problems += _problems(item)
+            check_count(len(problems), "the suite")
+    # A config at the top is for every operation of its recipe's type.
+    return [
+        replace(each, configs=(*each.configs, *_for_its_type(each.operation, shared)))
+        for each in problems
+    ]
 
 
-def _items(path: Path) -> list[object]:
-    document = read_yaml(path)
+def _for_its_type(operation: Operation, configs: Sequence[Config]) -> list[Config]:
+    return [each for each in configs if isinstance(operation, recipe_of(each).operation_type)]
+
+
+def _document(path: Path) -> tuple[list[object], tuple[Config, ...]]:
+    document, configs = read_yaml(path), tuple[Config, ...]()
     if isinstance(document, dict):
         version = document.get("format_version", "1")
         if not isinstance(version, str) or not re.fullmatch(r"[0-9]{1,9}", version):
@@ -94,84 +67,90 @@ def _items(path: Path) -> list[object]:
         for key in document:
             if key not in _TOP_KEYS:
                 raise ProfilerError(f"{path}: {unknown('key', key, _TOP_KEYS)}")
+        with error_context(path):
+            configs = _configs(document.get("configs", []))
         document = document.get("operations")
     if not isinstance(document, list) or not document:
         raise ProfilerError(
             f"{path} lists no operations. Write, for example:\n"
             "operations:\n  - {kind: matmul, shape: 512x512x512, dtype: f32}"
         )
-    return document
+    return document, configs
 
 
-def sweep_of(operation: Operation) -> Sweep:
-    sizes = ([operation.m], [operation.n], [operation.k], [operation.batch])
-    types = [(operation.input_type, operation.result_type)]
-    rest = (operation.window, operation.constant_weights, operation.tail)
-    return Sweep(operation.kind, *sizes, types, [operation.layout], (), *rest)
+def _configs(items: object) -> tuple[Config, ...]:
+    listed: list[Any] = items if isinstance(items, list) else [items]
+    for item in listed:
+        if not isinstance(item, dict) or not all(type(value) is str for value in item.values()):
+            raise ProfilerError("write each config as {recipe: tiled, mr: 4, nr: 16, ...}.")
+    configs = tuple(map(parse_config, listed))
+    for config in configs:
+        recipe_of(config)  # Refuses an unknown one.
+    return configs
 
 
-def _sweeps(item: object) -> list[Sweep]:
+def _problems(item: object) -> list[Problem]:
     if isinstance(item, str):
         if not item.strip()[:1].isdigit():
-            return [sweep_of(Operation.parse(item))]
+            return [Problem(Operation.parse(item))]
         item = {"shape": item}
-    entry = _validated(item)
-    is_conv = any((entry.filter, entry.stride, entry.padding, entry.dilation))
-    if parse_kind(entry.kind or ("conv2d" if is_conv else "matmul")) == "conv2d":
-        return _convolutions(entry)
-    if is_conv:
-        raise ProfilerError("filter, stride, padding and dilation need kind: conv2d.")
-    slices = parse_slices(entry.split_k_slices, "split_k_slices") if entry.split_k_slices else ()
-    sweeps = []
+    if not isinstance(item, dict):
+        raise ProfilerError("write an operation's name, or keys such as shape and dtype.")
+    configs = _configs(item.get("configs", []))
+    entry = {key: _text(key, value) for key, value in item.items() if key != "configs"}
+    entry.pop("name", None)
+    kind = entry.pop("kind", "") or entry.pop("op_kind", "")
+    counts = entry.pop("split_k_slices", "")
+    slices = parse_slices(counts, "split_k_slices") if counts else ()
+    if not kind and entry.keys() & (Conv.suite_keys.keys() - {"shape", *Matmul.suite_keys}):
+        kind = Conv.kinds[0]
+    if not kind or parse_kind(kind) in Matmul.kinds:
+        operations = _matmuls(kind, entry, has_slices=bool(slices))
+    else:
+        lists = {key: _values(text) for key, text in entry.items()}
+        operations = combinations(parse_kind(kind), lists, "the entry")
+    if slices and operations[0].slice_counts(()) is None:
+        raise ProfilerError("split_k_slices needs kind: matmul_splitk.")
+    return [Problem(operation, slices, configs) for operation in operations]
+
+
+def _text(key: str, value: object) -> str:
+    """Any value may be a list."""
+    if key not in entry_keys():
+        raise unknown("key", key, entry_keys())
+    items: list[Any] = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise ProfilerError(f"{key} must be a value or a list of values.")
+    return ",".join(items)
+
+
+def _values(text: str) -> list[str]:
+    return [re.sub(r"\s*[x×*]\s*", "x", item) for item in comma_list(text.lower()) or [text]]
+
+
+def _matmuls(kind: str, entry: dict[str, str], *, has_slices: bool) -> list[Operation]:
+    """Their sizes may be ranges, and their kind follows from their keys."""
+    others = {k: _values(v) for k, v in entry.items() if k not in ("shape", "batch", *"mnk")}
+    operations: list[Operation] = []
     for m, n, k, batch in _shapes(entry):
-        implied = "batch_matmul" if batch else "matmul_splitk" if slices else "matmul"
-        kind = parse_kind(entry.kind or implied)
-        if slices and kind != "matmul_splitk":
-            raise ProfilerError("split_k_slices needs kind: matmul_splitk.")
-        batch = batch or [DEFAULT_BATCH if kind == "batch_matmul" else 1]
-        layouts = parse_layouts("tt" if entry.layout is None else entry.layout)
-        sweeps.append(Sweep(kind, m, n, k, batch, parse_types(entry.dtype), layouts, slices))
-    return sweeps
+        implied = Matmul.implied_kind(has_batch=bool(batch), has_slices=has_slices)
+        sizes: dict[str, Sequence[object]] = {"batch": batch or [""], "m": m, "n": n, "k": k}
+        operations += combinations(parse_kind(kind or implied), {**sizes, **others}, "the entry")
+        check_count(len(operations), "the entry")
+    return operations
 
 
-def _convolutions(entry: Entry) -> list[Sweep]:
-    """`shape` is the image as NxHxWxC, whatever its layout."""
-    if not entry.shape or not entry.filter or any((entry.m, entry.n, entry.k, entry.batch)):
-        raise ProfilerError("a conv2d takes shape: NxHxWxC and filter: FxHxW.")
-    texts = (entry.shape, entry.filter, entry.stride, entry.padding, entry.dilation)
-    lists = [
-        [re.sub(r"\s*[x×*]\s*", "x", item.lower()) for item in comma_list(text or default)]
-        for text, default in zip(texts, "00101", strict=True)
-    ]
-    check_count(prod(map(len, lists)), "the entry")
-    types, layouts = parse_types(entry.dtype), parse_layouts(entry.layout or "nhwc")
-    names = ("conv2d_nhwc_{}_{}_s{}_p{}_d{}_f32".format(*parts) for parts in product(*lists))
-    return [replace(sweep_of(Operation.parse(n)), types=types, layouts=layouts) for n in names]
-
-
-def _validated(item: object) -> Entry:
-    try:
-        return Entry.model_validate(item)
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["type"] == "extra_forbidden":
-            raise unknown("key", first["loc"][0], Entry.model_fields) from None
-        if first["loc"]:
-            raise ProfilerError(f"{first['loc'][0]} must be a value or a list of values.") from None
-        raise ProfilerError("write an operation's name, or keys such as shape and dtype.") from None
-
-
-def _shapes(entry: Entry) -> list[tuple[list[int], list[int], list[int], list[int]]]:
+def _shapes(entry: Mapping[str, str]) -> list[tuple[list[int], list[int], list[int], list[int]]]:
     """Lists of M, N, K and batch; the last is empty when there is no batch."""
-    batch = parse_sizes(entry.batch, "batch") if entry.batch is not None else []
-    if entry.shape is None:
-        if entry.m is None or entry.n is None or entry.k is None:
+    batch = parse_sizes(entry["batch"], "batch") if "batch" in entry else []
+    if "shape" not in entry:
+        if not entry.keys() >= set("mnk"):
             raise ProfilerError("give shape: MxNxK, or all of m, n and k.")
-        sizes = parse_sizes(entry.m, "m"), parse_sizes(entry.n, "n"), parse_sizes(entry.k, "k")
-        return [(*sizes, batch)]
-    if entry.m or entry.n or entry.k:
+        m, n, k = (parse_sizes(entry[key], key) for key in "mnk")
+        return [(m, n, k, batch)]
+    if entry.keys() & set("mnk"):
         raise ProfilerError("give shape or m, n and k, not both.")
-    texts = entry.shape.split(",")
+    texts = entry["shape"].split(",")
     if len(texts) in (3, 4) and all(text.strip().isdigit() for text in texts):
         texts = ["x".join(texts)]
     shapes = []

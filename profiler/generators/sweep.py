@@ -1,21 +1,18 @@
 """Lists of sizes, types and layouts, and the operations that they multiply out to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from ..core.dtypes import parse_type_pair
-from ..core.errors import ProfilerError, quoted, unknown
-from ..core.operation import CONV_LAYOUTS, LAYOUTS, Operation
-from ..core.window import Window
+from ..core.errors import ProfilerError, quoted
+from ..core.target import Target
+from ..operations.base import KINDS, Operation
+from ..recipes.base import check_config, recipe_of
+from ..recipes.config import Config, Dispatch
 
 MAX_OPERATIONS = 10_000
-DEFAULT_SIZE = 256
-DEFAULT_BATCH = 16
-
-Sizes = Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,15 @@ class Problem:
 
     operation: Operation
     slices: tuple[int, ...] = ()
+    configs: tuple[Config, ...] = ()
+    """The user's own."""
+
+    def own_configs(self, target: Target) -> list[Config]:
+        """Those for the target's backend. Refuses one that is not valid."""
+        configs = [c for c in self.configs if recipe_of(c).backend in ("", target.backend)]
+        for config in configs:
+            check_config(Dispatch(self.operation, config), target)
+        return configs
 
 
 def comma_list(text: str) -> list[str]:
@@ -58,18 +64,6 @@ def parse_slices(text: str, label: str) -> tuple[int, ...]:
     return tuple(slices)
 
 
-def parse_types(text: str) -> list[tuple[str, str]]:
-    return [parse_type_pair(item) for item in comma_list(text) or [text]]
-
-
-def parse_layouts(text: str) -> list[str]:
-    layouts = comma_list(text.lower()) or [text]
-    for layout in layouts:
-        if layout not in (*LAYOUTS, *CONV_LAYOUTS):
-            raise unknown("layout", layout, (*LAYOUTS, *CONV_LAYOUTS))
-    return layouts
-
-
 def check_count(count: int, label: str) -> None:
     if count > MAX_OPERATIONS:
         raise ProfilerError(
@@ -79,10 +73,7 @@ def check_count(count: int, label: str) -> None:
 
 
 def check_fits_memory(operation: Operation, memory: int) -> None:
-    # Two test cases with their f64 references and temporaries, and the device's copies.
-    matmul = operation.as_matmul()
-    elements = sum(map(prod, (matmul.lhs_shape, matmul.rhs_shape, matmul.result_shape)))
-    needed = 4 * operation.bytes + 16 * elements
+    needed = operation.verification_bytes
     if needed > memory:
         raise ProfilerError(
             f"{operation.name} needs about {needed / 2**30:.1f} GiB of memory to be verified, and "
@@ -90,49 +81,32 @@ def check_fits_memory(operation: Operation, memory: int) -> None:
         )
 
 
-def check_problem(problem: Problem, memory: int) -> None:
-    operation, fewest = problem.operation, min(problem.slices, default=1)
-    if operation.kind == "matmul_splitk" and fewest > operation.k:
+def combinations(kind: str, lists: Mapping[str, Sequence[object]], label: str) -> list[Operation]:
+    """An operation for every combination of the lists. A key that is left out has its default."""
+    keys = KINDS[kind].suite_keys
+    for key in lists:
+        if key not in keys:
+            raise ProfilerError(f"a {kind} has no {key}; its keys are {', '.join(keys)}.")
+    if missing := [key for key, default in keys.items() if default is None and key not in lists]:
         raise ProfilerError(
-            f"{operation.name} cannot be cut into {fewest} slices, since K is {operation.k}. "
-            "Use fewer slices."
+            f"a {kind} needs {' and '.join(missing)}. Its name is {KINDS[kind].example}."
         )
-    check_fits_memory(operation, memory)
+    check_count(prod(map(len, lists.values())), label)
+    defaults = {key: default or "" for key, default in keys.items()}
+    return [
+        KINDS[kind].from_suite(kind, defaults | dict(zip(lists, map(str, values), strict=True)))
+        for values in product(*lists.values())
+    ]
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """Every combination of its lists."""
-
-    kind: str
-    m: Sizes
-    n: Sizes
-    k: Sizes
-    batch: Sizes = (1,)
-    types: Sequence[tuple[str, str]] = (("f32", "f32"),)
-    layouts: Sequence[str] = ("tt",)
-    slices: tuple[int, ...] = ()
-    window: Window | None = None
-    constant_weights: bool = False
-    tail: tuple[str, ...] = ()
-
-    def size(self) -> int:
-        return prod(map(len, (self.m, self.n, self.k, self.batch, self.types, self.layouts)))
-
-    def problems(self) -> list[Problem]:
-        combinations = product(self.batch, self.m, self.n, self.k, self.types, self.layouts)
-        rest = (self.window, self.constant_weights, self.tail)
-        return [
-            Problem(Operation(self.kind, m, n, k, batch, into, out, layout, *rest), self.slices)
-            for batch, m, n, k, (into, out), layout in combinations
-        ]
-
-
-def expand(sweeps: Sequence[Sweep], label: str) -> list[Problem]:
-    """The distinct operations. The slice counts of repeated ones are merged."""
-    check_count(sum(sweep.size() for sweep in sweeps), label)
-    slices: dict[Operation, tuple[int, ...]] = {}
-    for problem in (problem for sweep in sweeps for problem in sweep.problems()):
-        known = slices.get(problem.operation, ())
-        slices[problem.operation] = tuple(sorted({*known, *problem.slices}))
-    return [Problem(operation, counts) for operation, counts in slices.items()]
+def merged(problems: Iterable[Problem]) -> list[Problem]:
+    """One for each distinct operation, with all its slice counts and configs."""
+    found: dict[Operation, Problem] = {}
+    for problem in problems:
+        known = found.get(problem.operation, Problem(problem.operation))
+        found[problem.operation] = Problem(
+            problem.operation,
+            tuple(sorted({*known.slices, *problem.slices})),
+            tuple(dict.fromkeys([*known.configs, *problem.configs])),
+        )
+    return list(found.values())

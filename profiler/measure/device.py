@@ -7,9 +7,11 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
+from ..core.arrays import NUMPY_TYPES, Array
 from ..core.errors import ProfilerError
+from ..core.program import PREPARE
 from ..core.target import Runtime
-from .arrays import NUMPY_TYPES, Array
+from .kernel import Kernel
 
 _HAL_TYPES = {
     "f64": rt.HalElementType.FLOAT_64,
@@ -73,6 +75,12 @@ class Device:
             return results
 
         return launch
+
+    def prepared(self, kernel: Kernel, operands: Values, constants: Sequence[int]) -> Values:
+        """The operands, with what the kernel makes of the constant ones in their place."""
+        views, start, stop = split(operands), constants[0], constants[-1] + 1
+        prepare = self.function(kernel.module, kernel.function + PREPARE)
+        return joined([*views[:start], *split(prepare(joined(views[start:stop]))), *views[stop:]])
 
     def upload(self, arrays: Sequence[Array]) -> Values:
         values = rt.VmVariantList(len(arrays))

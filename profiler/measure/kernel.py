@@ -27,12 +27,12 @@ class HostRival(Protocol):
 @dataclass(frozen=True)
 class Numpy:
     def prepare(self, workload: Any) -> Callable[[], object]:
-        rival: Callable[[], object] = workload.numpy_rival()
+        rival: Callable[[], object] = workload.operation.numpy_rival()
         return rival
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class DriftProbe:
     """Fixed work that shows the machine's speed of the moment. IREE has no part in it."""
 
     def prepare(self, workload: Any) -> Callable[[], object]:

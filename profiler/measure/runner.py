@@ -1,21 +1,20 @@
 """The parent's side of the worker process."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from ..core.arrays import Array
 from ..core.child import ChildError
 from ..core.errors import ProfilerError
 from ..core.helper import Helper
 from ..core.target import Runtime
 from .kernel import Kernel, Rival
-
-if TYPE_CHECKING:
-    from .arrays import Array
-    from .timer import Lane
-    from .verify import Workload
+from .timing import Timing
+from .verify import Workload
 
 DEFAULT_TIMEOUT = 120.0
 _SET_UP_TIMEOUT = 900.0
@@ -35,6 +34,10 @@ class Runner:
         self._is_open = self._is_loaded = False
         self._aliases: TemporaryDirectory[str] | None = None
 
+    def clock(self) -> float:
+        """Budgets and races read the time here, so that a fake runner can keep its own."""
+        return time.monotonic()
+
     def __enter__(self) -> Self:
         return self
 
@@ -49,7 +52,7 @@ class Runner:
             self._aliases = None
         self._worker, self._is_open, self._is_loaded = None, False, False
 
-    def use(self, workload: "Workload") -> None:
+    def use(self, workload: Workload) -> None:
         """Choose what later calls run on."""
         self._workload, self._is_loaded = workload, False
 
@@ -84,18 +87,18 @@ class Runner:
         self.prepare()
         return float(self._call("sample", (rival, launches, warm_up), timeout or self.timeout))
 
-    def call(self, kernel: Kernel, arrays: "list[Array]") -> "list[Array]":
+    def call(self, kernel: Kernel, arrays: list[Array]) -> list[Array]:
         self.prepare()
         return list(self._call("call", (kernel, arrays), self.timeout))
 
     def perform(
         self,
-        timing: Callable[..., None],
-        lanes: "Sequence[Lane]",
+        timer: Callable[..., None],
+        timings: Sequence[Timing],
         on_round: Callable[[], None] | None = None,
     ) -> None:
-        """Call one of the timer's functions, which adds to the lanes, where the device is."""
-        timing(self, lanes, **({"on_round": on_round} if on_round else {}))
+        """Call one of the timer's functions, which adds to the timings, where the device is."""
+        timer(self, timings, **({"on_round": on_round} if on_round else {}))
 
     def _library_path(self) -> str:
         """A search path on which the runtime finds libraries under the names that it asks for."""

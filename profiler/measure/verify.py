@@ -6,23 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from .arrays import NUMPY_TYPES, Array
+from ..core.arrays import NUMPY_TYPES, Array
+from ..operations.base import Operation
+from ..operations.cases import Case
 
 _MASKED = 1e30
-
-
-@dataclass(frozen=True)
-class Case:
-    label: str
-    inputs: Sequence[Array]
-    expected: Sequence[Array]
-    tolerance: float = 0.0
-    """The largest absolute error that an element may have."""
-    relative: float = 0.0
-    """A real element may also be off by this share of its own size and its output's typical one.
-    Then it may be a NaN or infinite where that is expected."""
-    is_consumed: bool = False
-    """Users' functions may compute in their arguments' buffers, so each call needs new ones."""
 
 
 class Workload(Protocol):
@@ -36,6 +24,20 @@ class Workload(Protocol):
 
     def cases(self) -> list[Case]:
         """What kernels are verified on."""
+
+
+@dataclass(frozen=True)
+class OperationWorkload:
+    operation: Operation
+
+    def inputs(self) -> list[Array]:
+        return self.operation.sample_arguments()
+
+    def weights(self) -> list[int]:
+        return [place for place, each in enumerate(self.operation.inputs) if each.is_constant]
+
+    def cases(self) -> list[Case]:
+        return self.operation.cases()
 
 
 def widened(array: Array) -> Array:

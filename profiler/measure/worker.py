@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 
 from ..core.arithmetic import ceil_div
-from ..core.program import PREPARE, PREPARED
+from ..core.arrays import Array
+from ..core.program import PREPARED
 from ..core.target import Runtime
-from .arrays import Array
+from ..operations.cases import Case
 from .device import Device, Launch, Values, joined, split
 from .kernel import HostRival, Kernel, Rival
 from .pinning import pin, spread_library_threads, without_preempting
-from .verify import Case, Workload, mismatch
+from .verify import Workload, mismatch
 
 _MAX_COLD_COPIES = 1024
 # OpenBLAS's threads spin for a while after a call, and would slow whatever is timed next.
 _BLAS_SETTLE_SECONDS = 0.005
 
 
-class Session:
+class Worker:
     """Holds one workload at a time. The runner calls the public methods by name."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -108,9 +109,7 @@ class Session:
         """The operands as the timed function takes them."""
         if not kernel.preparation:
             return operands
-        lhs, rhs, *fused = split(operands)
-        pack = self._device.function(kernel.module, kernel.function + PREPARE)
-        return joined([lhs, *split(pack(joined([rhs]))), *fused])
+        return self._device.prepared(kernel, operands, self._workload.weights())
 
     def _host_call(self, rival: HostRival) -> Callable[[], Any]:
         if rival not in self._host_rivals:
@@ -150,13 +149,13 @@ def _time(call: Callable[[], object], launches: int, warm_up: bool) -> float:
     return (time.perf_counter() - start) / launches
 
 
-_sessions: list[Session] = []
+_workers: list[Worker] = []
 
 
 def perform(method: str, *arguments: Any) -> Any:
-    """The first call opens this process's session, and later ones go to its methods."""
-    if _sessions:
-        return getattr(_sessions[0], method)(*arguments)
+    """The first call makes this process's worker, and later ones go to its methods."""
+    if _workers:
+        return getattr(_workers[0], method)(*arguments)
     gc.disable()  # A collection must not land inside a sample.
-    _sessions.append(Session(*arguments))
+    _workers.append(Worker(*arguments))
     return None

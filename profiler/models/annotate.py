@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.registry import TargetFlags, backend_of, conflicts, resolve_target
-from ..core.config import DEFAULT_CONFIG
-from ..core.errors import ProfilerError, unknown
+from ..core.errors import ProfilerError, error_context
+from ..core.json_text import validated
 from ..core.target import Target
+from ..recipes.config import DEFAULT_CONFIG
+from ..recipes.shark import OptionsFile
+from ..results.tuned_json import Entry, parse_tuned
 from ..toolchain.compiler import Compiler
-from ..tuning.tuned_file import Entry, parse_tuned, validated
 from .applying import apply_plan, model_flags
 from .bindings import ops_of_functions, parse_file
-from .legacy import OptionsFile, legacy_plan
-from .model import Model, blaming, file_program, lower, simplified
+from .legacy import legacy_plan
+from .matching.sites import Site, find_sites
+from .model import Model, file_program, lower, simplified
 from .plan import Plan, best_plan
 from .result import Annotation
-from .sites import Site, find_sites
 
-SEARCH_OPS = ("matmul", "bmm", "conv", "all")
-_ALIASES = {"batch_matmul": "bmm", "conv2d": "conv"}
 _INPUT_DIALECTS = ("torch", "torch_c", "tm_tensor", "stablehlo", "chlo", "vhlo", "tosa")
 
 
@@ -36,7 +36,7 @@ class Configs:
 
 def parse_configs(name: str, data: object, flags: Mapping[str, Any]) -> Configs:
     """`flags` say what target the user wants, if any."""
-    with blaming(name):
+    with error_context(name):
         if not isinstance(data, dict) or "options" not in data or "entries" in data:
             target, entries = parse_tuned(data)
             _check_target(target, flags)
@@ -56,13 +56,6 @@ def _check_target(target: Target, flags: TargetFlags) -> None:
         )
 
 
-def parse_search_op(text: str) -> str:
-    name = _ALIASES.get(text.strip().lower(), text.strip().lower())
-    if name not in SEARCH_OPS:
-        raise unknown("--search-op", text, SEARCH_OPS)
-    return name
-
-
 def annotate_model(
     model: Model, configs: Configs, search_op: str, compiler: Compiler, folder: Path
 ) -> tuple[Annotation, Path]:
@@ -80,7 +73,7 @@ def annotate_model(
         )
     target, path = configs.target, folder / "tuned_model.mlir"
     plain_flags = model_flags(module, target, backend_of(target).target_flags(target))
-    with blaming(configs.name):
+    with error_context(configs.name):
         rewritten = apply_plan(module, plan, target, path)
     del module
     (build,) = compiler.build([rewritten.program])
@@ -100,7 +93,7 @@ def annotate_model(
 def _in_linalg(model: Model, folder: Path, compiler: Compiler) -> tuple[Path, Any]:
     """A user's own MLIR keeps its functions, and is not touched if it is in linalg already."""
     if model.is_as_written:
-        with blaming(model.name):
+        with error_context(model.name):
             module = parse_file(model.path)
         if not any(op.name.partition(".")[0] in _INPUT_DIALECTS for op in ops_of_functions(module)):
             return model.path, module
@@ -111,14 +104,10 @@ def _in_linalg(model: Model, folder: Path, compiler: Compiler) -> tuple[Path, An
 
 def _plan(sites: list[Site], configs: Configs, search_op: str) -> tuple[Plan, list[str]]:
     def is_wanted(site: Site) -> bool:
-        if configs.legacy:
-            return site.family != "other" and search_op in ("all", site.family)
-        # A batch of one, or a batch that shares its weights, is a matmul too.
-        kinds = {_ALIASES.get(r.operation.kind, r.operation.kind) for r in site.readings}
-        return search_op in ("all", site.family, *kinds)
+        return site.is_selected(search_op, as_written=bool(configs.legacy))
 
     wanted = list(filter(is_wanted, sites))
-    with blaming(configs.name):
+    with error_context(configs.name):
         if configs.legacy:
             return legacy_plan(wanted, configs.legacy, configs.target)
         return best_plan(wanted, configs.entries, configs.target, "no config matches it"), []

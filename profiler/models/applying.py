@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.registry import backend_of
-from ..core.config import Config
-from ..core.program import Program
+from ..core.program import Program, with_flags
 from ..core.target import Target
+from ..recipes.programs import KEEP_F64
 from .bindings import element_of, ops_of_functions
-from .model import KEEP_F64, file_program, write_text
+from .model import file_program, write_text
 from .plan import Plan
 from .result import ModelOp
 from .rewrite import Replacement, replacement_of, rewrite
-from .row_ops import row_replacements
 
 HOIST = "--iree-opt-const-expr-hoisting"
 
@@ -50,37 +49,24 @@ def f64_flags(module: Any) -> list[str]:
         if op.name.startswith(("hal.tensor.", "linalg.")) or op.name.endswith(".return")
         for value in (*op.operands, *op.results)
     )
-    return [KEEP_F64] * has_f64
+    return [KEEP_F64] if has_f64 else []
 
 
-def with_flags(flags: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
-    """The compiler refuses a flag that is given twice, so the last one stands."""
-    return tuple({flag.partition("=")[0]: flag for flag in (*flags, *others)}.values())
-
-
-def apply_plan(
-    module: Any, plan: Plan, target: Target, path: Path, *, with_row_kernels: bool = False
-) -> Rewritten:
+def apply_plan(module: Any, plan: Plan, target: Target, path: Path) -> Rewritten:
     """Rewrite the module, and write it to `path`."""
     flags, ops = model_flags(module, target, plan.flags), []
     replacements: list[Replacement] = []
-    opaque = set()
+
     for choice in plan.choices:
         evidence: tuple[str, ...] = ()
-        if choice.reading and choice.config and not choice.config.is_stock:
-            replacements.append(replacement_of(choice.reading, choice.config, target))
+        if choice.match and choice.config and not choice.config.is_stock:
+            replacements.append(replacement_of(choice.match, choice.config, target))
             evidence = replacements[-1].program.evidence
-            flags += [HOIST] * choice.reading.operation.constant_weights
-            opaque |= {choice.reading.fusion.result} if choice.config.recipe == "blocked" else set()
+            if any(each.is_constant for each in choice.match.operation.inputs):
+                flags.append(HOIST)
         ops.append(
             (ModelOp(choice.name, 1, choice.config, not choice.reason, choice.reason), evidence)
         )
-    if with_row_kernels and target.backend == "cpu":
-        for each in list(row_replacements(module, opaque, target)):
-            replacements.append(each)
-            ops.append(
-                (ModelOp(each.program.function, 1, Config("rows"), True), each.program.evidence)
-            )
     rewrite(module, replacements)
     module.operation.verify()
     write_text(module, path)

@@ -1,22 +1,21 @@
 """A model in linalg, from any of the forms that users have."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core.arrays import Array
 from ..core.child import ChildError
-from ..core.errors import ProfilerError, require_extra
+from ..core.errors import ProfilerError, error_context, require_extra
 from ..core.files import describe_os_error, digest_of
 from ..core.helper import Helper
 from ..core.program import Program
-from ..measure.arrays import Array
+from ..recipes.programs import KEEP_F64
 from ..toolchain.compiler import Compiler
 from .bindings import parse_file, run_passes
 from .signature import Input, Sizes
 
-KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)
 # Shapes that were dynamic become static only by way of the ops that computed them.
 _SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canonicalize,cse," * 3
@@ -37,15 +36,6 @@ class Model:
     is_as_written: bool = False
 
 
-@contextmanager
-def blaming(name: object) -> Iterator[None]:
-    """Say which file an error is about."""
-    try:
-        yield
-    except ProfilerError as error:
-        raise ProfilerError(f"{name}: {error}") from None
-
-
 def format_of(path: Path) -> str:
     try:
         path.open("rb").close()
@@ -64,7 +54,7 @@ def import_model(path: Path, folder: Path, sizes: Sizes, function: str | None) -
     if kind != "mlir":
         require_extra(kind, kind)
     output = folder / "imported.mlirbc"
-    with Helper("importer") as helper, blaming(path):
+    with Helper("importer") as helper, error_context(path):
         try:
             found = helper.call(_IMPORT_SECONDS, _import, kind, path, output, sizes, function)
         except ChildError as error:

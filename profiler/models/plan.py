@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..backends.registry import backend_of
-from ..core.config import Config, Dispatch
-from ..core.operation import Operation
 from ..core.target import Target
-from ..tuning.tuned_file import Entry, Timed
-from .sites import Reading, Site
+from ..operations.base import Operation
+from ..recipes.config import Config, Dispatch
+from ..recipes.programs import flags_for, holds_under
+from ..results.tuned_json import Entry, Timed
+from .matching.sites import Match, Site
 
 Flags = tuple[str, ...]
 
@@ -18,15 +19,15 @@ class Choice:
     """What is done to a site."""
 
     site: Site
-    reading: Reading | None = None
+    match: Match | None = None
     config: Config | None = None
     reason: str = ""
     """Why it is left alone."""
 
     @property
     def name(self) -> str:
-        reading = self.reading or next(iter(self.site.readings), None)
-        return reading.operation.name if reading else self.site.description
+        match = self.match or next(iter(self.site.matches), None)
+        return match.operation.name if match else self.site.description
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,12 @@ def best_plan(
     matches = [_match(site, by_shape) for site in sites]
     backend = backend_of(target)
     sets = [tuple(backend.target_flags(target))]
-    for reading, options in filter(None, matches):
-        sets.extend(
-            tuple(backend.flags(target, Dispatch(reading.operation, o.config))) for o in options
-        )
+    for match, options in filter(None, matches):
+        sets.extend(tuple(flags_for(Dispatch(match.operation, o.config), target)) for o in options)
 
-    def under(flags: Flags, reading: Reading, options: list[Timed]) -> Timed | None:
-        dispatches = ((option, Dispatch(reading.operation, option.config)) for option in options)
-        usable = [option for option, d in dispatches if backend.holds_under(target, d, flags)]
+    def under(flags: Flags, match: Match, options: list[Timed]) -> Timed | None:
+        dispatches = ((option, Dispatch(match.operation, option.config)) for option in options)
+        usable = [option for option, d in dispatches if holds_under(d, target, flags)]
         return min(usable, key=lambda option: option.runtime_ms, default=None)
 
     def total(flags: Flags) -> tuple[float, int]:
@@ -63,32 +62,36 @@ def best_plan(
         return sum(each.runtime_ms for each in timed), sum(not best for best, _ in found)
 
     flags, choices = min(dict.fromkeys(sets), key=total), []
-    for site, match in zip(sites, matches, strict=True):
-        if not match:
+    for site, found in zip(sites, matches, strict=True):
+        if not found:
             choices.append(Choice(site, reason=site.reason or unmatched))
-        elif best := under(flags, *match):
-            choices.append(Choice(site, match[0], best.config))
+        elif best := under(flags, *found):
+            choices.append(Choice(site, found[0], best.config))
         else:
             reason = "none of its configs holds under the flags that suit the model"
-            choices.append(Choice(site, match[0], reason=reason))
+            choices.append(Choice(site, found[0], reason=reason))
     return Plan(flags, choices)
 
 
 def _match(
     site: Site, by_shape: Mapping[Operation, Sequence[Entry]]
-) -> tuple[Reading, list[Timed]] | None:
+) -> tuple[Match, list[Timed]] | None:
     """The options of the entries that are most like the op. A split-k entry is a matmul's too."""
-    for reading in site.readings:
-        own = reading.operation
+
+    def constants(operation: Operation) -> list[bool]:
+        return [each.is_constant for each in operation.inputs]
+
+    for match in site.matches:
+        own = match.operation
         likeness = {
             entry: (
-                entry.operation.constant_weights == own.constant_weights,
-                entry.operation.tail == own.tail,
+                constants(entry.operation) == constants(own),
+                entry.operation.epilogue == own.epilogue,
             )
             for entry in by_shape.get(own.plain(), ())
         }
         best = max(likeness.values(), default=None)
         options = [o for entry, like in likeness.items() if like == best for o in entry.options]
         if options:
-            return reading, options
+            return match, options
     return None

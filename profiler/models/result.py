@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..core.config import Config
 from ..core.target import Target
 from ..measure.statistics import Speedup
+from ..recipes.config import Config
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,12 @@ class ModelResult:
     compile_flags: tuple[str, ...] = field(repr=False)
     seconds: float
     budget: float
+    builds_ms: Mapping[str, float] = field(default_factory=dict)
+    """The time of each build in the race."""
+    is_conclusive: bool = True
+    """If not, the race left open whether the tuned build or a stock mode is faster."""
+    tuned_vs_stock: Speedup | None = None
+    """The tuned build over the best stock mode, whichever won."""
 
     @property
     def beats_stock(self) -> bool:

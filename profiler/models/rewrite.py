@@ -7,12 +7,12 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ..core.config import Config, Dispatch
 from ..core.program import Program
 from ..core.target import Target
-from ..emitters.recipes import View, emit_for_model
+from ..recipes.config import Config, Dispatch
+from ..recipes.programs import View, emit_for_model
 from .bindings import producer, static_shape
-from .sites import Reading
+from .matching.sites import Match
 
 _REMOVABLE_DIALECTS = ("arith", "linalg", "tensor")
 
@@ -25,18 +25,16 @@ class Replacement:
     """The one whose result it computes."""
 
 
-def replacement_of(reading: Reading, config: Config, target: Target) -> Replacement:
-    dispatch, tail = Dispatch(reading.operation, config), reading.fusion.tail
-    views = [View(static_shape(source.value) or (), source.order) for source in reading.sources]
-    shape = static_shape(reading.fusion.result) or ()
+def replacement_of(match: Match, config: Config, target: Target) -> Replacement:
+    dispatch, epilogue = Dispatch(match.operation, config), match.fusion.epilogue
+    views = [View(static_shape(source.value) or (), source.order) for source in match.sources]
+    shape = static_shape(match.fusion.result) or ()
     # Ops that are alike get one name, and so share their executables.
-    digest = hashlib.sha256(repr((dispatch, tail, views, shape)).encode()).hexdigest()[:6]
+    digest = hashlib.sha256(repr((dispatch, epilogue, views, shape)).encode()).hexdigest()[:6]
     program = emit_for_model(
-        dispatch, target, f"{dispatch.operation.name}_{digest}", tail, views, shape
+        dispatch, target, f"{dispatch.operation.name}_{digest}", epilogue, views, shape
     )
-    return Replacement(
-        program, [source.value for source in reading.sources], reading.fusion.ops[-1]
-    )
+    return Replacement(program, [source.value for source in match.sources], match.fusion.ops[-1])
 
 
 def rewrite(module: Any, replacements: Sequence[Replacement]) -> None:

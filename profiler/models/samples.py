@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.arrays import NUMPY_TYPES, Array
 from ..core.child import usable_memory
 from ..core.errors import ProfilerError, summary_of
 from ..core.files import describe_os_error
-from ..measure.arrays import NUMPY_TYPES, Array
-from ..measure.verify import Case
+from ..operations.cases import Case
 from .signature import Input, sample_keys
 
 # How far apart two right answers may be, by the least precise type that a model computes in.

@@ -6,28 +6,29 @@ from pathlib import Path
 
 from ..core.errors import ProfilerError
 from ..core.files import Workspace
-from ..core.operation import Operation
-from ..tuning.export import best_of, entry, exportable
-from ..tuning.facility import Facility
-from ..tuning.store import Setting, Store
-from ..tuning.tuned_file import Entry, parse_entry
-from .applying import apply_plan, with_flags
+from ..core.program import with_flags
+from ..executors.local import Executor
+from ..operations.base import Operation
+from ..results.store import Setting, Store
+from ..results.tuned_json import Entry, parse_entry
+from ..results.winners import best_entry, exportable
+from .applying import apply_plan
+from .matching.sites import find_sites
 from .model import Model, lower, simplified
 from .plan import best_plan
-from .sites import find_sites
 
 
 def build_with_winners(
     model: Model,
     folder: Path,
-    facility: Facility,
+    executor: Executor,
     setting: Setting,
     flags: Sequence[str],
 ) -> Path:
-    compiler, workspace = facility.compiler.for_models(), facility.workspace
+    compiler, workspace = executor.compiler.for_models(), executor.workspace
     module = simplified(lower(model, folder, compiler))
     sites = find_sites(module)
-    shapes = {reading.operation.plain() for site in sites for reading in site.readings}
+    shapes = {match.operation.plain() for site in sites for match in site.matches}
     plan = best_plan(sites, _entries(workspace, setting, shapes), compiler.target, "not tuned")
     plan = replace(plan, flags=with_flags(plan.flags, flags))
     (build,) = compiler.build(
@@ -44,4 +45,4 @@ def _entries(workspace: Workspace, setting: Setting, shapes: set[Operation]) -> 
     with Store(workspace.store) as store:
         wanted = (each for each in store.operations(setting.key) if each.plain() in shapes)
         groups = (exportable(store.records(setting.key, operation)) for operation in wanted)
-        return [parse_entry(entry(store, best, rs)) for rs in groups if (best := best_of(rs))]
+        return [parse_entry(each) for records in groups if (each := best_entry(store, records))]

@@ -10,28 +10,30 @@ from typing import Any
 import numpy as np
 
 from ..backends.registry import backend_of
-from ..core.errors import ProfilerError
-from ..core.measurement import Status, WorkloadResult
-from ..core.operation import Operation
+from ..core.arrays import Array
+from ..core.errors import ProfilerError, error_context
+from ..core.program import Status, with_flags
+from ..executors.session import Session
 from ..generators.sweep import check_fits_memory
-from ..measure.arrays import Array
+from ..measure.measurement import WorkloadResult
+from ..measure.verdict import Verdict, allowance_for
 from ..measure.verify import widened
-from ..tuning.laboratory import Laboratory
-from ..tuning.search import Observer, SearchOptions
-from ..tuning.tuned_file import parse_entry
-from .applying import apply_plan, model_flags, with_flags
+from ..operations.base import Operation
+from ..results.tuned_json import TunedEntry, parse_entry
+from ..search.search import Observer, SearchOptions
+from .applying import apply_plan, model_flags
 from .bindings import element_of, ops_of_functions, parse_file
 from .budget import FirstLook, pooled, spend, survey
 from .contest import TUNED, Contest
-from .model import Model, blaming, file_program, lower, simplified, write_text
+from .matching.sites import Site, find_sites
+from .model import Model, file_program, lower, simplified, write_text
 from .plan import best_plan
 from .result import ModelOp, ModelResult
 from .samples import RELATIVE_ERROR
-from .sites import Site, find_sites
 
 _COPIED_BYTES_A_SECOND = 50e6
 _SECONDS_TO_BORROW = 1.0
-"""To try a search's winner on an operation that has another tail."""
+"""To try a search's winner on an operation that has another epilogue."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,12 @@ class TunedModel:
     result: ModelResult
     module: Path
     mlir: Path
-    entries: list[dict[str, Any]]
+    entries: list[TunedEntry]
 
 
 @dataclass
 class ModelTuner:
-    laboratory: Laboratory
+    session: Session
     options: SearchOptions
     folder: Path
     """For files that last as long as the result."""
@@ -63,10 +65,10 @@ class ModelTuner:
     """More for every build of the whole model."""
 
     def tune(self, model: Model, inputs: Sequence[Array]) -> TunedModel:
-        laboratory, target = self.laboratory, self.laboratory.target
-        deadline, compiler = self.started + self.options.budget, laboratory.compiler.for_models()
+        session, target = self.session, self.session.target
+        deadline, compiler = self.started + self.options.budget, session.compiler.for_models()
         source = lower(model, self.folder, compiler)
-        module, contest = simplified(source), Contest(laboratory, compiler, inputs)
+        module, contest = simplified(source), Contest(session.for_models(), inputs)
         self.listener.step("Compiling IREE's stock modes")
         stock = backend_of(target).stock_flags(target)
         program = file_program(source, ())
@@ -76,26 +78,26 @@ class ModelTuner:
                 for m, f in stock.items()
             }
         )
-        with blaming(model.name):
+        with error_context(model.name):
             contest.take_reference(relative_error(module))
             _check_informative(contest.expected)
         sites = [
-            _within_memory(site, laboratory.runner.runtime.memory_bytes)
-            for site in find_sites(module)
+            _within_memory(site, session.runner.runtime.memory_bytes) for site in find_sites(module)
         ]
         self.listener.step("Timing the model's operations")
-        counts = Counter(site.readings[0].operation for site in sites if site.readings)
-        looks = survey(laboratory, dict.fromkeys(counts))
+        counts = Counter(site.matches[0].operation for site in sites if site.matches)
+        looks = survey(session, dict.fromkeys(counts))
         surveyed = _shares(counts, looks, contest.untuned_seconds)
         self.listener.survey(sorted(surveyed.values(), key=lambda op: -(op.share or 0)))
         entries = self._search(counts, looks, deadline - contest.seconds_to_finish)
         ops = self._apply(module, sites, entries, contest, surveyed)
         del module, sites
         self.listener.step("Checking and racing the builds")
-        with blaming(model.name):
-            winner = contest.finish(deadline - 3 - source.stat().st_size / _COPIED_BYTES_A_SECOND)
-        result, chosen = self._result(model, contest, winner, ops), contest.contenders[winner]
-        if winner != TUNED:
+        with error_context(model.name):
+            deadline -= 3 + source.stat().st_size / _COPIED_BYTES_A_SECOND
+            verdict = contest.finish(deadline, allowance_for(self.options.budget))
+        result, chosen = self._result(model, contest, verdict, ops), verdict.winner
+        if chosen.label != TUNED:
             write_text(parse_file(source), self._mlir)
         return TunedModel(result, compiler.cache.path(chosen.build), self._mlir, entries)
 
@@ -105,34 +107,34 @@ class ModelTuner:
 
     def _search(
         self, counts: Mapping[Operation, int], looks: Mapping[Operation, FirstLook], deadline: float
-    ) -> list[dict[str, Any]]:
+    ) -> list[TunedEntry]:
         weights = pooled({op: count * looks[op].best_seconds for op, count in counts.items()})
         deadline -= _SECONDS_TO_BORROW * (len(counts) - len(weights))
-        searches = list(
-            spend(self.laboratory, weights, self.options, deadline, self.listener.search)
-        )
+        searches = list(spend(self.session, weights, self.options, deadline, self.listener.search))
         found = {tuned.result.operation: tuned.entry for tuned in searches}
-        winners = {replace(each.result.operation, tail=()): each.result.config for each in searches}
-        loans = {op: winners.get(replace(op, tail=())) for op in counts if op not in found}
-        looks = {**looks, **survey(self.laboratory, {op: c for op, c in loans.items() if c})}
+        winners = {
+            each.result.operation.without_epilogue(): each.result.config for each in searches
+        }
+        loans = {op: winners.get(op.without_epilogue()) for op in counts if op not in found}
+        looks = {**looks, **survey(self.session, {op: c for op, c in loans.items() if c})}
         return list(filter(None, (found.get(op) or looks[op].entry for op in counts)))
 
     def _apply(
         self,
         module: Any,
         sites: Sequence[Site],
-        entries: Sequence[Mapping[str, Any]],
+        entries: Sequence[TunedEntry],
         contest: Contest,
         surveyed: Mapping[Operation, ModelOp],
     ) -> list[ModelOp]:
-        target, parsed = self.laboratory.target, [parse_entry(entry) for entry in entries]
+        target, parsed = self.session.target, [parse_entry(entry) for entry in entries]
         plan = best_plan(sites, parsed, target, "no config of it works")
         self.listener.step("Compiling the tuned model")
         plan = replace(plan, flags=with_flags(plan.flags, self.flags))
-        rewritten = apply_plan(module, plan, target, self._mlir, with_row_kernels=True)
+        rewritten = apply_plan(module, plan, target, self._mlir)
         if rewritten.program.evidence:
             contest.enter({TUNED: rewritten.program})
-        tuned = contest.contenders.get(TUNED)
+        tuned = contest.trials.get(TUNED)
         by_name = {op.name: op for op in surveyed.values()}
         times = {(e.operation.name, o.config): o.runtime_ms for e in parsed for o in e.options}
         ops = []
@@ -148,32 +150,33 @@ class ModelTuner:
         return sorted(ops, key=lambda op: -(op.share or 0))
 
     def _result(
-        self, model: Model, contest: Contest, winner: str, ops: list[ModelOp]
+        self, model: Model, contest: Contest, verdict: Verdict[str], ops: list[ModelOp]
     ) -> ModelResult:
-        contenders, stock = contest.contenders, contest.best_stock
+        trials, chosen, stock = contest.trials, verdict.winner, verdict.best_stock
         assert stock
-        problems = {n: c.problem or c.lane.error for n, c in contenders.items() if not c.is_running}
+        raced = {name: t.timing.seconds for name, t in trials.items() if t.timing.samples}
         result = ModelResult(
-            target=self.laboratory.target,
-            winner=winner,
-            runtime_ms=contenders[winner].lane.seconds * 1e3,
-            best_stock=stock,
-            speedup_vs_default=contest.speedup(winner, "default"),
-            speedup_vs_stock=contest.speedup(winner, stock),
+            target=self.session.target,
+            winner=chosen.label,
+            runtime_ms=chosen.timing.seconds * 1e3,
+            best_stock=stock.label,
+            speedup_vs_default=chosen.speedup_over(trials["default"]),
+            speedup_vs_stock=chosen.speedup_over(stock),
             ops=tuple(ops),
-            problems=problems,
-            compile_flags=contenders[winner].program.flags,
+            problems={name: trial.reason for name, trial in trials.items() if not trial.is_running},
+            compile_flags=chosen.program.flags,
             seconds=time.monotonic() - self.started,
             budget=self.options.budget,
+            builds_ms={name: seconds * 1e3 for name, seconds in raced.items()},
+            is_conclusive=verdict.is_conclusive,
+            tuned_vs_stock=verdict.tuned_vs_stock,
         )
-        raced = {name: c.lane.seconds for name, c in contenders.items() if c.lane.samples}
-        notes = {"winner": winner, "builds": raced, "ops": [op.to_dict() for op in ops]}
-        chosen = contenders[winner]
+        notes = {"winner": chosen.label, "builds": raced, "ops": [op.to_dict() for op in ops]}
         stored = WorkloadResult(
-            "model", Path(model.name).name, Status.VERIFIED, "", tuple(chosen.lane.samples),
+            "model", Path(model.name).name, Status.VERIFIED, "", tuple(chosen.timing.samples),
             chosen.build.seconds, notes=notes,
         )  # fmt: skip
-        self.laboratory.save_workload(stored)
+        self.session.save_workload(stored)
         return result
 
 
@@ -191,10 +194,10 @@ def _shares(
 
 def _within_memory(site: Site, memory: int) -> Site:
     try:
-        for reading in site.readings[:1]:
-            check_fits_memory(reading.operation, memory)
+        for match in site.matches[:1]:
+            check_fits_memory(match.operation, memory)
     except ProfilerError:
-        return replace(site, readings=(), reason="it is too large to verify on this machine")
+        return replace(site, matches=(), reason="it is too large to verify on this machine")
     return site
 
 

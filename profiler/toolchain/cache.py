@@ -11,8 +11,7 @@ from pathlib import Path
 
 from ..core.errors import ProfilerError, quoted
 from ..core.files import digest_of, write_atomically
-from ..core.measurement import Status
-from ..core.program import Program
+from ..core.program import Program, Status
 from ..core.target import Target
 
 _FORMAT_VERSION = 1

@@ -20,8 +20,7 @@ from ..core.arithmetic import ceil_div
 from ..core.child import Child, ChildError, usable_cpus, usable_memory
 from ..core.errors import ProfilerError
 from ..core.files import describe_os_error, locked, write_atomically
-from ..core.measurement import Status
-from ..core.program import Program
+from ..core.program import Program, Status
 from ..core.target import Target
 from .cache import Build, Cache, program_key
 from .dumps import Dumps, first_error
@@ -29,6 +28,8 @@ from .installation import Installation, find_compiler
 
 _MODEL_TIMEOUT = 1800.0
 _LARGEST_BATCH = 16
+# Huge pages take about a tenth off a short run.
+_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count="
 
 Batch = list[Program]
@@ -228,7 +229,7 @@ class Compiler:
         memory = max(usable_memory() // (self.jobs + 1), 2**31)
         if batch[0].file:
             memory = max(memory, min(usable_memory() * 3 // 4, 8 * batch[0].file.stat().st_size))
-        with closing(Child(command, memory)) as child:
+        with closing(Child(command, memory, environment=_ENVIRONMENT)) as child:
 
             def is_over(patience: float) -> bool:
                 if self._cancelled.is_set():

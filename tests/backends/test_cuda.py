@@ -9,10 +9,11 @@ from support import cli
 
 from profiler import Config, Dispatch, Operation, ProfilerError
 from profiler.backends.cuda.architectures import ARCHITECTURES
-from profiler.backends.cuda.rules import shared_bytes
-from profiler.backends.registry import program_for, resolve_target
-from profiler.core.gpu_tiles import threads_of
+from profiler.backends.registry import resolve_target
 from profiler.generators.configs import candidates
+from profiler.recipes.base import recipe_of
+from profiler.recipes.gpu.cuda_tiling import shared_bytes
+from profiler.recipes.programs import program_for
 from profiler.toolchain.compiler import CompileOptions, Compiler
 from profiler.toolchain.machine_code import find_ptxas
 
@@ -26,12 +27,14 @@ HALF = Operation.parse("matmul_128x128x128_f16_f32")
 
 def build(folder, target, dispatches):
     programs = [program_for(dispatch, target) for dispatch in dispatches]
-    return Compiler(folder, target, CompileOptions()).build(programs)
+    return Compiler(folder, target, CompileOptions(jobs=1)).build(programs)
 
 
 def check(dispatch, built, target):
     assert not built.failure, (dispatch.name, built.reason)
-    assert built.facts["threads"] == threads_of(dispatch.config), dispatch.name
+    assert built.facts["threads"] == recipe_of(dispatch.config).threads(dispatch.config), (
+        dispatch.name
+    )
     assert built.facts["shared_bytes"] <= shared_bytes(dispatch), dispatch.name
     assert bool(built.facts["mma"]) == (dispatch.config.recipe == "mma"), dispatch.name
     if find_ptxas():  # It gives these only for PTX that it accepts.
@@ -105,7 +108,7 @@ def test_a_grid_past_the_limit_is_never_emitted():
 def test_limits_hold_for_edited_mlir_too(tmp_path):
     program = program_for(Dispatch(HALF, SIMT), SM_80)
     edited = replace(program, mlir=program.mlir.replace("[256, 1, 1]", "[64, 32, 1]"), evidence=())
-    (built,) = Compiler(tmp_path, SM_80, CompileOptions()).build([edited])
+    (built,) = Compiler(tmp_path, SM_80, CompileOptions(jobs=1)).build([edited])
     assert "at most 1024 threads" in built.reason
 
 

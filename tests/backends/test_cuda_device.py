@@ -12,13 +12,14 @@ from support import cli, failures
 
 import profiler
 from profiler.backends.cuda.backend import has_usable_gpu
-from profiler.backends.registry import program_for, resolve_target, runtime_for
-from profiler.core.config import DEFAULT_CONFIG
+from profiler.backends.registry import resolve_target, runtime_for
 from profiler.core.program import Program
 from profiler.generators.configs import candidates
 from profiler.measure.kernel import Kernel
-from profiler.measure.reference import OperationWorkload
 from profiler.measure.runner import KernelError, Runner
+from profiler.measure.verify import OperationWorkload
+from profiler.recipes.config import DEFAULT_CONFIG
+from profiler.recipes.programs import program_for
 from profiler.toolchain.compiler import CompileOptions, Compiler
 from profiler.toolchain.installation import find_compiler
 
@@ -32,7 +33,7 @@ TYPES = ["f16t_f16n_f16t", "bf16n_bf16t_f32t", "f32", "f64", "i8", "i32"]
 def gpu(tmp_path):
     target = resolve_target("cuda")
     with Runner(runtime_for(target, None)) as runner:
-        yield Compiler(tmp_path, target, CompileOptions()), runner
+        yield Compiler(tmp_path, target, CompileOptions(jobs=1)), runner
 
 
 def test_a_compiled_folder_verifies_and_exports(tmp_path):
@@ -47,11 +48,13 @@ def test_a_compiled_folder_verifies_and_exports(tmp_path):
 
 
 @needs_compiler
-@pytest.mark.parametrize(("types", "shape"), list(product(TYPES, SHAPES))[::2])
-def test_random_configs_verify(shape, types, gpu):
-    operation = profiler.Operation.parse(f"{shape}_{types}")
-    found = random.Random(0).sample(candidates(operation, gpu[0].target)[:60], 2)
-    assert failures(*gpu, operation, [candidate.config for candidate in found]) == {}
+def test_random_configs_verify(gpu):
+    configs = {}
+    for types, shape in list(product(TYPES, SHAPES))[::2]:
+        operation = profiler.Operation.parse(f"{shape}_{types}")
+        found = random.Random(0).sample(candidates(operation, gpu[0].target)[:60], 2)
+        configs[operation] = [candidate.config for candidate in found]
+    assert failures(*gpu, configs) == {}
 
 
 @needs_compiler

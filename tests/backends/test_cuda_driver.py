@@ -30,6 +30,7 @@ def environment(tmp_path_factory):
     return {**os.environ, "LD_LIBRARY_PATH": str(folder)}
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_pass(environment):
     command = [sys.executable, "-m", "pytest", "-m", "gpu", "-q", "-p", "no:cacheprovider"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

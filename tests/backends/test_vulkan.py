@@ -1,7 +1,6 @@
 """The code path of GPUs, on a real driver."""
 
 import numpy as np
-import pytest
 from support import cli, failures, needs_vulkan
 
 import profiler
@@ -14,20 +13,18 @@ VULKAN = resolve_target("vulkan")
 
 
 @needs_vulkan
-@pytest.mark.parametrize(
-    "name",
-    [
+def test_configs_verify(tmp_path):
+    names = [
         "matmul_64x128x96_f32",
         "matmul_1x37x19_f32t_f32n_f32t",
         "batch_matmul_3x33x65x17_f32n_f32t_f32t",
-    ],
-)
-def test_configs_verify(name, tmp_path):
-    operation = profiler.Operation.parse(name)
-    found = [candidate.config for candidate in candidates(operation, VULKAN)]
+    ]
+    configs = {
+        operation: [each.config for each in candidates(operation, VULKAN)[:40:13]]
+        for operation in map(profiler.Operation.parse, names)
+    }
     with Runner(runtime_for(VULKAN, None)) as runner:
-        compiler = Compiler(tmp_path, VULKAN, CompileOptions())
-        assert failures(compiler, runner, operation, found[:: len(found) // 4]) == {}
+        assert failures(Compiler(tmp_path, VULKAN, CompileOptions(jobs=1)), runner, configs) == {}
 
 
 @needs_vulkan

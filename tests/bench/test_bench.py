@@ -4,9 +4,10 @@ import pytest
 from bench_support import write_benchmark
 from support import ROOT, cli
 
-from profiler.bench.discovery import find_files, unmatched
-from profiler.core.measurement import Status, WorkloadResult
-from profiler.reports.comparison import Results, changes
+from profiler.core.program import Status
+from profiler.measure.measurement import WorkloadResult
+from profiler.results.comparison import Results, changes
+from profiler.workflows.bench.discovery import find_files, unmatched
 
 TROUBLE = """
 import os, time
@@ -119,7 +120,7 @@ def test_compare_flags_a_slower_config_and_passes_the_same_one(tmp_path):
 def test_compare_takes_the_drift_of_the_machine_out(own, machine, verdict):
     def results(own, machine):
         samples = tuple(own * (1 + 0.002 * i) for i in range(10)) if own else ()
-        test = WorkloadResult("", "t", Status.VERIFIED, samples=samples, yardstick=(machine,) * 10)
+        test = WorkloadResult("", "t", Status.VERIFIED, samples=samples, drift=(machine,) * 10)
         return Results("", frozenset(), {"t": test})
 
     (change,) = changes(results(1, 1), results(own, machine))

@@ -12,11 +12,11 @@ import pytest
 from bench_support import write_benchmark
 from support import ROOT, cli, free_port, wait_for
 
-from profiler.reports.lnt import SubmissionError, submit
+from profiler.results.lnt import SubmissionError, submit
 
 LNT = ROOT / ".venv-lnt/bin/lnt"
 needs_lnt = pytest.mark.skipif(
-    not LNT.exists() and not os.getenv("CI"), reason="`make test` installs LNT"
+    not LNT.exists() and not os.getenv("CI"), reason="`make test-slow` installs LNT"
 )
 
 
@@ -48,6 +48,7 @@ def submitted(server, machine):
     return [get(f"runs/{run['id']}") for run in get(f"machines/{number}")["runs"]]
 
 
+@pytest.mark.slow
 @needs_lnt
 def test_samples_are_read_back_and_a_duplicate_is_kept_to_send_again(tmp_path, server):
     write_benchmark(tmp_path)
@@ -68,6 +69,7 @@ def test_samples_are_read_back_and_a_duplicate_is_kept_to_send_again(tmp_path, s
     assert len(submitted(server, "box")) == 2
 
 
+@pytest.mark.slow
 @needs_lnt
 def test_profile_submits_too_and_error_pages_are_no_success(tmp_path, server):
     cli(tmp_path, "generate", "matmul_32x32x32_f32", "--device=cpu", "--max-configs=1")

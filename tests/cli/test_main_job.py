@@ -53,10 +53,10 @@ def test_the_csv_has_the_old_columns_and_inert_tags(profiled):
     np.testing.assert_allclose(table["GFLOPs"], table["flops"] / table["Runtime(ms)"] / 1e6, 1e-4)
 
 
-def test_the_export_is_the_fastest_and_rebuilds_with_plain_tools(profiled, tmp_path):
+def test_the_export_is_the_head_of_the_ranking_and_rebuilds_with_plain_tools(profiled, tmp_path):
     tuned = json.loads((profiled / "tuned.json").read_text())
     assert (tuned["format_version"], tuned["target"]["driver"]) == (1, "local-sync")
-    fastest = pd.read_csv(profiled / "r.csv").groupby("Operation")["Runtime(ms)"].min()
+    fastest = pd.read_csv(profiled / "r.csv").groupby("Operation")["Runtime(ms)"].first()
     times = {entry["operation"]: entry["runtime_ms"] for entry in tuned["entries"]}
     assert times == pytest.approx(fastest.to_dict(), rel=1e-4)
     assert json.loads(cli(profiled, "export").stdout) == tuned
@@ -137,7 +137,7 @@ def test_compile_flags(folder, tmp_path):
         ("generate --problem-n=512:128:8", "empty"),
         ("generate --problem-m=1:999999999999", "the limit is"),
         ("generate --problem-m=99999 --problem-n=99999", "the limit is"),
-        ("generate --op-kind=softmax", "unknown operation kind"),
+        ("generate --op-kind=sorting", "unknown operation kind"),
         ("generate --dtype=f32:f16", "unknown type"),
         ("generate --device=tpu", "unknown device"),
         ("generate --suite=brt", "'bert'"),

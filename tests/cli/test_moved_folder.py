@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from support import ROOT, cli, needs_vulkan
 
-DEVICES = ["cpu", pytest.param("vulkan", marks=needs_vulkan)]
+DEVICES = ["cpu", pytest.param("vulkan", marks=[needs_vulkan, pytest.mark.slow])]
 SHAPE = ["--problem-m=40", "--problem-n=64", "--problem-k=96", "--problem-batch=2", "--op-kind=all"]
 
 

@@ -10,8 +10,11 @@ import yaml
 from support import ROOT, cli
 
 from profiler import Manifest
-from profiler.generators.suites import Entry, load_suite
-from profiler.tuning.tuned_file import TunedDocument, parse_tuned
+from profiler.core.errors import ProfilerError
+from profiler.generators.suites import entry_keys, load_suite
+from profiler.results.database import MIGRATIONS
+from profiler.results.store import Store
+from profiler.results.tuned_json import TunedDocument, parse_tuned
 
 VERSION_1 = Path(__file__).with_name("version_1")
 OPERATIONS = ["matmul_16x16x16_f32t_f32t_f32t", "conv2d_nhwc_1x6x6x4_8x3x3_s1_p1_d1_f32_f32"]
@@ -27,10 +30,7 @@ def folder(tmp_path):
 
 
 def test_the_suite_and_the_manifest_load(folder):
-    sweeps = load_suite(str(folder / "suite.yaml"))
-    assert [
-        problem.operation.name for sweep in sweeps for problem in sweep.problems()
-    ] == OPERATIONS
+    assert [each.operation.name for each in load_suite(str(folder / "suite.yaml"))] == OPERATIONS
     manifest = Manifest.load(folder)
     assert [operation.name for operation in manifest.by_operation()] == OPERATIONS
     assert (len(manifest), manifest.target.arch) == (8, "avx2")
@@ -63,8 +63,30 @@ def test_the_published_schemas_are_those_that_are_read():
         "$schema": schema("suite")["$schema"],
         **TunedDocument.model_json_schema(),
     }
-    assert set(schema("suite")["$defs"]["entry"]["properties"]) == {*Entry.model_fields, "op_kind"}
+    assert set(schema("suite")["$defs"]["entry"]["properties"]) == set(entry_keys())
     for path in (VERSION_1 / "suite.yaml", *(ROOT / "manifest").glob("*.yaml")):
         jsonschema.validate(yaml.safe_load(path.read_text()), schema("suite"))
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"operations": [{"shap": "1x1x1"}]}, schema("suite"))
+
+
+def test_a_migration_is_all_or_nothing_and_spares_a_store_that_is_only_read(folder, monkeypatch):
+    path = folder / "generated/results.sqlite"
+    before, version = path.read_bytes(), len(MIGRATIONS) + 2
+
+    def add_column(database):
+        database.execute("ALTER TABLE runs ADD COLUMN host TEXT")
+
+    monkeypatch.setattr(
+        "profiler.results.database.MIGRATIONS", [*MIGRATIONS, add_column, add_column]
+    )
+    with pytest.raises(ProfilerError, match="duplicate column"):
+        Store(path)
+    monkeypatch.setattr("profiler.results.database.MIGRATIONS", [*MIGRATIONS, add_column])
+    with Store(path, read_only=True) as store:
+        assert store.version == version
+    assert path.read_bytes() == before
+    for _ in range(2):
+        with Store(path) as store:
+            assert store.version == version
+            assert [op.name for op in store.operations(store.settings()[0].key)] == OPERATIONS

@@ -6,11 +6,11 @@ import pytest
 from support import CPU
 
 from profiler import Dispatch, Operation
-from profiler.backends.registry import program_for
-from profiler.core.config import DEFAULT_CONFIG
 from profiler.measure.kernel import Kernel
-from profiler.measure.reference import OperationWorkload
 from profiler.measure.runner import KernelError
+from profiler.measure.verify import OperationWorkload
+from profiler.recipes.config import DEFAULT_CONFIG
+from profiler.recipes.programs import program_for
 
 
 def right_program(operation):

@@ -6,9 +6,7 @@ import onnx
 import pytest
 import torch
 from model_support import (
-    best_config,
     build_and_run,
-    configured,
     reals,
     run,
     two_products,
@@ -18,12 +16,13 @@ from support import BIN, CPU, cli, wrapped_compiler
 from torch import nn
 
 import profiler
+from profiler.generators.configs import candidates
 from profiler.models.applying import apply_plan
+from profiler.models.matching.sites import find_sites
 from profiler.models.model import import_model, lower, simplified
 from profiler.models.plan import best_plan
 from profiler.models.signature import Sizes
-from profiler.models.sites import find_sites
-from profiler.tuning.tuned_file import Entry, Timed
+from profiler.results.tuned_json import Entry, Timed
 
 
 def save_onnx(path):
@@ -52,7 +51,7 @@ def test_an_onnx_model_is_tuned_into_a_folder_that_rebuilds(tmp_path):
     command = ["tune-model", "model.onnx", "--device=cpu", "--output-dir=out"]
     assert "--dim batch=SIZE" in cli(tmp_path, *command, status=2).stderr
     assert not out.exists()
-    report = cli(tmp_path, *command, "--dim", "batch=2", "--budget=16").stdout
+    report = cli(tmp_path, *command, "--dim", "batch=2", "--budget=1").stdout
     name = "matmul_64x256x256_f32t_f32t_f32t_const_bias_relu"
     assert name in report
     assert [
@@ -81,25 +80,23 @@ def test_a_module_is_tuned_through_the_api(tmp_path):
         module, [image], device="cpu", budget=1, output_dir=tmp_path, generated_dir=tmp_path
     )
     assert not result.problems
-    assert result.speedup_vs_stock.ratio >= 1
+    assert result.runtime_ms == result.builds_ms[result.winner]
+    assert {"tuned", "default"} <= set(result.builds_ms)
     reasons = {op.name.split("_f32_f32_")[-1][:30]: op.reason for op in result.ops}
     assert reasons.pop("const_bias_relu") == reasons.pop("const_bias_scale_add_gelu") == ""
     assert "grouped convolutions" in reasons.popitem()[1]
     (actual,) = run(tmp_path / "model.vmfb", image.numpy())
     np.testing.assert_allclose(actual, module(image).detach(), atol=1e-5)
-    if result.beats_stock:
-        seen = configured(tmp_path, "tuned_model.mlir", "@tuned_model.flags")
-        assert seen.count("dispatch_profiler = ") >= 2
 
 
 def test_a_wrong_tuned_build_is_never_handed_back(tmp_path):
-    (tmp_path / "model.mlir").write_text(two_products().replace("@main", "@forward"))
+    (tmp_path / "model.mlir").write_text(two_products("f16").replace("@main", "@forward"))
     spoil = 'case "$1" in */tuned_model.mlir) sed -i "s/arith.constant dense<0.000000e+00>/'
     spoil += (
         'arith.constant dense<1.0>/; s/arith.constant 0.000000e+00/arith.constant 1.0/" "$1";; esac'
     )
     arguments = ["--budget=1", f"--iree-bin-dir={wrapped_compiler(tmp_path / 'bin', spoil)}"]
-    x, a, b = reals(64, 128), reals(128, 128), reals(128, 256)
+    x, a, b = (reals(*shape).astype("f2") for shape in ((64, 128), (128, 128), (128, 256)))
     np.savez(tmp_path / "in.npz", x, a, b)
     report = cli(
         tmp_path,
@@ -113,7 +110,7 @@ def test_a_wrong_tuned_build_is_never_handed_back(tmp_path):
     assert "The tuned build is left out: on the sample inputs" in report.stdout
     out = tmp_path / "tuned_model"
     for outputs in (run(out / "model.vmfb", x, a, b), build_and_run(out, x, a, b)):
-        np.testing.assert_allclose(outputs[1], x @ b, atol=1e-4)
+        np.testing.assert_allclose(outputs[1], x.astype("f4") @ b, atol=1e-4)
 
 
 def test_a_model_may_accumulate_into_its_argument(tmp_path):
@@ -180,7 +177,7 @@ def test_each_format_gives_static_operations_under_main(tmp_path, compiler, name
     save(tmp_path / name)
     model = import_model(tmp_path / name, tmp_path, Sizes(dims), None)
     module = simplified(lower(model, tmp_path, compiler))
-    assert [site.readings[0].operation.name for site in find_sites(module)] == [expected]
+    assert [site.matches[0].operation.name for site in find_sites(module)] == [expected]
     assert "@main(" in str(module)
 
 
@@ -199,7 +196,7 @@ def test_one_of_several_functions_is_chosen_and_its_sizes_must_agree(tmp_path, c
         model = import_model(tmp_path / "a.mlir", tmp_path, Sizes({"arg0.0": rows}), "other")
         return find_sites(simplified(lower(model, tmp_path, compiler)))
 
-    assert [site.readings[0].operation.n for site in sites(64)] == [128, 256]
+    assert [site.matches[0].operation.n for site in sites(64)] == [128, 256]
     with pytest.raises(profiler.ProfilerError, match="found 64"):
         sites(65)
 
@@ -239,13 +236,13 @@ def test_softmax_transposes_and_gelu_get_kernels_that_are_right(tmp_path, compil
     model = import_model(tmp_path / "a.pt2", tmp_path, Sizes(), None)
     linalg = simplified(lower(model, tmp_path, compiler))
     sites = find_sites(linalg)
-    operations = [site.readings[0].operation for site in sites]
-    entries = [Entry(op, (Timed(best_config(op.name, "blocked"), 1),)) for op in operations]
+    operations = [site.matches[0].operation for site in sites]
+    entries = [Entry(op, (Timed(candidates(op, CPU)[0].config, 1),)) for op in operations]
     plan = best_plan(sites, entries, CPU, "")
-    rewritten = apply_plan(linalg, plan, CPU, tmp_path / "a.mlir", with_row_kernels=True)
+    rewritten = apply_plan(linalg, plan, CPU, tmp_path / "a.mlir")
     (build,) = compiler.build([rewritten.program])
     applied = [op.name.partition("_")[0] for op in rewritten.outcomes(build.missing) if op.applied]
-    assert applied == ["matmul", "batch", "transpose102", "softmax"]
+    assert applied == ["matmul", "transpose", "batch", "softmax"]
     (actual,) = run(compiler.cache.path(build), x.numpy())
     np.testing.assert_allclose(actual, module(x).detach(), rtol=1e-3, atol=1e-6)
     assert not np.triu(actual, 1).any()

@@ -4,7 +4,7 @@ import pytest
 from support import CPU, wrapped_compiler
 
 from profiler import Config, Dispatch, Operation
-from profiler.backends.registry import program_for
+from profiler.recipes.programs import program_for
 from profiler.toolchain.compiler import CompileOptions, Compiler
 
 OPERATION = Operation.parse("matmul_16x16x16_f32")

@@ -1,18 +1,13 @@
 """CPU targets and their compiler flags."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.child import usable_cpus
-from ...core.config import Dispatch
 from ...core.errors import ProfilerError, unknown
-from ...core.operation import Operation
 from ...core.target import Runtime, Target
-from ..base import Backend, Candidate
-from .blocked_space import blocked_space
+from ..base import Backend
 from .host import TYPICAL_CACHES, host, timing_cpus
-from .machine import Machine
-from .spaces import dot_space, linalg_space
 
 MAX_THREADS = 64  # IREE's task executor has no more workers.
 
@@ -53,7 +48,6 @@ _STOCK_FLAGS = {
 
 class CpuBackend(Backend):
     default_max_configs = 9
-    minor_knobs = ("kr", "prefetch")
 
     def arch_name(self, text: str) -> str:
         name = _ALIASES.get(text.strip().lower(), text.strip().lower())
@@ -91,32 +85,14 @@ class CpuBackend(Backend):
             f"--iree-llvmcpu-target-cpu={known.llvm_cpu}",
         ]
 
-    def flags(self, target: Target, dispatch: Dispatch) -> list[str]:
-        config, flags = dispatch.config, self.target_flags(target)
-        if config.is_stock:
-            if config.word("mode") not in _STOCK_FLAGS:
-                raise unknown("stock mode", config.word("mode"), _STOCK_FLAGS)
-            return flags + _STOCK_FLAGS[config.word("mode")]
-        if config.recipe == "packed" and config.word("pack") == "both":
-            # Or mmt4d goes to a library routine, which is scalar for tiles that it doesn't know.
-            flags.append("--iree-llvmcpu-enable-ukernels=none")
-        return flags
-
     def stock_flags(self, target: Target) -> dict[str, list[str]]:
         return {mode: self.target_flags(target) + flags for mode, flags in _STOCK_FLAGS.items()}
 
-    def holds_under(self, target: Target, dispatch: Dispatch, flags: Sequence[str]) -> bool:
-        mode = next((m for m, own in _STOCK_FLAGS.items() if own and own[0] in flags), "default")
-        if dispatch.config.is_stock:
-            return dispatch.config.word("mode") == mode
-        # O3 rebuilds linalg ops and loses their configs. Data tiling skips an op that has one.
-        survives = mode != "o3" or dispatch.config.recipe not in ("tiled", "packed")
-        return survives and super().holds_under(target, dispatch, flags)
-
     def model_flags(self, flags: Sequence[str]) -> list[str]:
         # O3's fusions outgrow the default limit of 32 KiB on a transformer.
-        is_o3 = _STOCK_FLAGS["o3"][0] in flags
-        return [*flags, *["--iree-llvmcpu-stack-allocation-limit=131072"] * is_o3]
+        if _STOCK_FLAGS["o3"][0] in flags:
+            return [*flags, "--iree-llvmcpu-stack-allocation-limit=131072"]
+        return list(flags)
 
     def check_stored(self, target: Target) -> None:
         super().check_stored(target)
@@ -151,17 +127,3 @@ class CpuBackend(Backend):
         return Runtime(
             target.driver, cpu.model, 0, timing_cpus(target.threads), max(cpu.cache_bytes)
         )
-
-    def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
-        machine, window = Machine(operation.as_matmul(), target), operation.window
-        # A convolution's patches are copied out first, except by `direct`.
-        copying = operation.m * operation.k / 2 if window else 0
-        for recipe_space in (blocked_space, dot_space, linalg_space):
-            for candidate in recipe_space(machine, slices):
-                yield Candidate(candidate.config, candidate.cost + copying)
-        if window and slices == 1 and machine.word.depth == 1:
-            yield from blocked_space(machine, slices, window.run)
-
-    def worthwhile_slices(self, operation: Operation, target: Target) -> Sequence[int]:
-        is_deep = operation.k >= 4 * min(operation.m, operation.n) and operation.k >= 1024
-        return [target.threads] if target.threads > operation.batch and is_deep else []

@@ -71,3 +71,12 @@ def supported_name(text: str) -> str:
             f"Choose from: {', '.join([*ARCHITECTURES, *_STAND_INS])}."
         )
     return name
+
+
+def limit_broken(arch: str, threads: int, shared: int) -> str:
+    if threads > MAX_THREADS:
+        return f"a workgroup may have at most {MAX_THREADS} threads, not {threads}"
+    limit = ARCHITECTURES[arch].shared_bytes
+    if shared > limit:
+        return f"{arch} has {limit:,} bytes of shared memory for a workgroup, not {shared:,}"
+    return ""

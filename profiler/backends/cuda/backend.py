@@ -1,17 +1,13 @@
 """CUDA targets and their compiler flags."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
-from ...core.config import Dispatch
 from ...core.errors import ProfilerError
-from ...core.operation import Operation
 from ...core.target import Runtime, Target
-from ...emitters.gpu import cuda_device_target
-from ..base import Backend, Candidate
-from .architectures import ARCHITECTURES, supported_name
+from ...emitters.attributes import cuda_device_target
+from ..base import Backend
+from .architectures import ARCHITECTURES, limit_broken, supported_name
 from .driver import driver
-from .rules import broken_rule, limit_broken
-from .space import cuda_space
 
 _TOLERATED_SPILL_BYTES = 128
 # Work that keeps a fast GPU busy for some milliseconds, which hides a call's cost.
@@ -37,11 +33,6 @@ class CudaBackend(Backend):
         return Target(
             "cuda", supported_name(arch or (gpus[index].arch if gpus[index:] else "sm_80"))
         )
-
-    def flags(self, target: Target, dispatch: Dispatch) -> list[str]:
-        if not dispatch.config.is_stock and (rule := broken_rule(dispatch, target.arch)):
-            raise ProfilerError(f"{dispatch.name} is not a valid config: {rule}.")
-        return self.target_flags(target)
 
     def target_flags(self, target: Target) -> list[str]:
         if target.arch == "sm_90":  # IREE does not know the name.
@@ -69,16 +60,8 @@ class CudaBackend(Backend):
         aliases = (("libcuda.so", found.library),) if found.library else ()
         return Runtime("cuda", gpu.name, index, (), gpu.l2_bytes, library_aliases=aliases)
 
-    def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:
-        return cuda_space(operation, target.arch, slices)
-
-    def worthwhile_slices(self, operation: Operation, target: Target) -> Sequence[int]:
-        tiles = max(1, operation.batch * operation.m * operation.n // 64**2)
-        room = 2 * ARCHITECTURES[target.arch].typical_sms
-        return [count for count in (4, 16) if count * tiles <= room and operation.k >= 256 * count]
-
-    def repeats(self, operation: Operation) -> int:
-        wanted = _FLOPS_A_CALL / max(operation.flops, 100 * operation.bytes)
+    def repeats(self, flops: int, size_bytes: int) -> int:
+        wanted = _FLOPS_A_CALL / max(flops, 100 * size_bytes)
         return next((count for count in (8, 16, 32, 64) if count >= wanted), 128)
 
     def review(self, target: Target, facts: Mapping[str, int]) -> tuple[dict[str, int], str]:

@@ -10,8 +10,8 @@ from iree.compiler.extras.fx_importer import FxImporter
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
+from ...core.arrays import NUMPY_TYPES, Array
 from ...core.errors import ProfilerError, summary_of
-from ...measure.arrays import NUMPY_TYPES, Array
 from ..signature import Input, Sizes, axis_name
 from .mlir_module import inputs_of, save
 from .torch_decompositions import decomposed

@@ -1,0 +1,1 @@
+"""The functions that `profiler` exports. Each gathers its arguments and calls one workflow."""

@@ -1,0 +1,16 @@
+"""Element types, by their MLIR names."""
+
+from .arithmetic import ceil_div
+
+BITS = {"f64": 64, "f32": 32, "f16": 16, "bf16": 16, "i32": 32, "i8": 8, "ui8": 8, "i4": 4}
+BYTES = {element: bits // 8 for element, bits in BITS.items() if bits >= 8}
+SIGNIFICAND_BITS = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8}
+
+
+def is_float(element: str) -> bool:
+    return element in SIGNIFICAND_BITS
+
+
+def bytes_of(count: int, element: str) -> int:
+    """Elements of less than a byte lie packed."""
+    return ceil_div(count * BITS[element], 8)

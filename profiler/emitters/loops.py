@@ -1,0 +1,172 @@
+"""Index arithmetic, loops and branches. What is known at emit time is folded away."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from ..core.sizes import Polynomial, Size, Variable
+from .builder import Block
+
+Index = Size
+Values = list[str]
+
+
+def variable(name: str) -> Polynomial:
+    """The index that an SSA value holds."""
+    return Polynomial.of(Variable(name))
+
+
+class Loops(Block):
+    """The body of a function on memrefs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._indices: dict[Polynomial, str] = {}
+
+    @contextmanager
+    def nested(self, header: str, footer: str = "}") -> Iterator[None]:
+        visible = dict(self._indices)
+        with super().nested(header, footer):
+            yield
+        self._indices = visible
+
+    def index(self, index: Index) -> str:
+        if isinstance(index, int):
+            return self.constant(f"c{index}".replace("-", "_"), f"{index} : index")
+        if index not in self._indices:
+            self._indices[index] = self._compute(index)
+        return self._indices[index]
+
+    def _compute(self, index: Polynomial) -> str:
+        if index.offset:
+            return self._binary("addi", Polynomial(index.terms), index.offset)
+        *rest, (monomial, factor) = index.terms
+        if rest:
+            return self._binary("addi", Polynomial(rest), Polynomial([(monomial, factor)]))
+        if factor != 1:
+            return self._binary("muli", Polynomial([(monomial, 1)]), factor)
+        if len(monomial) == 1:
+            return monomial[0].name
+        return self._binary("muli", Polynomial([(monomial[:-1], 1)]), Polynomial.of(monomial[-1]))
+
+    def _binary(self, op: str, left: Index, right: Index) -> str:
+        return self.value("i", f"arith.{op} {self.index(left)}, {self.index(right)} : index")
+
+    def minimum(self, left: Index, right: Index) -> Index:
+        if isinstance(left, int) and isinstance(right, int):
+            return min(left, right)
+        return variable(self._binary("minsi", left, right))
+
+    def divide(self, index: Index, divisor: int) -> Index:
+        if isinstance(index, int):
+            return index // divisor
+        return index if divisor == 1 else variable(self._binary("divui", index, divisor))
+
+    def workgroup_coordinates(self, grid: Sequence[int]) -> list[Index]:
+        """This workgroup's place in `grid`, whose last dimension varies fastest."""
+        rest: Index = variable(self.value("workgroup", "stream.dispatch.workgroup.id[0] : index"))
+        coordinates: list[Index] = []
+        for count in reversed(grid):
+            outer = self.divide(rest, count)
+            coordinates.insert(0, rest - outer * count)
+            rest = outer
+        return coordinates
+
+    def share(self, total: int, parts: int, part: Index) -> tuple[Index, Index]:
+        """The range of one of `parts` near-equal shares of `total`."""
+        return self.divide(part * total, parts), self.divide((part + 1) * total, parts)
+
+    def carry(
+        self,
+        hint: str,
+        bounds: tuple[Index, Index, int],
+        values: Values,
+        value_type: str,
+        step_once: Callable[[Index, Values], Values],
+    ) -> Values:
+        """A loop that threads `values` through `step_once`."""
+        start, stop, step = bounds
+        span = stop - start
+        if isinstance(span, int) and span <= step:
+            return step_once(start, values) if span > 0 else values
+        counter, header = self._for(hint, start, stop, step)
+        arguments = [self.fresh("acc") for _ in values]
+        pairs = ", ".join(f"{a} = {v}" for a, v in zip(arguments, values, strict=True))
+        results, types = self._results(len(values), value_type)
+        with self.nested(f"{', '.join(results)} = {header} iter_args({pairs}) -> ({types}) {{"):
+            self.line(f"scf.yield {', '.join(step_once(counter, arguments))} : {types}")
+        return results
+
+    @contextmanager
+    def loop(self, hint: str, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+        span = stop - start
+        if isinstance(span, int) and 0 < span <= step:
+            yield start
+            return
+        counter, header = self._for(hint, start, stop, step)
+        with self.nested(header + " {"):
+            yield counter
+
+    @contextmanager
+    def blocks(
+        self, hint: str, start: Index, stop: Index, step: int
+    ) -> Iterator[tuple[Index, Index]]:
+        """A loop over ranges of `step`, the last of which may be shorter."""
+        span = stop - start
+        with self.loop(hint, start, stop, step) as begin:
+            if isinstance(span, int) and (span <= step or span % step == 0):
+                yield begin, begin + min(span, step)
+            else:
+                yield begin, self.minimum(begin + step, stop)
+
+    def branch(
+        self, left: Index, right: Index, less: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        """Run `less` if `left < right`."""
+        gap = right - left
+        if isinstance(gap, int):
+            (less if gap > 0 else otherwise)()
+            return
+        with self.nested(f"scf.if {self._is_less(left, right)} {{", ""):
+            less()
+        with self.nested("} else {"):
+            otherwise()
+
+    def choose(
+        self,
+        comparison: tuple[Index, Index],
+        value_type: str,
+        less: Callable[[], Values],
+        otherwise: Values,
+    ) -> Values:
+        """`less()` if the first index is below the second, else values that exist already."""
+        gap = comparison[1] - comparison[0]
+        if isinstance(gap, int):
+            return less() if gap > 0 else otherwise
+        results, types = self._results(len(otherwise), value_type)
+        header = f"{', '.join(results)} = scf.if {self._is_less(*comparison)} -> ({types}) {{"
+        with self.nested(header, ""):
+            self.line(f"scf.yield {', '.join(less())} : {types}")
+        with self.nested("} else {"):
+            self.line(f"scf.yield {', '.join(otherwise)} : {types}")
+        return results
+
+    def by_size(self, part: Index, total: int, size: int, emit: Callable[[int], None]) -> None:
+        """Call `emit` with the static size of a part of `total`: `size`, or the remainder."""
+        whole, remainder = divmod(total, size)
+        if whole and remainder:
+            self.branch(part, whole, lambda: emit(size), lambda: emit(remainder))
+        else:
+            emit(remainder or size)
+
+    def _for(self, hint: str, start: Index, stop: Index, step: int) -> tuple[Polynomial, str]:
+        name = self.fresh(hint)
+        bounds = f"{self.index(start)} to {self.index(stop)} step {self.index(step)}"
+        return variable(name), f"scf.for {name} = {bounds}"
+
+    def _is_less(self, left: Index, right: Index) -> str:
+        return self.value(
+            "less", f"arith.cmpi slt, {self.index(left)}, {self.index(right)} : index"
+        )
+
+    def _results(self, count: int, value_type: str) -> tuple[Values, str]:
+        return [self.fresh("acc") for _ in range(count)], ", ".join([value_type] * count)

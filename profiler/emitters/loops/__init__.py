@@ -1,1 +1,0 @@
-"""CPU recipes that spell out their loops and vectors, for what IREE's tiling cannot express."""

@@ -1,0 +1,1 @@
+"""Where things are compiled and measured: this machine, or a Dask cluster."""

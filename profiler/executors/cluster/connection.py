@@ -1,0 +1,122 @@
+"""The link to a Dask scheduler, on which no wait is endless."""
+
+import pickle
+import socket
+import threading
+import warnings
+from collections.abc import Callable, Collection
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any
+
+import distributed
+
+from ...core.errors import ProfilerError, quoted, summary_of
+from ...core.files import describe_os_error
+from .tasks import SessionLostError
+
+DEVICE = "device"
+_PATIENCE_SECONDS, _POLL_SECONDS, _SURVEY_SECONDS = 6, 1, 60
+
+
+def _run(task: bytes) -> Any:
+    function, arguments = pickle.loads(task)
+    try:
+        return function(*arguments)
+    except OSError as error:  # The client would take it for a broken link.
+        cause = describe_os_error(error)
+        raise ProfilerError(f"on the worker {socket.gethostname()}: {cause}") from None
+
+
+class Connection:
+    def __init__(self, address: str) -> None:
+        self._address, self._closing = address, threading.Event()
+        warnings.filterwarnings("ignore", module="distributed")
+        try:
+            self._client = distributed.Client(
+                address, timeout=_PATIENCE_SECONDS, set_as_default=False
+            )
+        except Exception as error:  # An address, TLS and the network each fail in their own ways.
+            cause = summary_of(error.__cause__ or error)
+            raise ProfilerError(
+                f"cannot reach the scheduler at {quoted(address)}: {cause}. "
+                "Check that it runs, and the address and TLS settings."
+            ) from None
+
+    def interrupt(self) -> None:
+        """End the waits of other threads."""
+        self._closing.set()
+
+    def check_open(self) -> None:
+        if self._closing.is_set():
+            raise CancelledError
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self._client.close(timeout=2)
+
+    def workers(self) -> dict[str, Any]:
+        """By address."""
+        try:
+            if self._client.status == "running":
+                identity = self._client.sync(
+                    self._client.scheduler.identity,
+                    n_workers=-1,
+                    callback_timeout=_PATIENCE_SECONDS,
+                )
+                return dict(identity["workers"])
+        except (OSError, RuntimeError, CancelledError):
+            pass
+        raise ProfilerError(
+            f"the scheduler at {self._address} is lost. What was finished is kept: start it again, "
+            "then run the same command."
+        )
+
+    def ask(
+        self, addresses: Collection[str], function: Callable[..., Any], *arguments: Any
+    ) -> dict[str, Any]:
+        """Each worker's answer or exception, outside its queue of tasks."""
+        try:
+            return dict(
+                self._client.run(
+                    function, *arguments, workers=list(addresses), on_error="return",
+                    callback_timeout=_SURVEY_SECONDS,
+                )
+            )  # fmt: skip
+        except Exception as error:
+            self.workers()
+            return dict.fromkeys(addresses, error)
+
+    def ask_briefly(self, address: str, function: Callable[..., Any], *arguments: Any) -> None:
+        """For tidying up, which is not worth a wait or an error."""
+        with suppress(Exception):
+            self._client.run(function, *arguments, workers=[address], callback_timeout=2)
+
+    def call(
+        self,
+        addresses: Collection[str],
+        function: Callable[..., Any],
+        *arguments: Any,
+        on_device: bool,
+    ) -> Any:
+        """Run a task on one of the workers. Raises `SessionLostError` when none of them is left."""
+        try:
+            future = self._client.submit(
+                _run,
+                pickle.dumps((function, arguments)),  # Or Dask would look for its own keys in them.
+                workers=list(addresses),
+                resources={DEVICE: 1} if on_device else None,
+                priority=int(on_device),
+                pure=False,
+            )
+            done = threading.Event()
+            future.add_done_callback(lambda _: done.set())
+            while not self._closing.is_set():
+                if done.wait(_POLL_SECONDS):
+                    return future.result(_SURVEY_SECONDS)
+                if not self.workers().keys() & set(addresses):
+                    raise SessionLostError
+        except (distributed.KilledWorker, CancelledError, OSError, RuntimeError) as error:
+            self.workers()
+            raise SessionLostError(summary_of(error)) from None
+        raise CancelledError

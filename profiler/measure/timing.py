@@ -1,0 +1,55 @@
+"""One rival's samples in a race."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from .kernel import Kernel, Rival
+from .statistics import Speedup, speedup
+
+SAMPLE_SECONDS = 0.01
+# Past this, what the previous rival left in the caches no longer shows in a launch.
+WARM_UP_BELOW_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class Timing:
+    rival: Rival
+    launches: int = 0
+    """For each sample; chosen by calibration when 0."""
+    call_seconds: float = 0.0
+    """A rough time of one call, once calibrated."""
+    samples: list[float] = field(default_factory=list)
+    drift: list[float] = field(default_factory=list)
+    """What the drift probe took in the round of each sample, in a race that had it."""
+    error: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return median(self.samples)
+
+    @property
+    def repeats(self) -> int:
+        return self.rival.repeats if isinstance(self.rival, Kernel) else 1
+
+    @property
+    def launch_seconds(self) -> float:
+        """What calibration saw of one launch."""
+        return self.call_seconds / self.repeats
+
+    @property
+    def warms_up(self) -> bool:
+        return self.call_seconds < WARM_UP_BELOW_SECONDS
+
+    @property
+    def sample_cost(self) -> float:
+        return self.call_seconds * (self.launches + 1 if self.warms_up else self.launches)
+
+    def reset(self) -> "Timing":
+        return Timing(self.rival, self.launches, self.call_seconds)
+
+    def speedup_over(self, other: "Timing | None") -> Speedup | None:
+        """From the rounds that both ran in, which are the first ones."""
+        if other is None or self.error or other.error or not self.samples or not other.samples:
+            return None
+        rounds = min(len(self.samples), len(other.samples))
+        return speedup(self.samples[:rounds], other.samples[:rounds])

@@ -1,0 +1,33 @@
+"""Inputs that a kernel is verified on, with the results that they should give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import NUMPY_TYPES, Array
+from ..core.elements import is_float
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    inputs: Sequence[Array]
+    expected: Sequence[Array]
+    tolerance: float = 0.0
+    """The largest absolute error that an element may have."""
+    relative: float = 0.0
+    """A real element may also be off by this share of its own size and its output's typical one.
+    Then it may be a NaN or infinite where that is expected."""
+    is_consumed: bool = False
+    """Users' functions may compute in their arguments' buffers, so each call needs new ones."""
+
+
+def random_array(random: np.random.Generator, shape: Sequence[int], element: str) -> Array:
+    """Reals are uniform in (-1, 1), and integers over their whole range."""
+    dtype = NUMPY_TYPES[element]
+    if not is_float(element):
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape, dtype)
+    unit = random.random(shape, np.float64 if element == "f64" else np.float32)
+    reals: Array = (2 * unit - 1).astype(dtype, copy=False)
+    return reals

@@ -1,0 +1,96 @@
+"""The named steps that may be fused after an operation: in MLIR, and in numpy."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.elements import is_float
+from ..core.errors import ProfilerError, unknown
+from ..emitters.epilogue import Epilogue, Step
+
+OPERAND_DIMS = {"bias": "n", "scale": "n", "add": "bmn", "mul": "bmn"}
+"""The steps that take an operand, and which of batch, rows and columns it varies along."""
+ACTIVATIONS = ("gelu", "silu", "sigmoid", "tanh")
+STEPS = (*OPERAND_DIMS, "relu", *ACTIVATIONS)
+STEPS_PATTERN = f"(?P<steps>(?:_(?:{'|'.join(STEPS)})){{0,9}})"
+
+
+def check_steps(steps: Sequence[str], result_type: str) -> None:
+    for step in steps:
+        if step not in STEPS:
+            raise unknown("fused step", step, STEPS)
+        if step in ACTIVATIONS and not is_float(result_type):
+            raise ProfilerError(f"{step} needs a floating-point result, not {result_type}.")
+    if len(set(steps)) < len(steps):
+        raise ProfilerError("an operation can have each fused step once.")
+
+
+def _sigmoid(x: Array) -> Array:
+    logistic: Array = (1 + np.tanh(x / 2)) / 2
+    return logistic
+
+
+_IN_NUMPY: dict[str, Callable[..., Array]] = {
+    **dict.fromkeys(("bias", "add"), np.add),
+    **dict.fromkeys(("scale", "mul"), np.multiply),
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * (1 + np.vectorize(math.erf, [float])(x / math.sqrt(2))) / 2,
+    "silu": lambda x: x * _sigmoid(x),
+    "sigmoid": _sigmoid,
+    "tanh": np.tanh,
+}
+
+
+def apply_steps(
+    steps: Sequence[str], value: Array, result_dims: str, fused: Sequence[Array]
+) -> Array:
+    unused = iter(fused)
+    for step in steps:
+        operands = []
+        if dims := OPERAND_DIMS.get(step):
+            sizes = zip(value.shape, result_dims, strict=True)
+            shape = [size if dim in dims else 1 for size, dim in sizes]
+            operands.append(next(unused).astype(value.dtype).reshape(shape))
+        value = _IN_NUMPY[step](value, *operands)
+    return value
+
+
+def epilogue_of(names: Sequence[str], element: str) -> Epilogue:
+    letter = "f" if is_float(element) else "i"
+    operands = tuple(OPERAND_DIMS[name] for name in names if name in OPERAND_DIMS)
+    unused = iter(range(1, len(operands) + 1))
+    steps: list[Step] = []
+
+    def do(op: str, *arguments: int, attribute: str = "") -> int:
+        steps.append(Step(op, arguments, element, attribute))
+        return len(operands) + len(steps)
+
+    def number(value: float) -> int:
+        return do("arith.constant", attribute=repr(value if letter == "f" else int(value)))
+
+    def times(left: int, right: int) -> int:
+        return do(f"arith.mul{letter}", left, right)
+
+    def plus(left: int, right: int) -> int:
+        return do(f"arith.add{letter}", left, right)
+
+    def over_logistic(top: int, x: int) -> int:
+        return do("arith.divf", top, plus(do("math.exp", do("arith.negf", x)), number(1.0)))
+
+    forms: dict[str, Callable[[int], int]] = {
+        **dict.fromkeys(("bias", "add"), lambda x: plus(x, next(unused))),
+        **dict.fromkeys(("scale", "mul"), lambda x: times(x, next(unused))),
+        "relu": lambda x: do("arith.maximumf" if letter == "f" else "arith.maxsi", x, number(0.0)),
+        "gelu": lambda x: times(
+            times(x, number(0.5)), plus(do("math.erf", times(x, number(0.5**0.5))), number(1.0))
+        ),
+        "silu": lambda x: over_logistic(x, x),
+        "sigmoid": lambda x: over_logistic(number(1.0), x),
+        "tanh": lambda x: do("math.tanh", x),
+    }
+    value = 0
+    for name in names:
+        value = forms[name](value)
+    return Epilogue(operands, tuple(steps))

@@ -1,0 +1,151 @@
+"""Matrix products: plain, batched, and with K split."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.errors import ProfilerError
+from ..core.sizes import crossed
+from ..emitters import linalg
+from ..emitters.builder import Function, Tensor
+from .base import SHAPE_PATTERN, parse_shape
+from .product import ENDING_PATTERN, Product, ending_fields, parse_type_pair
+from .product_cases import matrix_product
+
+LAYOUTS = ("tt", "tn", "nt", "nn")
+DEFAULT_SLICES = (2, 4, 16)
+_DEFAULT_SIZE, _DEFAULT_BATCH = 256, 16
+_NAME = re.compile(f"(?P<sizes>{SHAPE_PATTERN}){ENDING_PATTERN}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Matmul(Product):
+    """`layout` has a letter for each input: `t` is row-major, `n` column-major, that is, stored
+    with its last two dimensions swapped. The result is row-major."""
+
+    kinds = ("matmul", "batch_matmul", "matmul_splitk")
+    aliases: ClassVar = {"bmm": "batch_matmul", "split_k_matmul": "matmul_splitk"}
+    example = (
+        "matmul_512x512x512_f32, batch_matmul_8x64x64x64_f32 or matmul_512x512x512_f16t_f16n_f32t"
+    )
+    suite_keys: ClassVar = {
+        **dict.fromkeys("mnk", str(_DEFAULT_SIZE)),
+        "batch": "",
+        "dtype": "f32",
+        "layout": "tt",
+    }
+    layouts = LAYOUTS
+
+    def __post_init__(self) -> None:
+        if self.window:
+            raise ProfilerError(f"a {self.kind} has no window.")
+        super().__post_init__()
+
+    @classmethod
+    def from_name(cls, kind: str, rest: str) -> Self | None:
+        match = _NAME.fullmatch(rest)
+        if not match or match["sizes"].count("x") != (3 if kind == "batch_matmul" else 2):
+            return None
+        *batch, m, n, k = parse_shape(match["sizes"])
+        types, layout = match["types"], "tt"
+        if full := re.fullmatch(r"(\w+?)([tn])_\1([tn])_(\w+)t", types):
+            types, layout = f"{full[1]}:{full[4]}", full[2] + full[3]
+        elif types.count("_") > 1:
+            return None
+        return cls(kind, m, n, k, prod(batch), layout=layout, **ending_fields(match, types))
+
+    @classmethod
+    def from_suite(cls, kind: str, values: Mapping[str, str]) -> Self:
+        batch = int(values["batch"] or (_DEFAULT_BATCH if kind == "batch_matmul" else 1))
+        m, n, k = (int(values[key]) for key in "mnk")
+        return cls(kind, m, n, k, batch, *parse_type_pair(values["dtype"]), values["layout"])
+
+    @staticmethod
+    def implied_kind(*, has_batch: bool, has_slices: bool) -> str:
+        return "batch_matmul" if has_batch else "matmul_splitk" if has_slices else "matmul"
+
+    @property
+    def name(self) -> str:
+        sizes = crossed(self._with_batch(self.m, self.n, self.k))
+        return "_".join([self.kind, sizes, *self.operand_labels, *self.name_ending])
+
+    @property
+    def operand_labels(self) -> tuple[str, str, str]:
+        lhs, rhs = (self.input_type + letter for letter in self.layout)
+        return lhs, rhs, f"{self.result_type}t"
+
+    @property
+    def lhs_shape(self) -> tuple[int, ...]:
+        return self._with_batch(*((self.k, self.m) if self.lhs_transposed else (self.m, self.k)))
+
+    @property
+    def rhs_shape(self) -> tuple[int, ...]:
+        return self._with_batch(*((self.n, self.k) if self.rhs_transposed else (self.k, self.n)))
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return self._with_batch(self.m, self.n)
+
+    @property
+    def result_dims(self) -> str:
+        return "bmn" if self.batched else "mn"
+
+    @property
+    def operand_dims(self) -> tuple[str, str, str]:
+        """The loop letter of each dimension of lhs, rhs and result."""
+        batch = "b" if self.batched else ""
+        lhs = "km" if self.lhs_transposed else "mk"
+        rhs = "nk" if self.rhs_transposed else "kn"
+        return batch + lhs, batch + rhs, batch + "mn"
+
+    def as_matmul(self) -> Self:
+        return self
+
+    def named_op(
+        self, function: Function, lhs: Tensor, rhs: Tensor, attributes: Sequence[str] = ()
+    ) -> Tensor:
+        op = "linalg.batch_matmul" if self.batched else "linalg.matmul"
+        if self.layout != "tt":
+            op += " " + linalg.indexing_maps(self.result_dims + "k", self.operand_dims)
+        out = function.zeros(self.result_shape, self.result_type)
+        return linalg.named(function, op, lhs, rhs, out, attributes)
+
+    @property
+    def reference_shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self._with_batch(self.m, self.k), self._with_batch(self.k, self.n)
+
+    def as_stored(self, lhs: Array, rhs: Array) -> list[Array]:
+        return [lhs.mT if self.lhs_transposed else lhs, rhs.mT if self.rhs_transposed else rhs]
+
+    def from_stored(self, lhs: Array, rhs: Array) -> list[Array]:
+        return self.as_stored(lhs, rhs)
+
+    def multiply(self, lhs: Array, rhs: Array) -> Array:
+        return matrix_product(lhs, rhs)
+
+    def numpy_rival(self) -> Callable[[], object]:
+        stored: list[Array] = [a.astype(self.blas_type) for a in self.sample_arguments()[:2]]
+        lhs, rhs = self.from_stored(*stored)
+        return partial(np.matmul, lhs, rhs, out=np.empty(self.result_shape, self.blas_type))
+
+    def slice_counts(self, asked: Sequence[int]) -> list[int] | None:
+        if self.kind != "matmul_splitk":
+            return None
+        if min(asked, default=1) > self.k:
+            raise ProfilerError(
+                f"{self.name} cannot be cut into {min(asked)} slices, since K is {self.k}. "
+                "Use fewer slices."
+            )
+        return [count for count in asked or DEFAULT_SLICES if count <= self.k]
+
+    def plain(self) -> Self:
+        return replace(super().plain(), kind="batch_matmul" if self.batch > 1 else "matmul")
+
+    def _with_batch(self, *sizes: int) -> tuple[int, ...]:
+        return (self.batch, *sizes) if self.batched else sizes

@@ -1,0 +1,292 @@
+"""What matmuls and convolutions share: sums of products, then an epilogue."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from math import log2
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..core.arrays import NUMPY_TYPES, Array
+from ..core.elements import is_float
+from ..core.errors import ProfilerError, quoted, unknown
+from ..emitters.builder import Function, Tensor
+from ..emitters.epilogue import Epilogue, Operands, after
+from .base import Operand, Operation
+from .cases import Case, random_array
+from .epilogues import STEPS_PATTERN, apply_steps, check_steps, epilogue_of
+from .product_cases import bound_after_epilogue, error_bound, exact_operands
+from .window import Window
+
+# (inputs, result). The result type is also the accumulator's.
+TYPE_PAIRS = {
+    "f32": ("f32", "f32"),
+    "f64": ("f64", "f64"),
+    "f16": ("f16", "f16"),
+    "bf16": ("bf16", "bf16"),
+    "f16:f32": ("f16", "f32"),
+    "bf16:f32": ("bf16", "f32"),
+    "i8:i32": ("i8", "i32"),
+    "i32": ("i32", "i32"),
+}
+ENDING_PATTERN = f"_(?P<types>[a-z0-9_:]+?)(?P<const>_const)?{STEPS_PATTERN}"
+
+
+def parse_type_pair(text: str) -> tuple[str, str]:
+    """Read `f32` or `f16:f32`. `i8` has one result type, so it may stand alone."""
+    parts = [part.strip() for part in text.lower().split(":")]
+    if len(parts) == 2 and parts[0] == parts[1] and parts[0] in TYPE_PAIRS:
+        parts.pop()
+    key = "i8:i32" if parts == ["i8"] else ":".join(parts)
+    if key not in TYPE_PAIRS:
+        raise unknown("type", text, TYPE_PAIRS)
+    return TYPE_PAIRS[key]
+
+
+def ending_fields(match: re.Match[str], types: str) -> dict[str, Any]:
+    """The fields that `ENDING_PATTERN` stands for."""
+    input_type, result_type = parse_type_pair(types.replace("_", ":"))
+    return {
+        "input_type": input_type,
+        "result_type": result_type,
+        "constant_weights": bool(match["const"]),
+        "tail": tuple(match["steps"].split("_")[1:]),
+    }
+
+
+@dataclass(frozen=True)
+class Product(Operation):
+    """`result[batch, m, n] = lhs[batch, m, k] @ rhs[batch, k, n]`, then the steps of `tail`."""
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    input_type: str = "f32"
+    result_type: str = "f32"
+    layout: str = "tt"
+    window: Window | None = None
+    constant_weights: bool = False
+    """Whether rhs is known ahead of time, so that packing it is not part of the work."""
+    tail: tuple[str, ...] = ()
+    """The names of the epilogue's steps."""
+
+    layouts: ClassVar[tuple[str, ...]]
+
+    def __post_init__(self) -> None:
+        for label in ("m", "n", "k", "batch"):
+            size = getattr(self, label)
+            if type(size) is not int or size < 1:
+                raise ProfilerError(f"{label} must be a positive whole number, not {quoted(size)}.")
+        if self.batch != 1 and not self.batched:
+            raise ProfilerError(f"{self.kind} has no batch dimension; use batch_matmul.")
+        if (self.input_type, self.result_type) not in TYPE_PAIRS.values():
+            raise unknown("type", f"{self.input_type}:{self.result_type}", TYPE_PAIRS)
+        if self.layout not in self.layouts:
+            raise unknown("layout", self.layout, self.layouts)
+        check_steps(self.tail, self.result_type)
+        super().__post_init__()
+
+    @property
+    @abstractmethod
+    def lhs_shape(self) -> tuple[int, ...]:
+        """The shape as stored."""
+
+    @property
+    @abstractmethod
+    def rhs_shape(self) -> tuple[int, ...]:
+        """The shape as stored."""
+
+    @property
+    @abstractmethod
+    def result_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def result_dims(self) -> str:
+        """For each dimension of the result, whether it is part of the batch, of m or of n."""
+
+    @property
+    @abstractmethod
+    def operand_labels(self) -> tuple[str, str, str]:
+        """The type and layout of lhs, rhs and result."""
+
+    @abstractmethod
+    def as_matmul(self) -> "Product":
+        """The matmul that does the same sums."""
+
+    @abstractmethod
+    def named_op(
+        self, function: Function, lhs: Tensor, rhs: Tensor, attributes: Sequence[str] = ()
+    ) -> Tensor:
+        """The product as one linalg op."""
+
+    @property
+    @abstractmethod
+    def reference_shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Of lhs and rhs as `multiply` takes them: lhs ends in K, and rhs in K and N."""
+
+    @abstractmethod
+    def as_stored(self, lhs: Array, rhs: Array) -> list[Array]:
+        """From `reference_shapes` to the operation's own."""
+
+    @abstractmethod
+    def from_stored(self, lhs: Array, rhs: Array) -> list[Array]: ...
+
+    @abstractmethod
+    def multiply(self, lhs: Array, rhs: Array) -> Array: ...
+
+    @property
+    def batched(self) -> bool:
+        return self.kind == "batch_matmul"
+
+    @property
+    def lhs_transposed(self) -> bool:
+        return self.layout in ("nt", "nn")
+
+    @property
+    def rhs_transposed(self) -> bool:
+        return self.layout in ("tn", "nn")
+
+    @property
+    def is_transposed_vector_product(self) -> bool:
+        """A column-major matrix times a vector, whose long side runs along the result."""
+        return self.n == 1 and self.m > 1 and self.lhs_transposed
+
+    def flipped(self) -> Self:
+        """A transposed vector product as `rhs' @ lhs'`, which reads and writes the same bytes."""
+        return replace(self, m=1, n=self.m, layout="tt", constant_weights=False, tail=())
+
+    def shape_along(self, dims: str) -> tuple[int, ...]:
+        """The shape of a fused operand that varies along these of `result_dims`."""
+        sizes = zip(self.result_shape, self.result_dims, strict=True)
+        return tuple(size for size, dim in sizes if dim in dims)
+
+    @property
+    def name_ending(self) -> list[str]:
+        return ["const", *self.tail] if self.constant_weights else list(self.tail)
+
+    @property
+    def inputs(self) -> list[Operand]:
+        return [
+            Operand("lhs", self.lhs_shape, self.input_type),
+            Operand("rhs", self.rhs_shape, self.input_type, self.constant_weights),
+        ]
+
+    @property
+    def outputs(self) -> list[Operand]:
+        return [Operand("result", self.result_shape, self.result_type)]
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return epilogue_of(self.tail, self.result_type)
+
+    def fused_inputs(self, epilogue: Epilogue) -> list[Operand]:
+        return [
+            Operand("fused", self.shape_along(dims), self.result_type) for dims in epilogue.operands
+        ]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
+
+    def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
+        product = self.named_op(function, given.lhs, given.rhs)
+        return [after(function, product, self.result_dims, given)]
+
+    def reference(self, arrays: Sequence[Array]) -> list[Array]:
+        product = self.multiply(*self.from_stored(*arrays[:2]))
+        return [apply_steps(self.tail, product, self.result_dims, arrays[2:])]
+
+    def sample_arguments(self) -> list[Array]:
+        return self._arguments_with(*self._random_operands())
+
+    def cases(self) -> list[Case]:
+        """Small integers, whose sums are exact, and random values of the type's whole precision."""
+        lhs, rhs = exact_operands(*self.reference_shapes, self.k, self.result_type)
+        exact = self.multiply(lhs.astype(np.float32), rhs.astype(np.float32))
+        return [self._case("small integers", lhs, rhs, exact, 0), self._random_case()]
+
+    def _random_case(self) -> Case:
+        lhs, rhs = self._random_operands()
+        if self.input_type == "i32":
+            return self._case("random integers", lhs, rhs, self.multiply(lhs, rhs), 0)
+        expected = self.multiply(lhs.astype(np.float64), rhs.astype(np.float64))
+        if not is_float(self.input_type):
+            wrapped = expected.astype(np.int64).astype(np.int32)
+            return self._case("random integers", lhs, rhs, wrapped, 0)
+        bound = error_bound(self.k, self.input_type, self.result_type)
+        return self._case("random reals", lhs, rhs, expected, bound)
+
+    def _random_operands(self) -> list[Array]:
+        random = np.random.default_rng(2)
+        return [random_array(random, shape, self.input_type) for shape in self.reference_shapes]
+
+    def _arguments_with(self, lhs: Array, rhs: Array) -> list[Array]:
+        random, scale = np.random.default_rng(3), 1 if is_float(self.result_type) else 100
+        fused = [scale * random.uniform(-1, 1, each.shape) for each in self.arguments[2:]]
+        return [
+            np.ascontiguousarray(array, NUMPY_TYPES[operand.element])
+            for array, operand in zip(
+                [*self.as_stored(lhs, rhs), *fused], self.arguments, strict=True
+            )
+        ]
+
+    def _case(self, label: str, lhs: Array, rhs: Array, product: Array, bound: float) -> Case:
+        arguments = self._arguments_with(lhs, rhs)
+        if self.tail:
+            if is_float(self.result_type):
+                bound = bound_after_epilogue(bound, product, len(self.tail), self.result_type)
+            product = product.astype(np.float64 if is_float(self.result_type) else np.int32)
+            product = apply_steps(self.tail, product, self.result_dims, arguments[2:])
+        return Case(label, arguments, [product], bound)
+
+    @property
+    def blas_type(self) -> type:
+        """numpy is timed at its best: on a type that BLAS has, and with no epilogue."""
+        return np.float64 if self.input_type == "f64" else np.float32
+
+    def with_types(self, text: str) -> Self:
+        input_type, result_type = parse_type_pair(text)
+        return replace(self, input_type=input_type, result_type=result_type)
+
+    def with_layout(self, layout: str) -> Self:
+        return replace(self, layout=layout)
+
+    def plain(self) -> Self:
+        return replace(self, constant_weights=False, tail=())
+
+    def without_epilogue(self) -> Self:
+        return replace(self, tail=())
+
+    @property
+    def family(self) -> Hashable:
+        return self.input_type, self.result_type, self.layout
+
+    @property
+    def position(self) -> list[float]:
+        return [log2(size) for size in (self.m, self.n, self.k)]
+
+    @property
+    def description(self) -> str:
+        lhs, rhs = (
+            "×".join(map(str, shape)) + (" transposed" if is_transposed else "")
+            for shape, is_transposed in (
+                (self.lhs_shape, self.lhs_transposed),
+                (self.rhs_shape, self.rhs_transposed),
+            )
+        )
+        parts = [f"{lhs} {'convolved with' if self.window else 'times'} {rhs}"]
+        parts.append(f"{self.input_type} summed in {self.result_type}")
+        if self.constant_weights:
+            parts.append("constant weights")
+        if self.tail:
+            parts.append(f"then {', '.join(self.tail)}")
+        return "; ".join([*parts, f"{self.flops / 1e9:.3g} GFLOP"])
+
+    @property
+    def csv_cells(self) -> dict[str, object]:
+        labels = dict(zip(("lhs", "rhs", "result"), self.operand_labels, strict=True))
+        return {"batch_count": self.batch, "m": self.m, "n": self.n, "k": self.k, **labels}

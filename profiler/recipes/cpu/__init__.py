@@ -1,0 +1,1 @@
+"""Recipes for x86-64 and AArch64 processors."""

@@ -1,0 +1,136 @@
+"""The `dot` recipe: vectors run along K, for products with very few rows or columns."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import product
+
+from ...core.arithmetic import ceil_div, even_block
+from ...core.target import Target
+from ...emitters import linalg
+from ...emitters.builder import Function, Tensor
+from ...emitters.epilogue import Operands
+from ...emitters.loops import Index, Values
+from ...operations.matmul import Matmul
+from ...operations.product import Product
+from ..base import Candidate
+from ..config import Config, Dispatch
+from ..products import LinalgRecipe
+from .gemm.base import GRID, KR, MR, NR, CpuProductRecipe, problem_of_unrolling
+from .gemm.machine import Machine, grid_knobs
+from .gemm.workgroup import Workgroup
+
+
+class Dot(CpuProductRecipe, LinalgRecipe):
+    name = "dot"
+    help = "explicit loops with vectors along K, for a few rows or columns"
+    knobs = (MR, NR, KR, *GRID)
+
+    def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]:
+        return _space(machine)
+
+    def problem(self, dispatch: Dispatch[Product], target: Target) -> str:
+        return problem_of_unrolling(dispatch.config)
+
+    def product(
+        self,
+        function: Function,
+        dispatch: Dispatch[Matmul],
+        target: Target,
+        lhs: Tensor,
+        rhs: Tensor,
+    ) -> Tensor:
+        return _dot(function, dispatch, target, lhs, rhs)
+
+
+def _dot(
+    function: Function, dispatch: Dispatch[Matmul], target: Target, lhs: Tensor, rhs: Tensor
+) -> Tensor:
+    operation, config = dispatch.operation, dispatch.config
+    if operation.lhs_transposed and operation.m > 1:
+        lhs = linalg.swap_last_dims(function, lhs)
+    if not operation.rhs_transposed and operation.n > 1:
+        rhs = linalg.swap_last_dims(function.weights, rhs)
+    along_k = replace(dispatch, operation=replace(operation, layout="tn"))
+    workgroup = Workgroup(along_k, target, Operands((lhs, rhs)))
+    code, m, n, mr, nr = workgroup.code, operation.m, operation.n, config["mr"], config["nr"]
+    loops = [
+        ("tile", *workgroup.m_range(ceil_div(m, mr))),
+        ("panel", *workgroup.n_range(ceil_div(n, nr))),
+    ]
+    # The longer side goes outside, so that the large operand is read once.
+    outer, inner = loops if m >= n else loops[::-1]
+    with (
+        code.loop("batch", *workgroup.batch_range()) as batch,
+        code.loop(*outer) as i,
+        code.loop(*inner) as j,
+    ):
+        tile, panel = (i, j) if m >= n else (j, i)
+
+        def multiply(height: int, width: int) -> None:
+            rows = [tile * mr + row for row in range(height)]
+            _multiply(workgroup, batch, rows, [panel * nr + column for column in range(width)])
+
+        code.by_size(
+            tile, m, mr, lambda height: code.by_size(panel, n, nr, lambda w: multiply(height, w))
+        )
+    return workgroup.call(function, operation.result_shape)
+
+
+def _multiply(workgroup: Workgroup, batch: Index, rows: list[Index], columns: list[Index]) -> None:
+    """The dot products of some rows with some columns."""
+    code, result, unroll = workgroup.code, workgroup.result, workgroup.config["kr"]
+    lhs, rhs = workgroup.lhs.in_batch(batch), workgroup.rhs.in_batch(batch)
+    count, width = len(rows) * len(columns), code.lanes * code.word.depth
+
+    def step(k: Index, sums: Values, valid: int = width) -> Values:
+        left, right = (
+            [code.words_along_k(side.buffer, side.at(line, k), valid, code.lanes) for line in lines]
+            for side, lines in ((lhs, rows), (rhs, columns))
+        )
+        totals = iter(sums)
+        return [code.multiply_add(x, y, next(totals)) for x in left for y in right]
+
+    def unrolled(k: Index, sums: Values) -> Values:
+        # Each step has sums of its own, which hides the latency of the additions.
+        parts = [step(k + i * width, sums[i * count : (i + 1) * count]) for i in range(unroll)]
+        return [total for part in parts for total in part]
+
+    stride = unroll * width
+    whole = lhs.k // stride * stride
+    sums = [code.zeros(code.lanes, code.word.element)] * (count * unroll)
+    parts = code.carry("k", (0, whole, stride), sums, code.register, unrolled)
+    sums = parts[:count]
+    for index, part in enumerate(parts[count:]):
+        sums[index % count] = code.add(sums[index % count], part)
+    for k in range(whole, lhs.k, width):
+        sums = step(k, sums, min(width, lhs.k - k))
+    places = [row * rhs.extent + column for row in rows for column in columns]
+    for total, place in zip(sums, places, strict=True):
+        value = code.convert(code.sum_lanes(total), code.lanes, code.word.element, result.element)
+        code.store(value, result, workgroup.result_start(batch) + place, 1, code.lanes)
+
+
+def _space(machine: Machine) -> Iterator[Candidate]:
+    operation, lanes = machine.operation, machine.lanes
+    m, n = operation.m, operation.n
+    if min(m, n) > lanes or operation.k < lanes:
+        return
+    # An operand that does not run along K is transposed first.
+    moves_rhs = not operation.rhs_transposed and n > 1 and not operation.constant_weights
+    moved = (m if operation.lhs_transposed and m > 1 else 0) + (n if moves_rhs else 0)
+    if moved > 4 * lanes:
+        return
+    short = even_block(min(m, n), 4)
+    for long, kr in product(sorted({min(size, max(m, n)) for size in (2, 3, 4, 6, 8)}), (1, 2, 4)):
+        sums = short * long * kr
+        fits = sums + min(short, long) + 1 <= machine.target.vector_registers
+        if not fits or (kr > 1 and kr * lanes > machine.k_words):
+            continue
+        mr, nr = (long, short) if m >= n else (short, long)
+        tiles, panels = ceil_div(m, mr), ceil_div(n, nr)
+        step = max(sums / 2, kr * (mr + nr) / 2, 4) * (1 + 0.5 / long)
+        cycles = tiles * panels * (machine.k_words / lanes / kr * step + 4 * mr * nr + 20)
+        cycles = operation.batch * (cycles + 2 * moved * operation.k)
+        for grid in machine.grids(tiles, panels, 1):
+            config = Config.of(Dot.name, mr=mr, nr=nr, kr=kr, **grid_knobs(grid))
+            yield Candidate(config, machine.with_memory(cycles, grid[0] * grid[1] * grid[2], 1))

@@ -1,0 +1,93 @@
+"""A rough model of a core's registers and caches, as one operation sees them."""
+
+from ....core.arithmetic import ceil_div, even_block
+from ....core.elements import BYTES
+from ....core.target import Target
+from ....emitters.words import Word
+from ....operations.product import Product
+
+# Common to the cores of the last decade: two FMAs and two loads a cycle, and this latency.
+_PORTS = 2
+_FMA_LATENCY = 4
+_MEMORY_BYTES_A_CYCLE = 10
+_L2_BYTES_A_CYCLE = 22
+
+Grid = tuple[int, int, int]
+"""Workgroups along the batch, M and N."""
+
+
+class Machine:
+    def __init__(self, operation: Product, target: Target) -> None:
+        self.operation, self.target = operation, target
+        self.word = Word.of(operation.input_type)
+        self.lanes = target.vector_bytes // self.word.bytes
+        self.l1, self.l2, self.l3 = target.cache_bytes
+        self.k_words = ceil_div(operation.k, self.word.depth)
+        self.widens = BYTES[operation.input_type] != self.word.bytes
+        self.has_wide_vectors = target.vector_bytes > 32
+        # What a vector from beyond the second cache costs: twice the bytes, over a server's mesh.
+        self.reach = 4 if self.has_wide_vectors else 1
+
+    def register_tiles(self, count: int) -> list[tuple[int, int]]:
+        """The best (rows, columns) whose sums, a row of rhs and a broadcast fit in registers."""
+        operation, registers, tiles = self.operation, self.target.vector_registers, set()
+        spare = 1 if self.word.element.startswith("f") else 2
+        for vectors in (1, 2, 3, 4, 6, 8):
+            vectors = min(vectors, ceil_div(operation.n, self.lanes))
+            rows = min(14, (registers - vectors - spare) // vectors)
+            # More sums than this gain nothing, and their rows need more pointers than there are.
+            rows = min(rows, max(14, registers * 3 // 4) // vectors)
+            if rows:
+                tiles.add((even_block(operation.m, rows), vectors * self.lanes))
+
+        def merit(tile: tuple[int, int]) -> tuple[float, int, int]:
+            return self.fma_cycles(*tile), tile[1] // self.lanes + tile[0], tile[1]
+
+        return sorted(tiles, key=merit)[:count]
+
+    def fma_cycles(self, mr: int, nr: int) -> float:
+        """The whole operation's inner loops, with every operand in a cache."""
+        operation = self.operation
+        tiles = ceil_div(operation.m, mr)
+        height = operation.m / tiles
+        # Each tile reads its panel from the second cache, which wide vectors can outrun.
+        fetch = self.target.vector_bytes / _L2_BYTES_A_CYCLE * (tiles > 2)
+
+        def step(width: int) -> float:
+            vectors = ceil_div(width, self.lanes)
+            fmas, loads = height * vectors, height + vectors
+            # Loads that nearly fill their ports get in the way before they are the limit.
+            limits = fmas / _PORTS, loads / _PORTS * 1.2, _FMA_LATENCY * 1.1, vectors * fetch
+            return max(limits) if width else 0
+
+        panels, rest = divmod(operation.n, nr)
+        return operation.batch * tiles * self.k_words * (panels * step(nr) + step(rest))
+
+    def with_memory(self, cycles: float, workgroups: int, slices: int) -> float:
+        """Share `cycles` among the threads, and add what any config pays."""
+        operation, threads = self.operation, self.target.threads
+        rounds = ceil_div(workgroups * slices, threads)
+        cycles *= rounds / (workgroups * slices)
+        if slices > 1:
+            cycles += 3000 + slices * operation.batch * operation.m * operation.n / 2
+        streaming = operation.bytes / _MEMORY_BYTES_A_CYCLE / threads
+        return max(cycles, streaming) + 0.3 * min(cycles, streaming) + 500 * rounds + 10_000
+
+    def grids(self, tiles: int, panels: int, slices: int) -> list[Grid]:
+        """Ways to share work out: one piece a thread, or several to absorb a late start."""
+        threads = ceil_div(self.target.threads, slices)
+        if threads == 1:
+            return [(1, 1, 1)]
+        grids: dict[Grid, None] = {}
+        for pieces in (threads, 4 * threads):
+            gb = min(self.operation.batch, pieces)
+            rest = ceil_div(pieces, gb)
+            square = max(d for d in range(1, rest + 1) if rest % d == 0 and d * d <= rest)
+            for gm in (1, rest, *([square, rest // square] if threads >= 4 else [])):
+                grids[gb, min(gm, tiles), min(rest // gm, panels)] = None
+        busy = [grid for grid in grids if grid[0] * grid[1] * grid[2] >= threads]
+        return busy or list(grids)
+
+
+def grid_knobs(grid: Grid) -> dict[str, int]:
+    return {knob: count for knob, count in zip(("gb", "gm", "gn"), grid, strict=True) if count > 1}

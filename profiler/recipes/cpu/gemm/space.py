@@ -1,0 +1,159 @@
+"""Configs of the loop nest, and the model that ranks them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+from ....core.arithmetic import ceil_div, even_block, round_up
+from ....core.elements import BYTES
+from ....emitters.words import K_GRANULE
+from ...base import Candidate
+from ...config import Config
+from .machine import Grid, Machine, grid_knobs
+from .packing import packs_ahead, reads_in_place
+
+_LONGEST_UNROLLED_RUN = 24
+
+
+@dataclass(frozen=True)
+class _Blocking:
+    kc: int
+    """In words."""
+    nc: int
+    mc: int = 0
+    packs_lhs: bool = False
+    packs_rhs: bool = False
+    order: str = ""
+
+
+def nest_space(recipe: str, machine: Machine, slices: int, run: int = 0) -> Iterator[Candidate]:
+    """With the `run` of a convolution's window, those that read its image where it lies."""
+    if machine.operation.is_transposed_vector_product:
+        machine = Machine(machine.operation.flipped(), machine.target)
+    operation = machine.operation
+    if slices > ceil_div(machine.k_words, K_GRANULE):
+        return
+    for mr, nr in machine.register_tiles(2 + (machine.target.vector_registers > 16)):
+        tiles, panels = ceil_div(operation.m, mr), ceil_div(operation.n, nr)
+        for grid in machine.grids(tiles, panels, slices):
+            share = (ceil_div(tiles, grid[1]) * mr, ceil_div(panels, grid[2]) * nr)
+            blockings = _blockings(machine, mr, nr, share, slices)
+            if run:
+                blockings = (_in_whole_runs(blocking, run, operation.k) for blocking in blockings)
+            for blocking in dict.fromkeys(blockings):
+                pack = ("", "lhs", "rhs", "both")[blocking.packs_lhs + 2 * blocking.packs_rhs]
+                # Panels that are made ahead of time cost nothing, and are read in order.
+                ignores_panels = packs_ahead(operation) and not blocking.packs_rhs
+                if ignores_panels or not reads_in_place(operation, pack):
+                    continue
+                longest = run or min(blocking.kc, machine.k_words)
+                unrolls = {kr for kr in (1, 4, 8) if kr <= longest}
+                unrolls |= {run} if 0 < run <= _LONGEST_UNROLLED_RUN else set()
+                prefetches = (0, 1) if tiles > 1 and operation.bytes > machine.l2 else (0,)
+                for kr, prefetch in product(sorted(unrolls), prefetches):
+                    config = Config.of(
+                        recipe,
+                        mr=mr,
+                        nr=nr,
+                        kr=kr,
+                        mc=blocking.mc,
+                        nc=blocking.nc,
+                        kc=blocking.kc * machine.word.depth,
+                        pack=pack,
+                        order=blocking.order,
+                        prefetch=prefetch,
+                        **grid_knobs(grid),
+                    ).split(slices)
+                    cycles = _cycles(machine, (mr, nr, kr), blocking, grid, bool(prefetch))
+                    cycles *= 1 + 0.5 * (run % kr) / run if run else 1  # A loop for the rest.
+                    workgroups = grid[0] * grid[1] * grid[2]
+                    cost = machine.with_memory(cycles, workgroups, slices)
+                    # Hardware prefetchers follow only so many rows at once.
+                    too_many_streams = not blocking.packs_rhs and tiles <= 2 and blocking.kc > 8
+                    yield Candidate(config, cost * (1.15 if too_many_streams else 1))
+
+
+def _blockings(
+    machine: Machine, mr: int, nr: int, share: tuple[int, int], slices: int
+) -> Iterator[_Blocking]:
+    """Block sizes for a workgroup that has `share` rows and columns."""
+    rows, columns = share
+    depth, word = ceil_div(machine.k_words, slices), machine.word.bytes
+    lhs_across = machine.operation.lhs_transposed and machine.operation.m > 1
+    half_l1 = machine.l1 // 2 // (nr * word)  # The depth at which a panel fills half of it.
+    # Panels of 512-bit vectors are so wide that they would leave too shallow a block.
+    shallowest = half_l1 if machine.has_wide_vectors else half_l1 // 2
+    for limit in (shallowest * times for times in (1, 2, 4, 8)):
+        kc = even_block(depth, limit, 2 * K_GRANULE)
+        # A tile of lhs stays in L1 while a block of rhs streams past it from L2.
+        for fraction in (8, 4, 2):
+            nc = even_block(columns, max(nr, machine.l2 // fraction // (kc * word) // nr * nr), nr)
+            # Lines that lie side by side share cache lines, so several tiles are packed at once.
+            mc = min(rows, 8 * mr) if lhs_across else mr
+            yield _Blocking(kc, nc, mc, packs_lhs=True, packs_rhs=True)
+            if not machine.widens or columns == nr:
+                yield _Blocking(kc, nc, packs_rhs=True)
+            if rows <= 4 * mr or kc * machine.operation.n * word <= machine.l2 // 4:
+                yield _Blocking(kc, nc, mc if machine.widens else 0, packs_lhs=machine.widens)
+        if packs_ahead(machine.operation) and not machine.widens:
+            # Nothing fetches the first block ahead, so it pays to keep that to one panel.
+            yield _Blocking(kc, nr, packs_rhs=True)
+        # A panel stays in L1 while a block of lhs streams past it from L2.
+        if limit <= 2 * half_l1 and rows > mr and columns > nr:
+            nc = even_block(columns, max(nr, machine.l3 // 8 // (kc * word)), nr)
+            for fraction in (4, 2):
+                mc = even_block(rows, max(mr, machine.l2 // fraction // (kc * word)), mr)
+                yield _Blocking(kc, nc, mc, packs_lhs=True, packs_rhs=True, order="nm")
+    if rows <= 2 * mr:
+        # Nothing is reused enough to pack: read a few rows of rhs at a time, from end to end.
+        packs_lhs = machine.word.depth > 1 or (machine.widens and mr > 1)
+        widths = {columns, even_block(columns, max(nr, machine.l1 // 2 // (rows * word)), nr)}
+        for kc, nc in product((K_GRANULE, 2 * K_GRANULE, 4 * K_GRANULE), sorted(widths)):
+            yield _Blocking(
+                min(kc, round_up(depth, K_GRANULE)), nc, mr if packs_lhs else 0, packs_lhs
+            )
+
+
+def _in_whole_runs(blocking: _Blocking, run: int, k: int) -> _Blocking:
+    """An image is read where it lies."""
+    kc = even_block(k // run, max(1, blocking.kc // run)) * run
+    mc = blocking.mc if blocking.order else 0
+    return replace(blocking, kc=kc, mc=mc, packs_lhs=False, packs_rhs=True)
+
+
+def _cycles(
+    machine: Machine, tile: tuple[int, int, int], blocking: _Blocking, grid: Grid, prefetch: bool
+) -> float:
+    operation, lanes, word = machine.operation, machine.lanes, machine.word.bytes
+    (mr, nr, kr), kc = tile, blocking.kc
+    batch, m, n, k = operation.batch, operation.m, operation.n, machine.k_words
+    tiles, k_blocks = ceil_div(m, mr), ceil_div(k, kc)
+
+    cycles = machine.fma_cycles(mr, nr) * (1 + 0.03 / kr + 0.0008 * kr)
+    resident = kc * word * (blocking.mc if blocking.order else blocking.nc)
+    # Weights that are fetched ahead crowd the cache too, and what they push out is far away.
+    crowding = machine.reach if packs_ahead(operation) else 1
+    cycles *= 1 + 0.03 * (crowding * resident / machine.l2) ** 2
+    if blocking.order and kc * nr * word > machine.l1 // 2:
+        cycles *= 1.01
+    if not blocking.packs_lhs and (operation.lhs_transposed or machine.widens) and m > 1:
+        cycles *= 1.25
+    if not blocking.packs_rhs and kc > 16:
+        cycles *= 1.3 if kc * n * word > machine.l1 else 1.0
+    cycles += (
+        batch * tiles * ceil_div(n, nr) * k_blocks * (mr * nr / lanes + (20 if kc > 16 else 4))
+    )
+
+    def traffic(vectors: float, total_bytes: int, near: float, far: float) -> float:
+        return batch * vectors * (near if total_bytes <= machine.l2 // 2 else far * machine.reach)
+
+    if packs_ahead(operation):
+        cycles += 2 * min(kc, k) * (nr if blocking.order else blocking.nc) / lanes
+    elif blocking.packs_rhs:
+        cycles += grid[1] * traffic(k * ceil_div(n, lanes), k * n * word, 2, 4)
+    lhs_passes = max(ceil_div(n, blocking.nc), grid[2])
+    lhs_rates = (2.5, 4.0) if blocking.packs_lhs else (0.1, 0.8)
+    cycles += lhs_passes * traffic(m * k / lanes, m * k * word, *lhs_rates)
+    result_bytes = m * blocking.nc * BYTES[operation.result_type]
+    result_rates = (0.2, 1.5) if prefetch else (0.0, 2.5)
+    return cycles + k_blocks * traffic(m * n / lanes, result_bytes, *result_rates)

@@ -1,0 +1,1 @@
+"""Recipes for CUDA and Vulkan."""

@@ -1,0 +1,125 @@
+"""What the recipes for products share: a convolution is a matmul of its image's patches."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+from ..core.target import Target
+from ..emitters import linalg
+from ..emitters.builder import Function, Tensor
+from ..emitters.epilogue import Operands, after
+from ..emitters.spec import SpecRule, matched_loops
+from ..operations.conv import FCHW_TO_HWCF, TO_NCHW, TO_NHWC, Conv
+from ..operations.matmul import Matmul
+from ..operations.product import Product
+from ..operations.window import Window
+from .base import Recipe
+from .config import Dispatch
+
+
+class ProductRecipe(Recipe[Product]):
+    operation_type = Product
+    writes_in_place: ClassVar[bool] = False
+    """Whether `multiply` ends in a dispatch of explicit loops, which no reshape can disturb."""
+
+    @abstractmethod
+    def multiply(
+        self, function: Function, dispatch: Dispatch[Matmul], target: Target, given: Operands
+    ) -> Tensor:
+        """The product, with its epilogue."""
+
+    def emit(
+        self, function: Function, dispatch: Dispatch[Product], target: Target, given: Operands
+    ) -> list[Tensor]:
+        operation, config = dispatch.operation, dispatch.config
+        if isinstance(operation, Matmul):
+            return [self.multiply(function, Dispatch(operation, config), target, given)]
+        assert isinstance(operation, Conv)
+
+        def convolve(given: Operands) -> Tensor:
+            tensors = _patches(function, given.lhs, operation.geometry), given.rhs
+            matmul = Dispatch(operation.as_matmul(), config)
+            product = self.multiply(function, matmul, target, replace(given, tensors=tensors))
+            # A reshape that IREE fuses into an annotated op changes its loops.
+            return product if self.writes_in_place else linalg.keep_apart(function, product)
+
+        return [in_nhwc(function, operation, given, convolve)]
+
+
+class LinalgRecipe(ProductRecipe):
+    """One that leaves it to IREE to fuse the epilogue."""
+
+    @abstractmethod
+    def product(
+        self,
+        function: Function,
+        dispatch: Dispatch[Matmul],
+        target: Target,
+        lhs: Tensor,
+        rhs: Tensor,
+    ) -> Tensor: ...
+
+    def multiply(
+        self, function: Function, dispatch: Dispatch[Matmul], target: Target, given: Operands
+    ) -> Tensor:
+        product = self.product(function, dispatch, target, given.lhs, given.rhs)
+        return after(function, product, dispatch.operation.result_dims, given)
+
+
+def as_matmul(operation: Product) -> Matmul:
+    matmul = operation.as_matmul()
+    assert isinstance(matmul, Matmul)
+    return matmul
+
+
+def spec_rule_for(dispatch: Dispatch[Product], info: Callable[[str], str]) -> SpecRule | None:
+    """`info` gives the attribute for the loops that IREE keeps, or nothing."""
+    operation = dispatch.operation
+    sizes = {"b": operation.batch, "m": operation.m, "n": operation.n, "k": operation.k}
+    loops = matched_loops(sizes)
+    if not isinstance(operation, Matmul) or dispatch.config.slices > 1:
+        return None
+    if "k" not in loops or not {"m", "n"} & set(loops) or not (text := info(loops)):
+        return None
+    types = operation.input_type, operation.result_type
+    return SpecRule(operation.plain().name, sizes, operation.operand_dims, *types, text)
+
+
+def in_nhwc(
+    function: Function, operation: Conv, given: Operands, convolve: Callable[[Operands], Tensor]
+) -> Tensor:
+    """`convolve` gets a padded NHWC image, and the rest in the shapes of the matmul.
+
+    Between one NCHW convolution and the next, the transposes cancel.
+    """
+    matmul, window, is_nchw = operation.as_matmul(), operation.geometry, operation.layout == "nchw"
+
+    def channels_last(tensor: Tensor) -> Tensor:
+        moves = is_nchw and len(tensor.shape) == 4
+        return linalg.transpose(function, tensor, TO_NHWC) if moves else tensor
+
+    image, filters = operation.padded(function, channels_last(given.lhs), "nhwc"), given.rhs
+    if is_nchw:
+        filters = linalg.transpose(function.weights, filters, FCHW_TO_HWCF)
+    filters = linalg.reshape(function.weights, filters, matmul.rhs_shape)
+    fused = tuple(
+        linalg.reshape(function, channels_last(tensor), matmul.shape_along(dims))
+        for tensor, dims in zip(given.fused, given.epilogue.operands, strict=True)
+    )
+    product = convolve(Operands((image, filters), given.epilogue, fused))
+    result = linalg.reshape(function, product, (window.images, *window.output, operation.n))
+    return linalg.transpose(function, result, TO_NCHW) if is_nchw else result
+
+
+def _patches(function: Function, image: Tensor, window: Window) -> Tensor:
+    """A row for each pixel of the result, with all that its window covers."""
+    if (window.kernel, window.stride) == ((1, 1), (1, 1)):
+        patches = image
+    else:
+        shape = (window.images, *window.output, *window.kernel, window.channels)
+        (sh, sw), (dh, dw) = window.stride, window.dilation
+        reads = f"n, h * {sh} + r * {dh}, w * {sw} + s * {dw}, c"
+        patches = linalg.gather(function, image, shape, "n, h, w, r, s, c", reads)
+    apart = linalg.keep_apart(function, patches)
+    return linalg.reshape(function, apart, (window.pixels, window.depth))

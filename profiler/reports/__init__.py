@@ -1,1 +1,0 @@
-"""Results as people and spreadsheets read them."""

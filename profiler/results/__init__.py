@@ -1,0 +1,1 @@
+"""The results store, and the forms in which people, spreadsheets and servers read it."""

@@ -1,0 +1,273 @@
+"""The results store: every measurement, in SQLite, committed as it is taken."""
+
+import hashlib
+import json
+import time
+import uuid
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from ..core.program import Program, Status
+from ..core.target import Target
+from ..measure.measurement import Measurement, WorkloadResult
+from ..operations.base import Operation
+from ..recipes.config import Config, Dispatch
+from .database import Database
+
+
+class Phase(StrEnum):
+    SWEEP = "sweep"
+    """Timed by `profile`, among all the operation's dispatches."""
+    SEARCH = "search"
+    """A trial of `tune`."""
+    FINAL = "final"
+    """Timed in a fresh race of finalists."""
+    WINNER = "winner"
+    """The finalist that its run chose."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What times depend on. Results of different settings are never compared."""
+
+    target: Target
+    iree_version: str
+    compiler_identity: str
+    method: str
+
+    @property
+    def key(self) -> str:
+        parts = [self.target.key, self.compiler_identity, self.method]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class StoredSetting:
+    key: str
+    target: Target
+    iree_version: str
+    method: str
+
+
+@dataclass(frozen=True)
+class Record:
+    measurement: Measurement
+    run: str
+    phase: Phase
+    program: str
+    """The key of what was timed."""
+    notes: dict[str, Any]
+    taken: float = 0.0
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    setting: str
+
+
+def as_exported(program: Program) -> Program:
+    """The program with `main` as its function."""
+    mlir = program.mlir.replace(f"@{program.function}", "@main")
+    return Program(mlir, "main", program.flags, program.evidence)
+
+
+def text_key(program: Program) -> str:
+    exported = as_exported(program)
+    return hashlib.sha256(json.dumps([exported.mlir, exported.flags]).encode()).hexdigest()[:32]
+
+
+def _times(text: str) -> tuple[float, ...]:
+    return tuple(json.loads(text))
+
+
+def _storable(text: str) -> str:
+    """A file's name may hold bytes that are no text."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Store(Database):
+    def begin_run(
+        self, setting: Setting, command: str, tags: Mapping[str, str] | None = None
+    ) -> Run:
+        run = Run(uuid.uuid4().hex, setting.key)
+        target = json.dumps(setting.target.to_dict())
+        with self._transaction():
+            self._insert("settings", setting.key, target, setting.iree_version, setting.method)
+            self._insert("runs", run.id, run.setting, command, time.time(), json.dumps(tags or {}))
+        return run
+
+    def add(
+        self, run: Run, phase: Phase, measurement: Measurement, program: Program, **notes: object
+    ) -> Record:
+        key, dispatch = text_key(program), measurement.dispatch
+        notes |= {
+            "yardstick": measurement.drift,
+            "compile_seconds": measurement.compile_seconds,
+        }
+        with self._transaction():
+            # Kept so that an export is what was timed, whatever later releases would emit.
+            if phase != Phase.SEARCH or measurement.status == Status.VERIFIED:
+                mlir = zlib.compress(as_exported(program).mlir.encode())
+                self._insert("programs", key, mlir, json.dumps(program.flags))
+            self._insert(
+                "measurements",
+                *(uuid.uuid4().hex, run.id, run.setting, time.time(), phase.value),
+                *(dispatch.operation.name, json.dumps(dispatch.config.to_dict()), key),
+                *(measurement.status.value, measurement.reason, json.dumps(measurement.samples)),
+                *(measurement.launches, measurement.speedup, json.dumps(notes)),
+            )
+        return Record(measurement, run.id, phase, key, notes)
+
+    def add_workload(self, run: Run, result: WorkloadResult) -> None:
+        with self._transaction():
+            self._insert(
+                "workloads",
+                *(uuid.uuid4().hex, run.id, run.setting, time.time(), result.kind),
+                *(_storable(result.name), result.status.value, _storable(result.reason)),
+                *(json.dumps(result.samples), result.compile_seconds, result.flops),
+                json.dumps(result.notes),
+            )
+
+    def workloads(self, setting: str) -> list[WorkloadResult]:
+        """The oldest first."""
+        rows = self._query(
+            "SELECT kind, name, status, reason, samples, compile_seconds, flops, notes "
+            "FROM workloads WHERE setting = ? ORDER BY taken",
+            setting,
+        )
+        return [
+            WorkloadResult(
+                kind,
+                name,
+                Status(status),
+                reason,
+                _times(samples),
+                seconds,
+                flops,
+                json.loads(notes),
+            )
+            for kind, name, status, reason, samples, seconds, flops, notes in rows
+        ]
+
+    def label(
+        self,
+        revision: str,
+        machine: str | None,
+        setting: Setting,
+        results: Sequence[WorkloadResult],
+    ) -> None:
+        with self._transaction():
+            for each in results:
+                self._insert(
+                    "revisions",
+                    *(uuid.uuid4().hex, revision, machine, setting.key, time.time()),
+                    *(_storable(each.name), each.status.value),
+                    *map(json.dumps, (each.samples, each.drift)),
+                )
+
+    def revisions(self) -> list[str]:
+        """The latest first."""
+        rows = self._query("SELECT revision FROM revisions GROUP BY 1 ORDER BY max(taken) DESC")
+        return [revision for (revision,) in rows]
+
+    def labelled(self, revision: str) -> list[tuple[str | None, Target, WorkloadResult]]:
+        """Each result with its machine's name and target, the oldest first."""
+        rows = self._query(
+            "SELECT machine, target, name, status, samples, yardstick FROM revisions "
+            "JOIN settings ON key = setting WHERE revision = ? ORDER BY taken",
+            revision,
+        )
+        return [
+            (
+                machine,
+                Target.from_dict(json.loads(target)),
+                WorkloadResult("", name, Status(status), samples=_times(own), drift=_times(beside)),
+            )
+            for machine, target, name, status, own, beside in rows
+        ]
+
+    def settings(self, *, with_workloads: bool = False) -> list[StoredSetting]:
+        """Those that have measurements, the most recently used first."""
+        uses = "SELECT setting, taken FROM measurements"
+        if with_workloads:  # Not the ceilings, which a report measures for itself.
+            uses += " UNION ALL SELECT setting, taken FROM workloads WHERE kind != 'ceiling'"
+        rows = self._query(
+            f"SELECT key, target, iree_version, method FROM settings JOIN ({uses}) "
+            "ON key = setting GROUP BY key ORDER BY max(taken) DESC"
+        )
+        return [
+            StoredSetting(key, Target.from_dict(json.loads(t)), *rest) for key, t, *rest in rows
+        ]
+
+    def operations(self, setting: str) -> list[Operation]:
+        rows = self._query(
+            "SELECT operation FROM measurements WHERE setting = ? GROUP BY operation "
+            "ORDER BY min(taken)",
+            setting,
+        )
+        return [Operation.parse(name) for (name,) in rows]
+
+    def records(self, setting: str, operation: Operation) -> list[Record]:
+        """The oldest first."""
+        return self._records("operation = ?", setting, operation.name)
+
+    def winners(self, setting: str) -> list[Record]:
+        return self._records("phase = ?", setting, Phase.WINNER.value)
+
+    def program(self, key: str) -> Program | None:
+        for mlir, flags in self._query("SELECT mlir, flags FROM programs WHERE key = ?", key):
+            return Program(zlib.decompress(mlir).decode(), "main", tuple(json.loads(flags)))
+        return None
+
+    def search(self, key: str) -> tuple[float, dict[str, Any] | None]:
+        """The seconds that a search has used, and its result if it finished."""
+        for spent, result in self._query("SELECT spent, result FROM searches WHERE key = ?", key):
+            return spent, json.loads(result)
+        return 0.0, None
+
+    def tags_of_runs(self) -> dict[str, dict[str, str]]:
+        return {run: json.loads(tags) for run, tags in self._query("SELECT id, tags FROM runs")}
+
+    def save_search(
+        self, key: str, run: Run, operation: Operation, spent: float, result: dict[str, Any] | None
+    ) -> None:
+        row = (key, run.setting, operation.name, time.time(), spent, json.dumps(result))
+        with self._transaction():
+            self._database.execute("REPLACE INTO searches VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _records(self, condition: str, setting: str, value: str) -> list[Record]:
+        rows = self._query(
+            "SELECT operation, config, status, reason, samples, launches, speedup, run, phase, "
+            f"program, notes, taken FROM measurements WHERE setting = ? AND {condition} "
+            "ORDER BY taken, rowid",
+            setting,
+            value,
+        )
+        records = []
+        for (
+            name,
+            config,
+            status,
+            reason,
+            samples,
+            launches,
+            ratio,
+            run,
+            phase,
+            key,
+            notes,
+            taken,
+        ) in rows:
+            dispatch = Dispatch(Operation.parse(name), Config.from_dict(json.loads(config)))
+            times = tuple(json.loads(samples))
+            notes = json.loads(notes)
+            besides = (tuple(notes["yardstick"]), notes["compile_seconds"])
+            measurement = Measurement(
+                dispatch, Status(status), reason, times, launches, ratio, *besides
+            )
+            records.append(Record(measurement, run, Phase(phase), key, notes, taken))
+        return records

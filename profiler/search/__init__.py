@@ -1,0 +1,1 @@
+"""Spending a budget on an operation's configs."""

@@ -1,0 +1,166 @@
+"""Spending one operation's budget: baselines, trials, a play-off and the final race."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import dist, isfinite
+
+from ..core.errors import ProfilerError
+from ..executors.session import Session
+from ..generators.configs import candidates
+from ..generators.sweep import Problem
+from ..measure.statistics import MIN_ROUNDS
+from ..measure.timing import SAMPLE_SECONDS
+from ..measure.verdict import allowance_for
+from ..measure.verify import OperationWorkload
+from ..operations.base import Operation
+from ..recipes.config import Config
+from ..recipes.stock import stock_configs
+from .final import final_race, finalists
+from .result import TuneResult, result_from, summarize
+from .standings import Standings
+from .strategies import STRATEGIES, Strategy, check_strategy
+
+_CONFIGS_A_JOB = 6
+_LARGEST_BATCH = 24
+_HINTS = 2
+_PLAY_OFF_CONFIGS = 6
+_PLAY_OFF_SHARE, _FINAL_SHARE = 0.12, 0.1
+_FINAL_BUILD_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    budget: float = 30.0
+    strategy: str = "default"
+    seed: int = 0
+    lean: bool = False
+    """Of IREE's stock modes, try only the default."""
+
+    def __post_init__(self) -> None:
+        if not isfinite(self.budget) or self.budget <= 0:
+            raise ProfilerError(
+                f"the budget must be a positive number of seconds, not {self.budget}."
+            )
+        check_strategy(self.strategy)
+
+
+@dataclass(frozen=True)
+class SearchProgress:
+    operation: Operation
+    trials: int
+    best_seconds: float | None
+    deadline: float
+    """On the runner's clock."""
+
+
+Observer = Callable[[SearchProgress], None]
+
+
+def batch_size(jobs: int) -> int:
+    """Enough configs to spread the compiler's start-up, and few enough to learn between batches."""
+    return min(_LARGEST_BATCH, _CONFIGS_A_JOB * jobs)
+
+
+class Search:
+    def __init__(
+        self, session: Session, problem: Problem, options: SearchOptions, observer: Observer
+    ) -> None:
+        self._session, self._options, self._observer = session, options, observer
+        self._operation, self._slices = problem.operation, problem.slices
+        self._own_configs = problem.own_configs(session.target)
+        parts = [
+            session.run.setting,
+            self._operation.name,
+            self._slices,
+            options.strategy,
+            options.seed,
+            *(["lean"] if options.lean else []),
+            *(config.label for config in self._own_configs),
+        ]
+        self._key = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+    def stored(self, least_budget: float) -> TuneResult | None:
+        """The result of this search, if it has finished with at least that budget."""
+        summary = self._session.store.search(self._key)[1]
+        if not summary or summary["budget"] < least_budget:
+            return None
+        result = result_from(self._session, self._operation, summary, from_store=True)
+        return result if result.config else None
+
+    def run(self) -> TuneResult:
+        session, budget = self._session, self._options.budget
+        if result := self.stored(budget):
+            return result
+        spent = session.store.search(self._key)[0]
+        self._started = self._session.clock() - spent
+        # A little is kept for storing the result.
+        self._deadline = self._started + budget * 0.99 - 0.1
+        session.runner.use(OperationWorkload(self._operation))
+        standings = Standings(session, self._operation, self._key, self._started)
+        self._explore(standings)
+        standings.play_off(_PLAY_OFF_CONFIGS, self._deadline - self._final_seconds(standings))
+        self._checkpoint(standings)
+        outcome = final_race(session, standings, self._deadline, allowance_for(budget))
+        spent = self._session.clock() - self._started
+        summary = summarize(outcome, len(standings.by_config), spent, budget)
+        final = summary if outcome and outcome.is_conclusive else None
+        session.store.save_search(self._key, session.run, self._operation, spent, final)
+        return result_from(session, self._operation, summary, from_store=False)
+
+    def _explore(self, standings: Standings) -> None:
+        target, options = self._session.target, self._options
+        found = candidates(self._operation, target, self._slices)
+        strategy = STRATEGIES[options.strategy](found, self._hints(), options.seed)
+        self._checkpoint(standings, strategy)
+        stock = stock_configs(target)[: 1 if options.lean else None]
+        if untried := [
+            config for config in (*stock, *self._own_configs) if config not in standings.by_config
+        ]:
+            # The first batch is small, since nothing is known yet of what a trial costs.
+            standings.attempt([*strategy.propose(1 if options.budget < 5 else 4), *untried])
+            self._checkpoint(standings, strategy)
+        full_batch = batch_size(self._session.compiler.jobs)
+        trial_seconds = 0.25 + 6 * min(standings.best_score, 60)
+        while True:
+            reserve = self._final_seconds(standings) + _PLAY_OFF_SHARE * options.budget
+            affordable = int((self._deadline - reserve - self._session.clock()) / trial_seconds)
+            if not standings.ranked(stock=False) and len(standings.by_config) < len(stock) + 8:
+                # One working candidate is owed, whatever the budget.
+                affordable = max(affordable, 2)
+            configs = strategy.propose(min(full_batch, affordable)) if affordable >= 2 else []
+            if not configs:
+                return
+            began = self._session.clock()
+            standings.attempt(configs)
+            trial_seconds = (trial_seconds + (self._session.clock() - began) / len(configs)) / 2
+            self._checkpoint(standings, strategy)
+
+    def _final_seconds(self, standings: Standings) -> float:
+        """What the final race needs at the least, or its share of the budget."""
+        scores = [standings.score(config) for config in finalists(standings)]
+        scores += scores[:1]  # numpy takes about as long as the best.
+        a_round = sum(score + min(score, 0.05) + SAMPLE_SECONDS for score in scores)
+        rounds = max((MIN_ROUNDS + 2) * a_round, _FINAL_SHARE * self._options.budget)
+        return _FINAL_BUILD_SECONDS + rounds
+
+    def _checkpoint(self, standings: Standings, strategy: Strategy | None = None) -> None:
+        session, spent = self._session, self._session.clock() - self._started
+        if strategy:
+            for config in standings.by_config:
+                strategy.tell(config, standings.score_of_code(config))
+        session.store.save_search(self._key, session.run, self._operation, spent, None)
+        best = standings.best_score if isfinite(standings.best_score) else None
+        self._observer(
+            SearchProgress(self._operation, len(standings.by_config), best, self._deadline)
+        )
+
+    def _hints(self) -> Sequence[Config]:
+        """The winners of the nearest shapes that have the same types and layout."""
+        own, session = self._operation, self._session
+
+        winners = [r.measurement.dispatch for r in session.store.winners(session.run.setting)]
+        alike = [d for d in winners if d.operation.family == own.family and not d.config.is_stock]
+        alike.sort(key=lambda dispatch: dist(dispatch.operation.position, own.position))
+        return [dispatch.config for dispatch in alike[:_HINTS]]

@@ -1,1 +1,0 @@
-"""The steps that commands are made of. Each wires the lower layers together."""

@@ -1,1 +1,0 @@
-"""The results store, the search, and exporting winners."""

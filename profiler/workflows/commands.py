@@ -1,0 +1,81 @@
+"""Scripts that rebuild, check and time a dispatch with IREE's own tools."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from ..core.arrays import NUMPY_TYPES
+from ..core.files import Workspace, write_atomically
+from ..core.program import Program
+from ..core.target import Runtime
+from ..manifest import Manifest
+from ..operations.base import Operation
+from ..recipes.config import Dispatch
+from ..results.store import as_exported
+from ..toolchain.compiler import for_timing
+from .compile import source_groups
+
+
+def _device_flags(runtime: Runtime) -> list[str]:
+    if runtime.cpus:
+        return [f"--device={runtime.driver}", "--device_allocator=caching", *runtime.flags]
+    return [f"--device={runtime.driver}://{runtime.index}"]
+
+
+def _typed(shape: tuple[int, ...], element: str) -> str:
+    return "x".join([*map(str, shape), element])
+
+
+def benchmark_flags(operation: Operation, runtime: Runtime) -> list[str]:
+    """What iree-benchmark-module needs to time `main` as we do."""
+    inputs = [f"--input={_typed(*operand)}=1" for operand in operation.operands]
+    return [*_device_flags(runtime), "--function=main", *inputs]
+
+
+def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) -> None:
+    for programs in source_groups(manifest, workspace):
+        for dispatch, program in programs.items():
+            save_script(dispatch, program, workspace, runtime)
+
+
+def save_script(
+    dispatch: Dispatch, program: Program, workspace: Workspace, runtime: Runtime, wrong: str = ""
+) -> Path:
+    """With the reason that it is `wrong`, the script checks the failing case and times nothing."""
+    folder, name = workspace.folder(dispatch.operation) / "commands", dispatch.config.name
+    module, flags = f"--module={name}.vmfb", (program if wrong else for_timing(program)).flags
+    if wrong:
+        run = [
+            "iree-run-module",
+            module,
+            *_device_flags(runtime),
+            *_save_case(dispatch, folder, wrong),
+        ]
+    else:
+        # See without_preempting in measure/pinning.py.
+        is_batch = runtime.driver == "local-task" and sys.platform == "linux"
+        run = ["chrt", "--batch", "0"] if is_batch else []
+        run += ["iree-benchmark-module", module, *benchmark_flags(dispatch.operation, runtime)]
+        run += [f"--batch_size={program.repeats}"] if program.repeats > 1 else []
+    commands = [["iree-compile", f"{name}.mlir", *flags, "-o", f"{name}.vmfb"], run]
+    lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *map(shlex.join, commands)]
+    write_atomically(folder / f"{name}.mlir", as_exported(program).mlir)
+    write_atomically(folder / f"{name}.sh", "\n".join(lines) + "\n")
+    return folder / f"{name}.sh"
+
+
+def _save_case(dispatch: Dispatch, folder: Path, reason: str) -> list[str]:
+    operation, flags = dispatch.operation, ["--function=main"]
+    cases = operation.cases()
+    case = next((each for each in cases if each.label in reason), cases[0])
+    kinds = [*operation.operands, *((each.shape, each.element) for each in operation.outputs)]
+    for index, (array, (shape, element)) in enumerate(
+        zip([*case.inputs, *case.expected], kinds, strict=True)
+    ):
+        name = f"{dispatch.config.name}.{index}.bin"
+        write_atomically(folder / name, array.astype(NUMPY_TYPES[element]).tobytes())
+        role = "input" if index < len(case.inputs) else "expected_output"
+        flags.append(f"--{role}={_typed(shape, element)}=@{name}")
+    if bound := case.tolerance + 2 * case.relative * float(abs(case.expected[0]).max()):
+        flags.append(f"--expected_{operation.outputs[0].element}_threshold={bound:.3g}")
+    return flags
