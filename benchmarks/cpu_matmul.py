@@ -27,6 +27,7 @@ from profiler.measure.timer import race
 from profiler.measure.timing import Timing
 from profiler.measure.verify import OperationWorkload
 from profiler.recipes.programs import program_for
+from profiler.recipes.stock import stock_configs
 from profiler.toolchain.compiler import CompileOptions, Compiler
 
 GROUPS = {
@@ -54,7 +55,7 @@ def side_by_side(result: profiler.TuneResult, cache: Path, rounds: int) -> dict[
     """Each rival's seconds for the operation's FLOPs, in every round."""
     operation, target = result.operation, result.target
     programs = {"tuned": Program(result.mlir, "main", result.compile_flags)}
-    for config in backend_of(target).stock_configs(target):
+    for config in stock_configs(target):
         programs[config.label] = program_for(profiler.Dispatch(operation, config), target, "main")
     mlir, length, peak_flops = peak_kernel(target)
     # It is called with the operation's operands, as the others are, and reads a constant instead.

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+from cnns import ResNet18
 from huggingface_hub import hf_hub_download
-from resnet import ResNet18
 from rivals import OnnxRuntime, TorchEager
 from safetensors.torch import load_file
 
