@@ -7,7 +7,7 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Decoder(torch.nn.Module):
-    """From tokens and each layer's past keys and values, to the next token's logits and the cache."""
+    """From tokens and each layer's keys and values, to the next token's logits and the cache."""
 
     def __init__(self, name: str = NAME) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, overload
 
 from ..backends.registry import resolve_target
 from ..core.errors import ProfilerError
-from ..core.files import StrPath, write_atomically
+from ..core.files import StrPath, check_writable, write_atomically
 from ..executors.local import RunOptions
 from ..generators.filters import Filter, Names
 from ..generators.problems import Shapes
@@ -120,6 +120,7 @@ class ProfileResults(Sequence[Measurement]):
     def export(self, path: StrPath) -> None:
         """Write the winners as tuned JSON."""
         entries = [each.entry for each in self._profiled if each.entry]
+        check_writable(Path(path))
         write_atomically(Path(path), tuned_json(self._setting, entries))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
-from ..core.files import StrPath, write_atomically
+from ..core.files import StrPath, check_writable, write_atomically
 from ..executors.local import RunOptions
 from ..generators.filters import Filter
 from ..generators.problems import Shapes
@@ -48,6 +48,7 @@ class TuneResults(Sequence[TuneResult]):
     def export(self, path: StrPath) -> None:
         """Write the winners as tuned JSON."""
         entries = [tuned.entry for tuned in self._tuned if tuned.entry]
+        check_writable(Path(path))
         write_atomically(Path(path), tuned_json(self._setting, entries))
 
 

@@ -58,7 +58,10 @@ def bench(
     workspace, results = Workspace.under(generated_dir), []
     # Compiling is measured too, so nothing comes from the cache.
     options = CompileOptions(1, True, bin_dir, timeout, None, note if verbose else None)
-    executor, outputs = Executor(workspace, target, options, device), publishing.outputs(workspace)
+    executor, outputs = (
+        Executor(workspace, target, options, device),
+        publishing.outputs(workspace, inputs=[file.path for file in files]),
+    )
     run_options = RunOptions("bench", cold, outputs.tags, run_timeout)
     with (
         published(outputs, executor.setting(run_options)),

@@ -34,7 +34,7 @@ def export(
     import json
 
     from ..core.errors import counted, unknown
-    from ..core.files import Workspace, write_atomically
+    from ..core.files import Workspace, check_writable, write_atomically
     from ..generators.filters import Filter
     from ..results.store import Store
     from ..results.tuned_json import tuned_json
@@ -44,8 +44,10 @@ def export(
 
     if (form := form.lower()) not in _FORMATS:
         raise unknown("format", form, _FORMATS)
-    selection = Filter.parse(kinds, patterns, ignored)
-    with Store(Workspace.under(generated_dir).store, create=False) as store:
+    selection, workspace = Filter.parse(kinds, patterns, ignored), Workspace.under(generated_dir)
+    if output:
+        check_writable(output, workspace.kept_files())
+    with Store(workspace.store, create=False) as store:
         flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
         setting = choose_setting(store.settings(), flags, cold)
         if form == "json":

@@ -137,10 +137,11 @@ def run(
         listener=Listener(search=display.show),
         on_ir=note if print_mlir_after_all else None,
     )
+    read = [kernel_list, ignore_file, pipeline, *(job.spec.path for job in work)]
     compiling = CompileOptions(jobs, bin_dir=bin_dir, on_command=note if verbose else None)
     executor, outputs = (
         Executor(workspace, target, compiling, device),
-        publishing.outputs(workspace),
+        publishing.outputs(workspace, inputs=list(filter(None, read))),
     )
     run_options = RunOptions("kernelbench", tags=outputs.tags)
     results = run_kernels(work, executor, run_options, options)

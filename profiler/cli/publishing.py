@@ -1,6 +1,6 @@
 """The flags that say where results go besides the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -49,13 +49,15 @@ class PublishingFlags:
         bool, Option("--result-stdout", help="Print LNT's JSON instead of submitting it.")
     ] = False
 
-    def outputs(self, workspace: "Workspace", export: Path | None = None) -> "Outputs":
+    def outputs(
+        self, workspace: "Workspace", export: Path | None = None, inputs: Sequence[Path] = ()
+    ) -> "Outputs":
         from ..workflows.outputs import Destinations, Outputs
         from .console import note
 
         is_lnt_named = self.url != DEFAULT_URL
         destinations = Destinations(**asdict(self), export=export, is_lnt_named=is_lnt_named)
-        return Outputs(destinations, workspace, note)
+        return Outputs(destinations, workspace, note, inputs)
 
 
 @contextmanager

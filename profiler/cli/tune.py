@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -48,7 +49,7 @@ def tune(
     from .search_progress import SearchDisplay
 
     options, where = SearchOptions(budget, strategy, seed), executor_flags.options()
-    outputs = publishing.outputs(where.workspace, export)
+    outputs = publishing.outputs(where.workspace, export, [Path(suite or "")])
     named = [Operation.parse(name) for name in operations or ()]
     sizes = (problem_m, problem_n, problem_k, problem_batch)
     shapes, selection = (
@@ -60,13 +61,13 @@ def tune(
         searches = tune_problems(shapes, selection, executor, run_options, options, display.show)
         with published(outputs, executor.setting(run_options)), display, closing(searches):
             for tuned in searches:
-                print("\n".join(_describe(tuned)), flush=True)
+                print("\n".join(_describe(tuned, cold)), flush=True)
                 outputs.add(tuned.finalists, tuned.entry, followed=tuned.named())
                 outputs.failed |= tuned.result.config is None
     raise Exit(1 if outputs.failed else 0)
 
 
-def _describe(tuned: "Tuned") -> list[str]:
+def _describe(tuned: "Tuned", cold: bool) -> list[str]:
     from .console import inconclusive, overrun
 
     result = tuned.result
@@ -89,6 +90,9 @@ def _describe(tuned: "Tuned") -> list[str]:
             lines.append(
                 f"  vs numpy    {result.speedup_vs_numpy}, numpy took {result.numpy_ms:.4f} ms"
             )
+            if cold or any(each.is_constant for each in result.operation.inputs):
+                whose = "operands" if cold else "weights"
+                lines.append(f"              its {whose} stay in the cache, and ours do not")
         for index, each in enumerate(tuned.finalists):
             time = f"{(each.seconds or 0) * 1e3:.4f} ms"
             lines.append(f"  {'' if index else 'finalists':12}{time}  {each.dispatch.config.label}")

@@ -17,23 +17,20 @@ _GUARD = Path(__file__).with_name("guard.py")
 _POLL_SECONDS = 0.25
 
 
+# Dask sets the first for its workers. They make malloc hand memory back, which slows kernels.
+_NOT_INHERITED = ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TOP_PAD_")
+_OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGXFSZ)
+# A child that ran for less of its time limit than this was kept waiting.
+_BUSY_SHARE = 0.8
+
+
 class ChildError(Exception):
     """A child crashed, hung or outgrew its memory."""
 
-
-def usable_memory() -> int:
-    """Bytes of memory, within the container's limit where there is one."""
-    total: int = psutil.virtual_memory().total
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            total = min(total, int(Path(limit).read_text()))
-    return total
-
-
-def usable_cpus() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+    def __init__(self, message: object, is_transient: bool = False) -> None:
+        super().__init__(message)
+        self.is_transient = is_transient
+        """Whether the machine may be to blame, and not the work: memory, load or a kill."""
 
 
 class Child:
@@ -55,7 +52,8 @@ class Child:
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=subprocess.STDOUT,
-            env={**os.environ, **(environment or {})},
+            env={k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
+            | dict(environment or {}),
             pass_fds=(lifeline, held, *pass_fds),
             start_new_session=True,
         )
@@ -64,12 +62,16 @@ class Child:
 
     def wait_until(self, ready: Callable[[float], object], timeout: float) -> None:
         """Call `ready` with a time to block for, until it holds or a limit is passed."""
-        deadline = time.monotonic() + timeout
+        deadline, busy_before = time.monotonic() + timeout, None
         while not ready(min(_POLL_SECONDS, timeout)):
+            resident, busy = self._usage()
+            busy_before = busy if busy_before is None else busy_before
             if time.monotonic() > deadline:
-                raise ChildError(f"timed out after {timeout:g} s")
-            if self._resident_bytes() > self._memory_bytes:
-                raise ChildError(f"used more than {self._memory_bytes / 2**30:.1f} GiB of memory")
+                was_waiting = busy - busy_before < _BUSY_SHARE * (timeout - _POLL_SECONDS)
+                raise ChildError(f"timed out after {timeout:g} s", was_waiting)
+            if resident > self._memory_bytes:
+                limit = self._memory_bytes / 2**30
+                raise ChildError(f"used more than {limit:.1f} GiB of memory", is_transient=True)
 
     def has_exited(self, patience: float) -> bool:
         if wait([self._exited], patience):
@@ -81,12 +83,20 @@ class Child:
         return self._process.returncode == 0
 
     @property
-    def fate(self) -> str:
+    def _signal(self) -> int:
         code = self._process.returncode or 0
-        number = code - 128 if code > 128 else -code
-        if number in signal.valid_signals():
-            return f"crashed ({signal.strsignal(number)})"
-        return f"exited with status {code}"
+        return code - 128 if code > 128 else -code
+
+    @property
+    def was_killed(self) -> bool:
+        return self._signal in _OUTSIDE_SIGNALS
+
+    @property
+    def fate(self) -> str:
+        if self._signal in signal.valid_signals():
+            verb = "was killed" if self.was_killed else "crashed"
+            return f"{verb} ({signal.strsignal(self._signal)})"
+        return f"exited with status {self._process.returncode or 0}"
 
     def output(self, limit_bytes: int = 1 << 28) -> str:
         self._log.seek(0)
@@ -103,9 +113,11 @@ class Child:
         os.close(self._exited)
         self._log.close()
 
-    def _resident_bytes(self) -> int:
+    def _usage(self) -> tuple[int, float]:
+        """Resident bytes, and seconds on a CPU."""
         try:
             family = psutil.Process(self._process.pid).children(recursive=True)
-            return sum(member.memory_info().rss for member in family)
+            resident = sum(member.memory_info().rss for member in family)
+            return resident, sum(sum(member.cpu_times()[:4]) for member in family)
         except psutil.Error:
-            return 0
+            return 0, 0.0

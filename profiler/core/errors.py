@@ -1,6 +1,8 @@
 """Errors that the user can cure."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -50,3 +52,10 @@ def error_context(name: object) -> Iterator[None]:
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith("ch") else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def is_shortage(message: str) -> bool:
+    """Whether a message says that the machine ran out of disk or memory."""
+    codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.EAGAIN)
+    words = (*map(os.strerror, codes), "MemoryError", "bad_alloc", "out of memory")
+    return any(word.lower() in message.lower() for word in words)

@@ -5,16 +5,22 @@ import fcntl
 import hashlib
 import os
 import shutil
+import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
 from .errors import ProfilerError
 
 StrPath = str | os.PathLike[str]
+_MANIFEST, _STORE = "serialized_file.pkl", "results.sqlite"
+_TEMPORARY, _OWNER = "dispatch-profiler-", ".owner"
+_SECONDS_TO_LOCK = 2
 
 
 def describe_os_error(error: OSError, path: object = None) -> str:
@@ -54,8 +60,15 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse an output path before the work that would fill it is done."""
+    if path.resolve().name in (_MANIFEST, _STORE, f"{_STORE}-journal"):
+        raise ProfilerError(
+            f"{path} is the place of a Manifest or a results store, which would be overwritten. "
+            "Choose another output."
+        )
+    if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise ProfilerError(f"{path} is an input, and would be overwritten. Choose another output.")
     if path.is_dir():
         raise ProfilerError(f"cannot write {path}: it is a folder. Name a file.")
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
@@ -85,10 +98,7 @@ def locked(folder: Path, *, exclusive: bool) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            gate, lock = (
-                os.open(folder / name, os.O_CREAT | os.O_NOFOLLOW, 0o666)
-                for name in (".gate", ".lock")
-            )
+            gate, lock = (_open_to_lock(folder / name) for name in (".gate", ".lock"))
             stack.callback(os.close, gate)
             stack.callback(os.close, lock)
             # Whoever waits holds the gate, so a stream of sharers cannot keep it waiting forever.
@@ -96,6 +106,12 @@ def locked(folder: Path, *, exclusive: bool) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
             fcntl.flock(gate, fcntl.LOCK_UN)
         yield
+
+
+def _open_to_lock(path: Path) -> int:
+    """NFS locks only a file that is open for writing. Another user's file is locked as it is."""
+    mode = os.O_RDWR if not path.exists() or os.access(path, os.W_OK) else os.O_RDONLY
+    return os.open(path, mode | os.O_CREAT | os.O_NOFOLLOW, 0o666)
 
 
 def refuse_newer(what: str, version: object, known: int) -> None:
@@ -125,7 +141,7 @@ class Workspace:
 
     @property
     def manifest(self) -> Path:
-        return self.root / "linalg" / "serialized_file.pkl"
+        return self.root / "linalg" / _MANIFEST
 
     @property
     def cache(self) -> Path:
@@ -133,10 +149,38 @@ class Workspace:
 
     @property
     def store(self) -> Path:
-        return self.root / "results.sqlite"
+        return self.root / _STORE
+
+    def kept_files(self) -> list[Path]:
+        """What no output may replace."""
+        return [self.manifest, self.store, *self.root.glob("linalg/*/*/*.mlir")]
 
     def folder(self, operation: _Operation) -> Path:
         return self.root / "linalg" / operation.kind / operation.name
 
     def source(self, operation: _Operation) -> Path:
         return self.folder(operation) / f"{operation.name}.mlir"
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """One that a later run removes if this one is killed."""
+    _remove_abandoned_folders(tempfile.gettempdir())
+    with (
+        tempfile.TemporaryDirectory(prefix=_TEMPORARY) as name,
+        open(Path(name, _OWNER), "w") as owner,
+    ):
+        with suppress(OSError):
+            fcntl.flock(owner, fcntl.LOCK_EX)
+        yield Path(name)
+
+
+@cache
+def _remove_abandoned_folders(parent: str) -> None:
+    """The lock goes when its process does."""
+    for file in Path(parent).glob(f"{_TEMPORARY}*/{_OWNER}"):
+        with suppress(OSError), file.open("r+") as owner:
+            status = os.fstat(owner.fileno())
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _SECONDS_TO_LOCK:
+                fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(file.parent)

@@ -9,8 +9,9 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
-from .child import Child, ChildError, usable_memory
-from .errors import ProfilerError, summary_of
+from .child import Child, ChildError
+from .errors import ProfilerError, is_shortage, summary_of
+from .limits import usable_memory
 
 Result = TypeVar("Result")
 
@@ -60,13 +61,14 @@ class Helper:
             reply: tuple[Result, Exception | None] = connection.recv()
         except ChildError as error:
             self.close()
-            raise ChildError(f"the {self._role} {error}") from None
+            raise ChildError(f"the {self._role} {error}", error.is_transient) from None
         except (EOFError, OSError):
             child.has_exited(5)
             last_words = child.output().strip().splitlines()[-1:]
             message = ": ".join([f"the {self._role} {child.fate}", *last_words])
+            was_killed = child.was_killed
             self.close()
-            raise ChildError(message[:600]) from None
+            raise ChildError(message[:600], was_killed) from None
         if reply[1]:
             raise reply[1]
         return reply[0]
@@ -102,4 +104,4 @@ def serve() -> None:
         except (ProfilerError, ChildError) as error:
             connection.send((None, error))
         except (Exception, SystemExit) as error:
-            connection.send((None, ChildError(summary_of(error))))
+            connection.send((None, ChildError(summary_of(error), is_shortage(summary_of(error)))))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from .child import usable_memory
+from .limits import usable_memory
 
 
 @dataclass(frozen=True)

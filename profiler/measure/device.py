@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import NUMPY_TYPES, Array
 from ..core.errors import ProfilerError
-from ..core.program import PREPARE
+from ..core.program import PREPARE, PREPARED
 from ..core.target import Runtime
 from .kernel import Kernel
 
@@ -82,6 +82,32 @@ class Device:
         prepare = self.function(kernel.module, kernel.function + PREPARE)
         return joined([*views[:start], *split(prepare(joined(views[start:stop]))), *views[stop:]])
 
+    def caller(
+        self, kernel: Kernel, constants: Sequence[int] = ()
+    ) -> Callable[[list[Array]], list[Array]]:
+        """On arrays. Those at `constants` are prepared again only when their values change."""
+        if not constants:
+            launch = self.function(kernel.module, kernel.function)
+            return lambda arrays: self.download(launch(self.upload(arrays)))
+        prepare, launch = (
+            self.function(kernel.module, kernel.function + part) for part in (PREPARE, PREPARED)
+        )
+        start, stop = constants[0], constants[-1] + 1
+        kept: list[Array] = []
+        ready: list[Any] = []
+
+        def call(arrays: list[Array]) -> list[Array]:
+            given = arrays[start:stop]
+            if not kept or not all(map(_is_same, given, kept)):
+                kept[:] = [
+                    a if a.base is None and not a.flags.writeable else a.copy() for a in given
+                ]
+                ready[:] = split(prepare(self.upload(given)))
+            before, after = (split(self.upload(part)) for part in (arrays[:start], arrays[stop:]))
+            return self.download(launch(joined([*before, *ready, *after])))
+
+        return call
+
     def upload(self, arrays: Sequence[Array]) -> Values:
         values = rt.VmVariantList(len(arrays))
         for array in arrays:
@@ -132,6 +158,12 @@ class Device:
         semaphore = self._device.create_semaphore(0)
         enqueue(*arguments, wait_semaphores=[(semaphore, 0)], signal_semaphores=[(semaphore, 1)])
         semaphore.wait(1)
+
+
+def _is_same(given: Array, kept: Array) -> bool:
+    """An array that cannot be written to is kept itself, and needs no comparing."""
+    bits = f"u{given.itemsize}"
+    return given is kept or np.array_equal(given.view(bits), kept.view(bits))
 
 
 def joined(views: Sequence[Any]) -> Values:

@@ -58,6 +58,7 @@ class Evaluator:
             timing = Timing(replace(kernel, module=cache.path(repeated), repeats=repeats))
             finding = plain.failure or repeated.failure or Status.UNVERIFIED
             reason = plain.reason or repeated.reason
+            timing.is_transient = plain.is_transient or repeated.is_transient
             trials.append(Trial(label, kernel, timing, program, plain, finding, reason))
         return trials
 
@@ -70,7 +71,7 @@ class Evaluator:
                 trial.explanation = self.runner.verify(trial.rival, timeout)
                 trial.finding = Status.WRONG if trial.explanation else Status.VERIFIED
             except KernelError as error:
-                trial.timing.error = str(error)
+                trial.timing.fail(error)
 
     def calibrate(self, trial: Trial[Any], timeout: float | None = None) -> None:
         if trial.is_running and not trial.timing.call_seconds:

@@ -39,6 +39,9 @@ class Measurement(_Sampled):
     """What the drift probe took in the round of each sample."""
     compile_seconds: float | None = None
 
+    is_transient: bool = False
+    """Whether the machine may be to blame for a failure, which is then not stored."""
+
     def named(self, name: str = "") -> "WorkloadResult":
         operation, config = self.dispatch.operation, self.dispatch.config
         notes = {"operation": operation.name, "config": config.to_dict(), "speedup": self.speedup}

@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import ExitStack
 from typing import Any, Self
 
 from ..core.arrays import Array
 from ..core.child import ChildError
 from ..core.errors import ProfilerError
+from ..core.files import temporary_folder
 from ..core.helper import Helper
 from ..core.target import Runtime
 from .kernel import Kernel, Rival
@@ -20,7 +20,7 @@ DEFAULT_TIMEOUT = 120.0
 _SET_UP_TIMEOUT = 900.0
 
 
-class KernelError(Exception):
+class KernelError(ChildError):
     """A kernel failed, crashed or hung. The next call gets a new worker."""
 
 
@@ -32,7 +32,7 @@ class Runner:
         self._worker: Helper | None = None
         self._workload: Workload | None = None
         self._is_open = self._is_loaded = False
-        self._aliases: TemporaryDirectory[str] | None = None
+        self._resources = ExitStack()
 
     def clock(self) -> float:
         """Budgets and races read the time here, so that a fake runner can keep its own."""
@@ -47,9 +47,7 @@ class Runner:
     def close(self) -> None:
         if self._worker:
             self._worker.close()
-        if self._aliases:
-            self._aliases.cleanup()
-            self._aliases = None
+        self._resources.close()
         self._worker, self._is_open, self._is_loaded = None, False, False
 
     def use(self, workload: Workload) -> None:
@@ -87,9 +85,11 @@ class Runner:
         self.prepare()
         return float(self._call("sample", (rival, launches, warm_up), timeout or self.timeout))
 
-    def call(self, kernel: Kernel, arrays: list[Array]) -> list[Array]:
+    def call(
+        self, kernel: Kernel, arrays: list[Array], constants: Sequence[int] = ()
+    ) -> list[Array]:
         self.prepare()
-        return list(self._call("call", (kernel, arrays), self.timeout))
+        return list(self._call("call", (kernel, arrays, tuple(constants)), self.timeout))
 
     def perform(
         self,
@@ -102,11 +102,10 @@ class Runner:
 
     def _library_path(self) -> str:
         """A search path on which the runtime finds libraries under the names that it asks for."""
-        if self._aliases is None:
-            self._aliases = TemporaryDirectory(prefix="dispatch-profiler-")
-            for name, path in self.runtime.library_aliases:
-                Path(self._aliases.name, name).symlink_to(path)
-        return os.pathsep.join(filter(None, [self._aliases.name, os.getenv("LD_LIBRARY_PATH")]))
+        aliases = self._resources.enter_context(temporary_folder())
+        for name, path in self.runtime.library_aliases:
+            (aliases / name).symlink_to(path)
+        return os.pathsep.join(filter(None, [str(aliases), os.getenv("LD_LIBRARY_PATH")]))
 
     def _start(self) -> Helper:
         environment = {"OPENBLAS_THREAD_TIMEOUT": "22"}
@@ -123,7 +122,9 @@ class Runner:
             return self._worker.call(timeout, _in_worker, method, *arguments)
         except (ChildError, ProfilerError) as error:
             self.close()  # After a fault, neither its memory nor a GPU's context can be trusted.
-            raise KernelError(error) if isinstance(error, ChildError) else error from None
+            if isinstance(error, ChildError):
+                raise KernelError(error, error.is_transient) from None
+            raise
 
 
 def _in_worker(method: str, *arguments: Any) -> Any:

@@ -32,7 +32,7 @@ def _calibrate(runner: Runner, timing: Timing, timeout: float | None) -> None:
             count = min(20, ceil(SAMPLE_SECONDS / 5 / seconds))
             seconds = runner.sample(timing.rival, count, warm_up=False) * repeats
     except KernelError as error:
-        timing.error = str(error)
+        timing.fail(error)
         return
     timing.call_seconds = seconds
     timing.launches = timing.launches or max(1, round(SAMPLE_SECONDS / seconds))
@@ -70,7 +70,7 @@ def race(
                     runner.sample(timing.rival, timing.launches, warm_up=warm_up, timeout=timeout)
                 )
             except KernelError as error:
-                timing.error = str(error)
+                timing.fail(error)
         for timing, probe in product(timings, probes):
             timing.drift += [] if probe.error else probe.samples[-1:]
         on_round()

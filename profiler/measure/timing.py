@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from ..core.child import ChildError
 from .kernel import Kernel, Rival
 from .statistics import Speedup, speedup
 
@@ -22,6 +23,11 @@ class Timing:
     drift: list[float] = field(default_factory=list)
     """What the drift probe took in the round of each sample, in a race that had it."""
     error: str = ""
+    is_transient: bool = False
+    """Whether the machine may be to blame for the error."""
+
+    def fail(self, error: ChildError) -> None:
+        self.error, self.is_transient = str(error), error.is_transient
 
     @property
     def seconds(self) -> float:

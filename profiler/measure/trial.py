@@ -65,7 +65,9 @@ class Trial(Generic[Label]):
 def measurement_of(trial: Trial[Dispatch], default: Trial[Dispatch] | None = None) -> Measurement:
     """`default` is IREE's default, timed in the same rounds."""
     if not trial.is_running:
-        return Measurement(trial.label, trial.status, trial.reason)
+        return Measurement(
+            trial.label, trial.status, trial.reason, is_transient=trial.timing.is_transient
+        )
     timing, gain = trial.timing, trial.speedup_over(default)
     return Measurement(
         trial.label,

@@ -36,12 +36,13 @@ class Worker:
         self._operands: list[Values] = []
         self._host_rivals: dict[HostRival, Callable[[], object]] = {}
         self._prepared: dict[str, list[Values]] = {}
+        self._callers: dict[object, Callable[[list[Array]], list[Array]]] = {}
         self._turn = 0
         self._evicts = False
 
     def load(self, workload: Workload, cold: bool) -> None:
         self._workload, self._cases, self._operands, self._host_rivals = workload, [], [], {}
-        self._prepared = {}
+        self._prepared, self._callers = {}, {}
         gc.collect()
         self._device.forget()
         with self._unpinned():
@@ -79,9 +80,10 @@ class Worker:
                 return problem
         return ""
 
-    def call(self, kernel: Kernel, arrays: list[Array]) -> list[Array]:
-        launch = self._device.function(kernel.module, kernel.function)
-        return self._device.download(launch(self._device.upload(arrays)))
+    def call(self, kernel: Kernel, arrays: list[Array], constants: tuple[int, ...]) -> list[Array]:
+        if (kernel, constants) not in self._callers:
+            self._callers[kernel, constants] = self._device.caller(kernel, constants)
+        return self._callers[kernel, constants](arrays)
 
     def sample(self, rival: Rival, launches: int, warm_up: bool) -> float:
         """The mean seconds of a launch."""

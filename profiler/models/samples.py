@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ..core.arrays import NUMPY_TYPES, Array
-from ..core.child import usable_memory
 from ..core.errors import ProfilerError, summary_of
 from ..core.files import describe_os_error
+from ..core.limits import usable_memory
 from ..operations.cases import Case
 from .signature import Input, sample_keys
 

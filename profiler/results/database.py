@@ -138,6 +138,9 @@ class Database:
                 "folder's permissions, then run it again; earlier results are kept."
             ) from error
         except sqlite3.DatabaseError as error:
-            raise ProfilerError(
-                f"{self.path} is damaged, or is not a store ({error}). Move it away to start anew."
-            ) from error
+            raise self.damaged(error) from error
+
+    def damaged(self, cause: object) -> ProfilerError:
+        return ProfilerError(
+            f"{self.path} is damaged, or is not a store ({cause}). Move it away to start anew."
+        )

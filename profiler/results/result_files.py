@@ -1,7 +1,10 @@
 """Reading results back, from our CSV reports and from LNT's JSON."""
 
+import io
 import json
+import re
 from collections.abc import Iterable
+from itertools import dropwhile
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -24,7 +27,7 @@ def read_results(path: Path) -> Results:
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         raise ProfilerError(
             f"{path} is not a result file. Give what --result-stdout printed, or --output wrote, "
-            "unchanged."
+            "with its columns Dispatch, Hardware, Times(ms) and Reference(ms)."
         ) from None
     return Results(str(path), frozenset(machines), {test.name: test for test in tests})
 
@@ -52,14 +55,27 @@ def _from_lnt(text: str, path: Path) -> tuple[list[str], list[WorkloadResult]]:
 
 
 def _from_csv(text: str, path: Path) -> tuple[set[str], list[WorkloadResult]]:
-    from .csv import read_table
+    import pandas as pd
 
-    rows = read_table(text).to_dict("records")
-    columns = ("Times(ms)", "Reference(ms)")
+    # A spreadsheet may have saved it again, with its own separator and rows of its own.
+    lines = list(dropwhile(lambda line: "dispatch" not in _words(line), text.splitlines(True)))
+    separator = max(",;\t|", key=lines[0].count)
+    table = pd.read_csv(io.StringIO("".join(lines)), sep=separator, dtype=str, na_filter=False)
+    table = table.rename(columns=lambda name: "".join(_words(name))).map(str.strip)
+    statuses = table["status"].str.lower().isin(list(Status)) if "status" in table else True
+    rows = table[(table["dispatch"] != "") & statuses].to_dict("records")
     tests = [
-        _result(row["Dispatch"], *(_seconds(row[c].split(), 1e-3) for c in columns)) for row in rows
+        _result(
+            row["dispatch"],
+            *(_seconds(row[c].replace(",", ".").split(), 1e-3) for c in ("timesms", "referencems")),
+        )
+        for row in rows
     ]
-    return {row["Hardware"] for row in rows}, tests
+    return {row["hardware"] for row in rows}, tests
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[a-z]+", text.lower())
 
 
 def machine_label(name: str | None, hardware: str) -> str:

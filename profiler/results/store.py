@@ -5,17 +5,22 @@ import json
 import time
 import uuid
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
 
+from ..core.errors import summary_of
 from ..core.program import Program, Status
 from ..core.target import Target
 from ..measure.measurement import Measurement, WorkloadResult
 from ..operations.base import Operation
 from ..recipes.config import Config, Dispatch
 from .database import Database
+
+Arguments = ParamSpec("Arguments")
+Decoded = TypeVar("Decoded")
 
 
 class Phase(StrEnum):
@@ -81,12 +86,25 @@ def text_key(program: Program) -> str:
 
 
 def _times(text: str) -> tuple[float, ...]:
-    return tuple(json.loads(text))
+    return tuple(map(float, json.loads(text)))
 
 
 def _storable(text: str) -> str:
     """A file's name may hold bytes that are no text."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def _decoding(method: Callable[Arguments, Decoded]) -> Callable[Arguments, Decoded]:
+    """SQLite does not notice damage inside a row."""
+
+    @wraps(method)
+    def checked(*arguments: Arguments.args, **named: Arguments.kwargs) -> Decoded:
+        try:
+            return method(*arguments, **named)
+        except (zlib.error, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise cast(Store, arguments[0]).damaged(summary_of(error)) from None
+
+    return checked
 
 
 class Store(Database):
@@ -108,6 +126,8 @@ class Store(Database):
             "yardstick": measurement.drift,
             "compile_seconds": measurement.compile_seconds,
         }
+        if measurement.is_transient:
+            return Record(measurement, run.id, phase, key, notes)
         with self._transaction():
             # Kept so that an export is what was timed, whatever later releases would emit.
             if phase != Phase.SEARCH or measurement.status == Status.VERIFIED:
@@ -132,6 +152,7 @@ class Store(Database):
                 json.dumps(result.notes),
             )
 
+    @_decoding
     def workloads(self, setting: str) -> list[WorkloadResult]:
         """The oldest first."""
         rows = self._query(
@@ -174,6 +195,7 @@ class Store(Database):
         rows = self._query("SELECT revision FROM revisions GROUP BY 1 ORDER BY max(taken) DESC")
         return [revision for (revision,) in rows]
 
+    @_decoding
     def labelled(self, revision: str) -> list[tuple[str | None, Target, WorkloadResult]]:
         """Each result with its machine's name and target, the oldest first."""
         rows = self._query(
@@ -190,6 +212,7 @@ class Store(Database):
             for machine, target, name, status, own, beside in rows
         ]
 
+    @_decoding
     def settings(self, *, with_workloads: bool = False) -> list[StoredSetting]:
         """Those that have measurements, the most recently used first."""
         uses = "SELECT setting, taken FROM measurements"
@@ -203,6 +226,7 @@ class Store(Database):
             StoredSetting(key, Target.from_dict(json.loads(t)), *rest) for key, t, *rest in rows
         ]
 
+    @_decoding
     def operations(self, setting: str) -> list[Operation]:
         rows = self._query(
             "SELECT operation FROM measurements WHERE setting = ? GROUP BY operation "
@@ -218,17 +242,20 @@ class Store(Database):
     def winners(self, setting: str) -> list[Record]:
         return self._records("phase = ?", setting, Phase.WINNER.value)
 
+    @_decoding
     def program(self, key: str) -> Program | None:
         for mlir, flags in self._query("SELECT mlir, flags FROM programs WHERE key = ?", key):
             return Program(zlib.decompress(mlir).decode(), "main", tuple(json.loads(flags)))
         return None
 
+    @_decoding
     def search(self, key: str) -> tuple[float, dict[str, Any] | None]:
         """The seconds that a search has used, and its result if it finished."""
         for spent, result in self._query("SELECT spent, result FROM searches WHERE key = ?", key):
             return spent, json.loads(result)
         return 0.0, None
 
+    @_decoding
     def tags_of_runs(self) -> dict[str, dict[str, str]]:
         return {run: json.loads(tags) for run, tags in self._query("SELECT id, tags FROM runs")}
 
@@ -239,6 +266,7 @@ class Store(Database):
         with self._transaction():
             self._database.execute("REPLACE INTO searches VALUES (?, ?, ?, ?, ?, ?)", row)
 
+    @_decoding
     def _records(self, condition: str, setting: str, value: str) -> list[Record]:
         rows = self._query(
             "SELECT operation, config, status, reason, samples, launches, speedup, run, phase, "
@@ -263,7 +291,7 @@ class Store(Database):
             taken,
         ) in rows:
             dispatch = Dispatch(Operation.parse(name), Config.from_dict(json.loads(config)))
-            times = tuple(json.loads(samples))
+            times = _times(samples)
             notes = json.loads(notes)
             besides = (tuple(notes["yardstick"]), notes["compile_seconds"])
             measurement = Measurement(

@@ -51,11 +51,11 @@ def entry(store: Store, winner: Record, records: Sequence[Record]) -> TunedEntry
     others = [best for best in map(best_of, forms.values()) if best]
     verified = [other for other in others if other.measurement.status == Status.VERIFIED]
     verified.sort(key=lambda other: other.measurement.seconds or 0)
-    program = store.program(winner.program)
+    described, program = _described(store, winner), store.program(winner.program)
     assert program
     return TunedEntry(
         operation=winner.measurement.dispatch.operation.name,
-        **_described(store, winner).model_dump(),
+        **described.model_dump(),
         function=program.function,
         mlir=program.mlir,
         alternatives=[_described(store, other) for other in verified],
@@ -69,8 +69,8 @@ def best_entry(store: Store, records: Sequence[Record]) -> TunedEntry | None:
 
 def _described(store: Store, record: Record) -> TunedConfig:
     measurement, program = record.measurement, store.program(record.program)
-    assert measurement.seconds
-    assert program
+    if not program or not measurement.seconds:
+        raise store.damaged(f"the MLIR or the time of {measurement.dispatch.name} is missing")
     return TunedConfig(
         config=measurement.dispatch.config.to_dict(),
         verified=measurement.status == Status.VERIFIED,

@@ -1,79 +1,105 @@
 """A winner as a Python function."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from ..backends.registry import runtime_for
 from ..core.arrays import NUMPY_TYPES, Array
 from ..core.errors import ProfilerError
-from ..core.program import Program
-from ..core.target import Runtime, Target
+from ..core.program import PREPARED, Program
+from ..core.target import Runtime
 from ..measure.device import Device
 from ..measure.kernel import Kernel
 from ..measure.pinning import without_preempting
 from ..measure.runner import KernelError, Runner
-from ..operations.base import Operation
-from ..toolchain.compiler import CompileOptions, Compiler
+from ..operations.base import Operand, Operation
+from ..toolchain.compiler import Compiler
+
+Call = Callable[[list[Array]], list[Array]]
 
 
 def load(
     operation: Operation,
-    target: Target,
     program: Program,
-    cache: Path,
-    bin_dir: Path | None,
+    compiler: Compiler,
     device: str | None,
+    bound: Sequence[Array] = (),
 ) -> Callable[..., Array]:
-    compiler = Compiler(cache, target, CompileOptions(bin_dir=bin_dir))
+    """With values `bound` to the constant operands, the function takes only the others."""
     (build,) = compiler.build([program], alone=True)
     if build.failure:
         raise ProfilerError(f"cannot rebuild the winner of {operation.name}: {build.reason}")
-    call = caller(runtime_for(target, device), Kernel(compiler.cache.path(build), build.function))
-    names = [each.name for each in operation.arguments]
+    arguments = operation.arguments
+    places = [place for place, each in enumerate(arguments) if each.is_constant]
+    is_prepared = f"@{build.function}{PREPARED}(" in program.mlir
+    kernel = Kernel(compiler.cache.path(build), build.function)
+    call = caller(runtime_for(compiler.target, device), kernel, places if is_prepared else ())
+    constants = _checked(operation, [arguments[p] for p in places], bound, {}) if bound else []
+    constants = list(map(_frozen, constants))
+    taken = [each for each in arguments if not (bound and each.is_constant)]
 
-    def kernel(*given: Array, **named: Array) -> Array:
-        rest = [named.pop(name) for name in names[len(given) :] if name in named]
-        arrays = [np.asarray(array) for array in (*given, *rest, *named.values())]
-        if named or len(arrays) != len(names):
-            raise ProfilerError(f"{operation.name} takes these arrays: {', '.join(names)}.")
-        for array, name, (shape, element) in zip(arrays, names, operation.operands, strict=True):
-            dtype = NUMPY_TYPES[element]
-            if (array.shape, array.dtype) != (shape, dtype):
-                raise ProfilerError(
-                    f"{operation.name} takes {name} as {dtype} of shape {shape}, not "
-                    f"{array.dtype} of shape {array.shape}."
-                )
+    def function(*given: Array, **named: Array) -> Array:
+        arrays = _checked(operation, taken, given, named)
+        if bound:
+            arrays[places[0] : places[0]] = constants
         return call(arrays)[0]
 
-    return kernel
+    return function
 
 
-def caller(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
-    return (_in_process if runtime.cpus else _in_worker)(runtime, kernel)
+def _checked(
+    operation: Operation,
+    wanted: Sequence[Operand],
+    given: Sequence[Array],
+    named: Mapping[str, Array],
+) -> list[Array]:
+    names = [each.name for each in wanted]
+    if len(given) > len(names) or sorted(named) != sorted(names[len(given) :]):
+        raise ProfilerError(f"{operation.name} takes these arrays: {', '.join(names) or 'none'}.")
+    arrays = [np.asarray(each) for each in (*given, *map(named.get, names[len(given) :]))]
+    for array, operand in zip(arrays, wanted, strict=True):
+        dtype = NUMPY_TYPES[operand.element]
+        if (array.shape, array.dtype) != (operand.shape, dtype):
+            raise ProfilerError(
+                f"{operation.name} takes {operand.name} as {dtype} of shape {operand.shape}, not "
+                f"{array.dtype} of shape {array.shape}."
+            )
+    return arrays
 
 
-def _in_process(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
+def _frozen(array: Array) -> Array:
+    if array.flags.writeable or array.base is not None:
+        array = array.copy()
+        array.flags.writeable = False
+    return array
+
+
+def caller(runtime: Runtime, kernel: Kernel, constants: Sequence[int] = ()) -> Call:
+    """The kernel prepares the arguments at `constants`, which is repeated only if they change."""
+    return (_in_process if runtime.cpus else _in_worker)(runtime, kernel, constants)
+
+
+def _in_process(runtime: Runtime, kernel: Kernel, constants: Sequence[int]) -> Call:
     device = Device(replace(runtime, pinned=False))
-    launch = device.function(kernel.module, kernel.function)
+    run = device.caller(kernel, constants)
 
     def call(arrays: list[Array]) -> list[Array]:
         with without_preempting(runtime):
-            return device.download(launch(device.upload(arrays)))
+            return run(arrays)
 
     return call
 
 
-def _in_worker(runtime: Runtime, kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
+def _in_worker(runtime: Runtime, kernel: Kernel, constants: Sequence[int]) -> Call:
     """A GPU's driver may be found only on a search path that is set before a process starts."""
     runner = Runner(runtime)
 
     def call(arrays: list[Array]) -> list[Array]:
         try:
-            return runner.call(kernel, arrays)
+            return runner.call(kernel, arrays, constants)
         except KernelError as error:
             raise ProfilerError(str(error)) from None
 

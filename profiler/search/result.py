@@ -13,6 +13,7 @@ from ..executors.session import Session
 from ..measure.statistics import Speedup
 from ..operations.base import Operation
 from ..recipes.config import Config
+from ..toolchain.compiler import CompileOptions, Compiler
 from .final import Outcome
 
 
@@ -54,14 +55,18 @@ class TuneResult:
     def beats_stock(self) -> bool:
         return self.config is not None and not self.config.is_stock
 
-    def load(self) -> Callable[..., Array]:
-        """The winner as a function of its operands, shaped as the operation stores them."""
+    def load(self, *weights: Array) -> Callable[..., Array]:
+        """The winner as a function of its operands, shaped as the operation stores them.
+
+        Given a `_const` operation's weights, it is a function of the other operands.
+        """
         from .loading import load
 
         if self.config is None:
             raise ProfilerError(f"{self.operation.name} has no working config to load.")
         program = Program(self.mlir, "main", self.compile_flags)
-        return load(self.operation, self.target, program, self._cache, self._bin_dir, self._device)
+        compiler = Compiler(self._cache, self.target, CompileOptions(bin_dir=self._bin_dir))
+        return load(self.operation, program, compiler, self._device, weights)
 
 
 _SPEEDUPS = ("vs_default", "vs_stock", "vs_numpy", "tuned_vs_stock")

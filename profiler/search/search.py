@@ -105,7 +105,7 @@ class Search:
         outcome = final_race(session, standings, self._deadline, allowance_for(budget))
         spent = self._session.clock() - self._started
         summary = summarize(outcome, len(standings.by_config), spent, budget)
-        final = summary if outcome and outcome.is_conclusive else None
+        final = summary if outcome and outcome.is_conclusive and not standings.met_trouble else None
         session.store.save_search(self._key, session.run, self._operation, spent, final)
         return result_from(session, self._operation, summary, from_store=False)
 

@@ -46,6 +46,8 @@ class Standings:
         self._anchor: Config | None = None
         self._anchor_seconds = 0.0
         self._trials: dict[tuple[Config, bool], Trial[Dispatch]] = {}
+        self.met_trouble = False
+        """Whether a config failed through the machine, so that the search is not the last word."""
         self._restore()
 
     def program(self, config: Config, *, alone: bool) -> Program:
@@ -177,6 +179,8 @@ class Standings:
         if scores and median(scores) < min(rivals, default=float("inf")):
             session.verify([trial])
         measurement = measurement_of(trial)
+        # A kernel that is stopped as hopeless is no loss, whatever else the machine was doing.
+        self.met_trouble |= measurement.is_transient and (config.is_stock or not trial.build.module)
         standing = self.by_config.setdefault(config, Standing(trial.status))
         standing.status, standing.fingerprint = trial.status, trial.build.fingerprint
         standing.scores += scores
@@ -203,6 +207,8 @@ class Standings:
                 continue
             if record.program != text_key(self.program(config, alone=True)):
                 continue  # Another release emitted other IR for this config.
+            if config.is_stock and status in (Status.COMPILE_FAILED, Status.RUN_FAILED):
+                continue  # A baseline is worth another try, and a real failure is in the cache.
             standing = self.by_config.setdefault(config, Standing(status))
             standing.status, standing.fingerprint = status, record.notes["fingerprint"]
             standing.scores += record.notes["scores"]

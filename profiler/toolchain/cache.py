@@ -50,6 +50,8 @@ class Build:
     """What the compiler took, divided among those that were compiled together."""
     time_limit: float = 0
     """The limit that it ran into, if it did; a longer one is worth another try."""
+    is_transient: bool = False
+    """Whether the machine may be to blame for the failure. Then it is neither cached nor stored."""
 
 
 def program_key(program: Program, target: Target, compiler_identity: str) -> str:
@@ -60,6 +62,7 @@ def program_key(program: Program, target: Target, compiler_identity: str) -> str
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder, self._trimmed = folder, 0.0
+        self._sound: set[tuple[str, int]] = set()
 
     def path(self, build: Build) -> Path:
         return self.folder / build.module
@@ -68,20 +71,31 @@ class Cache:
         """A damaged entry is a miss."""
         try:
             record = json.loads((self.folder / f"{key}.json").read_bytes())
-            size, failure = record.pop("module_bytes"), record.pop("failure")
+            failure = record.pop("failure")
+            record.pop("module_bytes", None)
+            # A failure that was recorded without saying so may have been the machine's.
+            record.setdefault("is_transient", bool(failure))
             build = Build(**record, failure=Status(failure) if failure else None)
-            if not build.failure and self.path(build).stat().st_size != size:
+            if not build.failure and not self._is_sound(self.path(build)):
                 return None
             with suppress(OSError):  # So that trimming takes it for recently used.
-                os.utime(self.path(build))
+                os.utime(self.folder / f"{key}.json")
             return build
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             return None
 
     def put(self, key: str, build: Build) -> None:
-        size = self.path(build).stat().st_size if build.module else 0
-        record = {**asdict(build), "module_bytes": size}
-        write_atomically(self.folder / f"{key}.json", json.dumps(record))
+        write_atomically(self.folder / f"{key}.json", json.dumps(asdict(build)))
+
+    def _is_sound(self, module: Path) -> bool:
+        """A module is named for its content, which is read once while the file stays as it is."""
+        if (module.name, module.stat().st_ctime_ns) not in self._sound:
+            if digest_of(module)[:32] != module.stem:
+                return False
+            with suppress(OSError):
+                os.utime(module)
+            self._sound.add((module.name, module.stat().st_ctime_ns))
+        return True
 
     def add_module(self, file: Path) -> str:
         name = digest_of(file)[:32] + ".vmfb"

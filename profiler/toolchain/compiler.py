@@ -4,6 +4,7 @@ import copy
 import errno
 import os
 import shlex
+import shutil
 import tempfile
 import threading
 import time
@@ -17,9 +18,10 @@ from typing import Self
 
 from ..backends.registry import backend_of
 from ..core.arithmetic import ceil_div
-from ..core.child import Child, ChildError, usable_cpus, usable_memory
-from ..core.errors import ProfilerError
-from ..core.files import describe_os_error, locked, write_atomically
+from ..core.child import Child, ChildError
+from ..core.errors import ProfilerError, is_shortage
+from ..core.files import describe_os_error, locked, temporary_folder, write_atomically
+from ..core.limits import usable_cpu_count, usable_memory
 from ..core.program import Program, Status
 from ..core.target import Target
 from .cache import Build, Cache, program_key
@@ -30,6 +32,8 @@ _MODEL_TIMEOUT = 1800.0
 _LARGEST_BATCH = 16
 # Huge pages take about a tenth off a short run.
 _ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# With less room than this, a failure may be that of a file that could not be written.
+_LEAST_FREE_BYTES = 4 << 20
 _REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count="
 
 Batch = list[Program]
@@ -63,8 +67,10 @@ class Compiler:
             self.installation = Installation(None, *builder)
         if options.jobs is not None and options.jobs < 1 and options.jobs != -1:
             raise ProfilerError(f"--num-cpu must be 1 or more, not {options.jobs}.")
-        self.jobs = len(usable_cpus()) if options.jobs in (None, -1) else options.jobs or 1
+        self.jobs = usable_cpu_count() if options.jobs in (None, -1) else options.jobs or 1
         self._cancelled = threading.Event()
+        self._transient_failures: dict[str, Build] = {}
+        """Not to be waited for again in the same run."""
 
     def for_models(self) -> Self:
         """The same, with the patience that a whole model needs."""
@@ -93,7 +99,8 @@ class Compiler:
         build = self.cache.get(self.key(program))
         if build is None or (alone and not build.alone):
             return None
-        if 0 < build.time_limit < self.options.timeout and self.installation.path:
+        is_in_doubt = build.is_transient or 0 < build.time_limit < self.options.timeout
+        if is_in_doubt and self.installation.path:
             return None
         return build
 
@@ -107,7 +114,8 @@ class Compiler:
         """Each distinct program's build, as soon as it is known."""
         missing = []
         for program in dict.fromkeys(programs):
-            if build := self.cached(program, alone=alone):
+            known = self._transient_failures.get(self.key(program))
+            if build := known or self.cached(program, alone=alone):
                 yield program, build
             else:
                 missing.append(program)
@@ -152,7 +160,8 @@ class Compiler:
         self.installation.require()
         self._cancelled.clear()
         program = Program("", "main", tuple(flags), file=source)
-        failure = self._invoke([program], self.command(source, flags, output))
+        with self.lock(exclusive=False):
+            failure = self._invoke([program], self.command(source, flags, output))
         return failure.reason if failure else ""
 
     def command(self, source: Path, flags: Sequence[str], output: Path) -> list[str]:
@@ -167,8 +176,8 @@ class Compiler:
     def _run(self, batch: Batch) -> tuple[dict[Program, Build], list[Batch]]:
         """Compile one batch. Returns what is settled, and smaller batches for what is not."""
         try:
-            with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
-                builds = self.compile_batch(batch, Path(folder))
+            with temporary_folder() as folder:
+                builds = self.compile_batch(batch, folder)
         except OSError as error:
             raise ProfilerError(f"cannot compile: {describe_os_error(error)}") from error
         failed = [program for program in batch if builds[program].failure]
@@ -179,7 +188,10 @@ class Compiler:
             retries = [failed[start : start + size] for start in range(0, len(failed), size)]
             builds = {program: build for program, build in builds.items() if not build.failure}
         for program, build in builds.items():
-            self.cache.put(self.key(program), replace(build, alone=len(batch) == 1))
+            if build.is_transient:
+                self._transient_failures[self.key(program)] = build
+            else:
+                self.cache.put(self.key(program), replace(build, alone=len(batch) == 1))
         return builds, retries
 
     def compile_batch(self, batch: Batch, folder: Path) -> dict[Program, Build]:
@@ -194,6 +206,8 @@ class Compiler:
         failure = self._invoke(
             batch, self.command(source, [*first.flags, *dumps.flags(first)], output)
         )
+        if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
         if failure is None and not output.is_file():
             failure = _failure("the compiler wrote no output")
         if failure:
@@ -239,7 +253,8 @@ class Compiler:
             try:
                 child.wait_until(is_over, timeout)
             except ChildError as error:
-                return replace(_failure(f"the compiler {error}"), time_limit=options.timeout)
+                failure = _failure(f"the compiler {error}", is_transient=error.is_transient)
+                return replace(failure, time_limit=options.timeout)
             log = child.output()
             if options.ir_log:
                 write_atomically(options.ir_log(batch[0]), log)
@@ -247,8 +262,9 @@ class Compiler:
                 return None
             if os.strerror(errno.ENOSPC) in log:  # Not the program's fault, so not to be cached.
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
-            return _failure(f"the compiler {child.fate}: {first_error(log)}".rstrip(": "))
+            reason = f"the compiler {child.fate}: {first_error(log)}".rstrip(": ")
+            return _failure(reason, is_transient=child.was_killed or is_shortage(log[-10_000:]))
 
 
-def _failure(reason: str) -> Build:
-    return Build("", failure=Status.COMPILE_FAILED, reason=reason)
+def _failure(reason: str, *, is_transient: bool = False) -> Build:
+    return Build("", failure=Status.COMPILE_FAILED, reason=reason, is_transient=is_transient)

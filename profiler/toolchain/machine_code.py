@@ -12,7 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..core.child import Child, ChildError, usable_memory
+from ..core.child import Child, ChildError
+from ..core.limits import usable_memory
 
 _PTXAS_SECONDS = 600
 

@@ -1,12 +1,13 @@
 """Scripts that rebuild, check and time a dispatch with IREE's own tools."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
 
 from ..core.arrays import NUMPY_TYPES
 from ..core.files import Workspace, write_atomically
-from ..core.program import Program
+from ..core.program import PREPARED, Program
 from ..core.target import Runtime
 from ..manifest import Manifest
 from ..operations.base import Operation
@@ -26,10 +27,12 @@ def _typed(shape: tuple[int, ...], element: str) -> str:
     return "x".join([*map(str, shape), element])
 
 
-def benchmark_flags(operation: Operation, runtime: Runtime) -> list[str]:
-    """What iree-benchmark-module needs to time `main` as we do."""
-    inputs = [f"--input={_typed(*operand)}=1" for operand in operation.operands]
-    return [*_device_flags(runtime), "--function=main", *inputs]
+def benchmark_flags(operation: Operation, runtime: Runtime, mlir: str = "") -> list[str]:
+    """What iree-benchmark-module needs to time an exported program as we do."""
+    function, inputs = "main", [_typed(*operand) for operand in operation.operands]
+    if prepared := re.search(rf"func\.func @(main{PREPARED})\((.*?)\)", mlir):
+        function, inputs = prepared[1], re.findall(r"tensor<(.*?)>", prepared[2])
+    return [*_device_flags(runtime), f"--function={function}", *(f"--input={i}=1" for i in inputs)]
 
 
 def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) -> None:
@@ -55,7 +58,8 @@ def save_script(
         # See without_preempting in measure/pinning.py.
         is_batch = runtime.driver == "local-task" and sys.platform == "linux"
         run = ["chrt", "--batch", "0"] if is_batch else []
-        run += ["iree-benchmark-module", module, *benchmark_flags(dispatch.operation, runtime)]
+        timing = benchmark_flags(dispatch.operation, runtime, as_exported(program).mlir)
+        run += ["iree-benchmark-module", module, *timing]
         run += [f"--batch_size={program.repeats}"] if program.repeats > 1 else []
     commands = [["iree-compile", f"{name}.mlir", *flags, "-o", f"{name}.vmfb"], run]
     lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *map(shlex.join, commands)]

@@ -1,15 +1,14 @@
 """What this machine has, and whether the CPU path works."""
 
 import platform
-import tempfile
 from importlib import metadata
 from pathlib import Path
 
 from ..backends.cuda.driver import driver
 from ..backends.registry import resolve_target, runtime_for
-from ..core.child import usable_cpus, usable_memory
 from ..core.errors import ProfilerError
-from ..core.files import Workspace
+from ..core.files import Workspace, temporary_folder
+from ..core.limits import usable_cpu_count, usable_memory
 from ..executors.local import Executor, RunOptions
 from ..generators.configs import candidates
 from ..measure.evaluation import Rounds
@@ -50,7 +49,7 @@ def inventory() -> dict[str, dict[str, str]]:
         },
         "cpu": {
             "model": cpu.model,
-            "usable": f"{len(usable_cpus())} CPUs, {usable_memory() / 2**30:.1f} GiB",
+            "usable": f"{usable_cpu_count()} CPUs, {usable_memory() / 2**30:.1f} GiB",
             "features": " ".join(cpu.features),
             "vectors": f"{cpu.vector_registers} registers of {8 * cpu.vector_bytes} bits",
             "caches": ", ".join(
@@ -83,7 +82,7 @@ def trial_run(bin_dir: Path | None) -> Measurement:
     check_versions()
     target, operation = resolve_target("cpu"), Operation.parse("matmul_256x256x256_f32")
     dispatch = Dispatch(operation, candidates(operation, target)[0].config)
-    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
+    with temporary_folder() as folder:
         executor = Executor(Workspace.under(folder), target, CompileOptions(bin_dir=bin_dir), None)
         with executor.session(RunOptions("doctor")) as session:
             (trial,) = session.build({dispatch: program_for(dispatch, target)})

@@ -1,8 +1,8 @@
 """From shapes to a Manifest and its sources."""
 
 from ..backends.registry import backend_of
-from ..core.child import usable_memory
 from ..core.files import StrPath, Workspace
+from ..core.limits import usable_memory
 from ..core.target import Target
 from ..generators.configs import promising
 from ..generators.filters import Filter

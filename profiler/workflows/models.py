@@ -1,6 +1,5 @@
 """`tune-model` and `annotate` from end to end, for the commands and the API alike."""
 
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError, error_context
-from ..core.files import check_writable, write_atomically
+from ..core.files import check_writable, temporary_folder, write_atomically
 from ..executors.local import Executor, RunOptions
 from ..executors.session import Session
 from ..models.annotate import Configs, annotate_model
@@ -72,7 +71,7 @@ def tune_model_job(
     started, outputs = time.monotonic(), [output_dir / name for name in _OUTPUTS]
     _check_outputs(outputs, [source])
     sizes = Sizes(dims, {name: array.shape for name, array in samples.items()})
-    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
+    with temporary_folder() as folder:
         listener.step("Importing the model")
         model = _imported(source, Path(folder), sizes, function)
         examples = {
@@ -107,7 +106,7 @@ def annotate_job(
         if flags_beside(output) == output:
             raise ProfilerError(f"{output} is the flag file's name. End the output in .mlir.")
         _check_outputs([output, flags_beside(output)], [source, Path(configs.name)])
-    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name:
+    with temporary_folder() as name:
         folder, is_text = Path(name), isinstance(source, str)
         if is_text:
             (folder / "model.mlir").write_text(source)

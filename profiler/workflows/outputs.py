@@ -39,7 +39,11 @@ class Outputs:
     """Destinations are checked first. What is finished is written on leaving, even on Ctrl-C."""
 
     def __init__(
-        self, flags: Destinations, workspace: Workspace, tell: Callable[[str], None]
+        self,
+        flags: Destinations,
+        workspace: Workspace,
+        tell: Callable[[str], None],
+        inputs: Sequence[Path] = (),
     ) -> None:
         self.destinations, self._workspace, self._tell = flags, workspace, tell
         self.tags = parse_tags(flags.tags)
@@ -51,6 +55,8 @@ class Outputs:
         self.failed = False
         """Whether any result failed the run, or LNT did not take them."""
         _check(flags)
+        for output in filter(None, (flags.output, flags.export)):
+            check_writable(output, [*inputs, *workspace.kept_files()])
         if flags.output:
             from ..results.csv import CsvReport
 
@@ -134,8 +140,7 @@ def _check(flags: Destinations) -> None:
         raise ProfilerError("--append needs --output, the report to add to.")
     if flags.output and export and flags.output.resolve() == export.resolve():
         raise ProfilerError(f"--output and --export both name {export}. Give each its own file.")
-    if export:
-        check_writable(export)
+
     for name, value in (("--revision", flags.revision), ("--machine", flags.machine)):
         if value is not None and not (value.strip() and value.isprintable()):
             raise ProfilerError(f"{name} must be a line of text, and not empty.")

@@ -24,7 +24,7 @@ def write_report(
     require_extra("report", "jinja2", "plotly")
     from ..results.html import render, report_data
 
-    check_writable(output)
+    check_writable(output, options.workspace.kept_files())
     with Store(options.workspace.store, create=False) as store:
         settings = store.settings(with_workloads=True)
         setting = choose_setting(settings, options.target_flags, cold)

@@ -1,13 +1,12 @@
 """Finding one dispatch by its name, and what the compiler makes of it."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..backends.registry import TargetFlags, conflicts
 from ..core.errors import ProfilerError, quoted
-from ..core.files import Workspace
+from ..core.files import Workspace, temporary_folder
 from ..core.program import Program
 from ..core.target import Target
 from ..generators.filters import Filter
@@ -98,7 +97,7 @@ def _program(found: Found, workspace: Workspace) -> Program:
 
 def machine_code(program: Program, compiler: Compiler) -> tuple[str, str]:
     """The assembly or PTX, and why there is none."""
-    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name:
+    with temporary_folder() as name:
         source, dumps = Path(name, "main.mlir"), Path(name, "dumps")
         source.write_text(program.mlir)
         flags = [

@@ -1,6 +1,5 @@
 """The `dispatch_profiler` backend of torch.compile, for inference."""
 
-import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from ..backends.registry import resolve_target
 from ..core.arrays import Array
 from ..core.errors import error_context
-from ..core.files import Workspace
+from ..core.files import Workspace, temporary_folder
 from ..core.json_text import validated
 from ..executors.local import Executor, RunOptions
 from ..measure.kernel import Kernel
@@ -140,7 +139,7 @@ def _build(program: Any, options: Options) -> Callable[[list[Array]], list[Array
         Workspace.under(options.generated_dir), target, CompileOptions(), options.device
     )
     run_options = RunOptions("torch.compile")
-    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name:
+    with temporary_folder() as name:
         folder, path = Path(name), Path(name, "graph.mlirbc")
         model = Model("a torch.compile graph", path, *import_program(program, path, Sizes()))
         if options.tune:

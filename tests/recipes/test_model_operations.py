@@ -7,14 +7,16 @@ import pytest
 from support import CPU, failures
 
 from profiler import Dispatch, Operation, ProfilerError
-from profiler.backends.registry import resolve_target
+from profiler.backends.registry import resolve_target, runtime_for
 from profiler.generators.configs import candidates
 from profiler.measure.kernel import Kernel
 from profiler.measure.verify import OperationWorkload, mismatch
 from profiler.operations.epilogues import ACTIVATIONS, STEPS
 from profiler.recipes.config import DEFAULT_CONFIG
 from profiler.recipes.programs import program_for
+from profiler.search.loading import load
 from profiler.toolchain.compiler import CompileOptions, Compiler
+from profiler.workflows.commands import benchmark_flags
 
 TYPES = ["f32", "f16_f32", "i8_i32", "f32", "bf16", "i32", "f64", "f32"]
 
@@ -85,3 +87,18 @@ def test_cuda_compiles_convolutions_with_their_configs(tmp_path):
 def test_bad_names_are_explained(name, cause):
     with pytest.raises(ProfilerError, match=cause):
         Operation.parse(name)
+
+
+def test_loaded_weights_are_packed_once_and_followed_when_they_change(compiler):
+    operation = Operation.parse("matmul_20x50x30_f32t_f32n_f32t_const_bias")
+    program = program_for(Dispatch(operation, candidates(operation, CPU)[0].config), CPU, "main")
+    x, weights, bias = operation.sample_arguments()
+    kernel, bound = (load(operation, program, compiler, None, given) for given in ([], [weights]))
+    before = x @ weights.T + bias
+    np.testing.assert_allclose(kernel(x, weights, bias), before, atol=1e-5)
+    weights[3, 4] += 1
+    np.testing.assert_allclose(kernel(x, weights, bias), x @ weights.T + bias, atol=1e-5)
+    np.testing.assert_allclose(bound(x, bias), before, atol=1e-5)
+    flags = benchmark_flags(operation, runtime_for(CPU, None), program.mlir)
+    assert "--function=main_prepared" in flags
+    assert "--input=50x30xf32=1" not in flags

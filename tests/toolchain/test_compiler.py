@@ -39,7 +39,7 @@ def test_programs_share_a_run_and_are_cached_by_content(tmp_path):
 )
 def test_one_bad_config_costs_the_others_nothing(trouble, reason, tmp_path):
     bin_dir = wrapped_compiler(tmp_path / "bin", f'if grep -qs -- _mr2_ "$1"; then {trouble}; fi')
-    options = CompileOptions(jobs=1, bin_dir=bin_dir, timeout=5)
+    options = CompileOptions(jobs=1, bin_dir=bin_dir, timeout=4)
     good, bad = Compiler(tmp_path, CPU, options).build([tiled(1), tiled(2)])
     assert (good.failure, bad.failure) == (None, "compile_failed")
     assert reason in bad.reason

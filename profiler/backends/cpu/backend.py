@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...core.child import usable_cpus
 from ...core.errors import ProfilerError, unknown
+from ...core.limits import usable_cpu_count
 from ...core.target import Runtime, Target
 from ..base import Backend
 from .host import TYPICAL_CACHES, host, timing_cpus
@@ -119,9 +119,9 @@ class CpuBackend(Backend):
                 f"{', '.join(missing)}. Profile on a machine that has it, or generate again "
                 "without --cpu-arch."
             )
-        if target.threads > len(usable_cpus()):
+        if target.threads > usable_cpu_count():
             raise ProfilerError(
-                f"the target has {target.threads} threads, and {len(usable_cpus())} CPUs are "
+                f"the target has {target.threads} threads, and {usable_cpu_count()} CPUs are "
                 "usable here. Use a smaller --threads."
             )
         return Runtime(

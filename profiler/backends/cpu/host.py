@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ...core.child import usable_cpus
+from ...core.limits import usable_cpus
 
 _CPUS = Path("/sys/devices/system/cpu")
+_EFFICIENCY_CORES = Path("/sys/devices/cpu_atom/cpus")
 # The features that change generated code. Others vary with microcode and would split the store.
 _FEATURE_PREFIXES = ("avx", "fma", "f16c", "bmi", "amx", "asimd", "sve", "sme", "i8mm", "bf16")
 TYPICAL_CACHES = (32 << 10, 512 << 10, 16 << 20)
@@ -42,11 +43,12 @@ def host() -> Host:
 
 
 def timing_cpus(count: int) -> tuple[int, ...]:
-    """Cores to pin to: distinct physical ones first, from the end, away from interrupts."""
+    """Cores to pin to: distinct physical ones first, the fastest kind first, and from the end,
+    away from interrupts."""
     firsts: list[int] = []
     siblings: list[int] = []
     seen = set()
-    for cpu in reversed(usable_cpus()):
+    for cpu in sorted(usable_cpus(), key=lambda cpu: (_speed_class(cpu), cpu), reverse=True):
         try:
             core = (_CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text()
         except OSError:
@@ -56,9 +58,19 @@ def timing_cpus(count: int) -> tuple[int, ...]:
     return tuple(sorted([*firsts, *siblings][:count]))
 
 
+def _speed_class(cpu: int) -> int:
+    """Intel lists its efficiency cores, and Arm gives each core a capacity."""
+    with contextlib.suppress(OSError, ValueError):
+        spans = [span.split("-") for span in _EFFICIENCY_CORES.read_text().split(",")]
+        return 0 if any(int(span[0]) <= cpu <= int(span[-1]) for span in spans) else 1
+    with contextlib.suppress(OSError, ValueError):
+        return int((_CPUS / f"cpu{cpu}/cpu_capacity").read_text())
+    return 0
+
+
 def _linux_caches() -> tuple[int, ...]:
     sizes = {}
-    for folder in _CPUS.glob("cpu0/cache/index*"):
+    for folder in _CPUS.glob(f"cpu{timing_cpus(1)[0]}/cache/index*"):
         with contextlib.suppress(OSError, ValueError):
             if (folder / "type").read_text().strip() != "Instruction":
                 kibibytes = int((folder / "size").read_text().strip().removesuffix("K"))

@@ -86,8 +86,8 @@ class RemoteRunner(Runner):
     def sample(self, rival: Rival, launches: int, **keywords: Any) -> float:
         return float(self._remotely("sample", [rival], rival, launches, **keywords))
 
-    def call(self, kernel: Kernel, arrays: list[Any]) -> list[Any]:
-        return list(self._remotely("call", [kernel], kernel, arrays))
+    def call(self, kernel: Kernel, arrays: list[Any], constants: Sequence[int] = ()) -> list[Any]:
+        return list(self._remotely("call", [kernel], kernel, arrays, constants))
 
     def perform(
         self,

@@ -2,10 +2,9 @@
 
 import os
 import socket
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 from ...backends.registry import backend_of, resolve_target, runtime_for
 from ...core.errors import ProfilerError
-from ...core.files import locked
+from ...core.files import locked, temporary_folder
 from ...core.program import Program
 from ...core.target import Runtime, Target
 from ...measure.kernel import Kernel
@@ -76,7 +75,7 @@ def compile_batch(
     """Each program's build, and the module that they share."""
     with (
         _host_lock(exclusive=False),
-        tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name,
+        temporary_folder() as name,
     ):
         folder = Path(name)
         if model is not None:
@@ -91,13 +90,14 @@ def compile_batch(
 @dataclass
 class _Client:
     runner: Runner
-    folder: tempfile.TemporaryDirectory[str]
+    folder: Path
+    resources: ExitStack
     used: float = field(default_factory=time.monotonic)
 
     def localized(self, value: Any) -> Any:
         """With the paths of our copies of the modules."""
         if isinstance(value, Kernel):
-            return replace(value, module=Path(self.folder.name, value.module.name))
+            return replace(value, module=self.folder / value.module.name)
         if isinstance(value, Timing):
             return replace(value, rival=self.localized(value.rival))
         return list(map(self.localized, value)) if isinstance(value, list) else value
@@ -110,14 +110,15 @@ def open_session(key: str, runtime: Runtime, cold: bool, timeout: float) -> None
     for other, session in list(_sessions.items()):
         if time.monotonic() - session.used > _ABANDONED_SECONDS:
             close_session(other)
-    folder = tempfile.TemporaryDirectory(prefix="dispatch-profiler-")
-    _sessions[key] = _Client(Runner(runtime, cold=cold, timeout=timeout), folder)
+    resources = ExitStack()
+    folder = resources.enter_context(temporary_folder())
+    runner = resources.enter_context(Runner(runtime, cold=cold, timeout=timeout))
+    _sessions[key] = _Client(runner, folder, resources)
 
 
 def close_session(key: str) -> None:
     if session := _sessions.pop(key, None):
-        session.runner.close()
-        session.folder.cleanup()
+        session.resources.close()
 
 
 def call_runner(
@@ -135,7 +136,7 @@ def call_runner(
     arguments = list(map(session.localized, arguments))
     with _host_lock(exclusive=is_timed and bool(runner.runtime.cpus)):
         for name, content in modules.items():
-            Path(session.folder.name, name).write_bytes(content)
+            (session.folder / name).write_bytes(content)
         if workload is not None:
             runner.use(workload)
         session.used = time.monotonic()

@@ -13,10 +13,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from ...core.child import ChildError, usable_memory
+from ...core.child import ChildError
 from ...core.errors import ProfilerError
 from ...core.files import write_atomically
 from ...core.helper import Helper
+from ...core.limits import usable_memory
 from ...toolchain.compiler import Compiler
 from .spec import Converted, Request
 

@@ -1,6 +1,5 @@
 """Compiling kernels, checking them against PyTorch eager, and timing both."""
 
-import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any
 from ...backends.registry import backend_of
 from ...core.child import ChildError
 from ...core.errors import ProfilerError
+from ...core.files import temporary_folder
 from ...core.program import Program, Status, with_flags
 from ...executors.local import Executor, RunOptions
 from ...executors.session import Session
@@ -130,7 +130,7 @@ class _KernelRunner:
         compiler = self.session.compiler.for_models()
         if not self.options.on_ir:
             return compiler.build(programs, alone=True)
-        with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
+        with temporary_folder() as folder:
             log = Path(folder, "ir.log")
             compiler.options = replace(compiler.options, ir_log=lambda _: log)
             builds = compiler.build(programs)
@@ -196,7 +196,7 @@ class _KernelRunner:
 
     def _tuned(self, job: Job, search: SearchOptions) -> _Ready:
         started, options = time.monotonic(), self.options
-        with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as folder:
+        with temporary_folder() as folder:
             try:
                 model = self.converter.call(_frozen, job.spec, Path(folder, "kernel.mlirbc"))
                 tuner = ModelTuner(

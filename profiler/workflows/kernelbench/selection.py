@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...core.child import usable_memory
 from ...core.errors import ProfilerError
+from ...core.limits import usable_memory
 from .discovery import Checkout, KernelFile
 from .expressions import parse_arguments
 from .kernel_list import Listed, read_list

@@ -1,7 +1,6 @@
 """From a kernel to MLIR."""
 
 import re
-import tempfile
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 
 from ....backends.registry import resolve_target
-from ....core.child import usable_memory
 from ....core.errors import ProfilerError
+from ....core.files import temporary_folder
+from ....core.limits import usable_memory
 from ....models.importers.mlir_module import save
 from ....models.importers.torch_program import import_program, to_mlir, to_numpy
 from ....models.model import TO_LINALG, Model
@@ -74,7 +74,7 @@ def convert(request: Request) -> Converted:
 
 
 def _in_linalg(program: Any, bin_dir: Path | None) -> str:
-    with tempfile.TemporaryDirectory(prefix="dispatch-profiler-") as name:
+    with temporary_folder() as name:
         source, output = Path(name, "torch.mlirbc"), Path(name, "linalg.mlir")
         save(to_mlir(program), source)
         compiler = Compiler(Path(name), resolve_target("cpu"), CompileOptions(bin_dir=bin_dir))
