@@ -1,158 +1,129 @@
-"""Tuned models against IREE's stock modes, ONNX Runtime and PyTorch eager, on one thread.
+"""Tuned models against ONNX Runtime and OpenVINO.
 
 Each model is tuned by the command, with an empty store. What that wrote is then checked against
-the model's own framework, and raced against all the others in the same interleaved rounds.
-Needs: pip install onnxruntime onnxscript transformers safetensors
+ONNX Runtime, and raced against both peers in the same interleaved rounds.
+
+Needs: pip install openvino onnxscript transformers safetensors
+       pip uninstall openvino-telemetry
 """
 
 import argparse
-import shutil
+import json
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
-import psutil
-import torch
-from cnns import ResNet18
-from huggingface_hub import hf_hub_download
-from rivals import OnnxRuntime, TorchEager
-from safetensors.torch import load_file
+from rivals import OnnxRuntime, OpenVino
+from subjects import GROUPS, SUBJECTS, Subject
 
-from profiler.backends.registry import backend_of, resolve_target, runtime_for
+from profiler.backends.registry import resolve_target, runtime_for
 from profiler.measure.kernel import Kernel
 from profiler.measure.runner import Runner
-from profiler.measure.statistics import speedup
 from profiler.measure.timer import race
 from profiler.measure.timing import Timing
-from profiler.models.model import file_program, import_model
-from profiler.models.samples import ArrayWorkload
-from profiler.models.signature import Sizes
-from profiler.toolchain.compiler import CompileOptions, Compiler
-
-CPU = resolve_target("cpu")
-RANDOM = np.random.default_rng(0)
+from profiler.models.references import expecting
+from profiler.models.samples import ModelWorkload
+from profiler.models.sources import Source
+from profiler.operations.cases import Case
 
 
-@dataclass(frozen=True)
-class Subject:
-    model: Path
-    onnx: Path
-    inputs: list[np.ndarray]
-    dims: dict[str, int]
-    eager: Callable[[], torch.nn.Module] | None = None
-
-
-def resnet18() -> torch.nn.Module:
-    model = ResNet18().eval()
-    model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-    return model
-
-
-def distilgpt2() -> torch.nn.Module:
-    from transformers import AutoModelForCausalLM
-
-    class Prefill(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-
-        def forward(self, input_ids):
-            return self.model(input_ids, use_cache=False).logits
-
-    return Prefill().eval()
-
-
-def from_torch(build: Callable[[], torch.nn.Module], array: np.ndarray, folder: Path) -> Subject:
-    module, example = build(), (torch.from_numpy(array),)
-    torch.export.save(torch.export.export(module, example), folder / "model.pt2")
-    torch.onnx.export(module, example, folder / "model.onnx", verbose=False)
-    return Subject(folder / "model.pt2", folder / "model.onnx", [array], {}, build)
-
-
-def subject_of(name: str, folder: Path) -> Subject:
-    import models  # This file, under a name that the worker can import.
-
-    if name == "resnet18":
-        image = RANDOM.standard_normal((1, 3, 224, 224), np.float32)
-        return from_torch(models.resnet18, image, folder)
-    if name == "distilgpt2":
-        return from_torch(models.distilgpt2, RANDOM.integers(50257, size=(1, 128)), folder)
-    path = Path(shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder))
-    tokens = RANDOM.integers(30522, size=(1, 128))
-    inputs = [tokens, np.ones_like(tokens), np.zeros_like(tokens)]
-    return Subject(path, path, inputs, {"batch_size": 1, "sequence_length": 128})
-
-
-def tune(subject: Subject, folder: Path, budget: float) -> None:
-    """Run the command, and watch the memory of its own process and of its Python helpers."""
-    command = [Path(sys.executable).with_name("dispatch-profiler"), "tune-model", subject.model]
-    command += [f"--dim={name}={size}" for name, size in subject.dims.items()]
-    command += ["--device=cpu", "--threads=1", f"--budget={budget}", "--output-dir=out"]
-    started, own, helper = time.monotonic(), 0, 0
-    process = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error, OSError, IndexError):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            own = int(status.split("VmHWM:")[1].split()[0]) << 10
-            children = [c for c in process.children(recursive=True) if "python" in c.name()]
-            helper = max([helper, *(child.memory_info().rss for child in children)])
-        time.sleep(0.5)
-    if process.returncode:
-        raise SystemExit(f"tune-model exited with {process.returncode}")
-    print(
-        f"{time.monotonic() - started:.0f} s. Model {subject.model.stat().st_size >> 20} MiB, "
-        f"peak memory {own >> 20} MiB, largest helper {helper >> 20} MiB."
+def tune(
+    subject: Subject, folder: Path, options: argparse.Namespace, call: str, ranges: dict
+) -> dict:
+    folder.mkdir()
+    np.savez(folder / "inputs.npz", **subject.calls[call])
+    command = [Path(sys.executable).with_name("dispatch-profiler"), "tune-model", subject.path]
+    command += [f"--dim={name}={size}" for name, size in ranges.items()]
+    command += [f"--threads={options.threads}", f"--budget={options.budget}", "--inputs=inputs.npz"]
+    done = subprocess.run(
+        [*command, "--device=cpu", "--json"], cwd=folder, capture_output=True, text=True
     )
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout)
 
 
-def side_by_side(subject: Subject, folder: Path, rounds: int) -> None:
-    backend = backend_of(CPU)
-    compiler = Compiler(folder / "stock", CPU, CompileOptions()).for_models()
-    source = import_model(subject.model, folder, Sizes(subject.dims), None).path
-    modes = backend.stock_flags(CPU)
-    builds = compiler.build([file_program(source, backend.model_flags(f)) for f in modes.values()])
-    kernels = {"tuned": Kernel(folder / "out" / "model.vmfb", "main")}
-    for mode, build in zip(modes, builds, strict=True):
-        if build.failure:
-            print(f"{mode} does not compile: {build.reason}")
-        else:
-            kernels[mode] = Kernel(compiler.cache.path(build), "main")
-    rivals = {"ONNX Runtime": OnnxRuntime(subject.onnx)}
-    rivals |= {"PyTorch eager": TorchEager(subject.eager)} if subject.eager else {}
-    expected = list(rivals.values())[-1].prepare(ArrayWorkload(subject.inputs))()
-    timings = {name: Timing(rival) for name, rival in (kernels | rivals).items()}
-    with Runner(runtime_for(CPU, None)) as runner:
-        runner.use(ArrayWorkload(subject.inputs, expected, relative=1e-4))
-        if problem := runner.verify(kernels["tuned"]):
+def side_by_side(
+    subject: Subject, call: str, modules: dict[str, Path], options: argparse.Namespace
+) -> dict[str, Timing]:
+    arrays, threads = list(subject.calls[call].values()), options.threads
+    rivals = {name: Kernel(path, "main") for name, path in modules.items()}
+    rivals |= {
+        "ort": OnnxRuntime(subject.path, threads),
+        "openvino": OpenVino(subject.path, threads),
+    }
+    timings = {name: Timing(rival) for name, rival in rivals.items()}
+    with Source(subject.path) as source:
+        reference = source.reference([arrays])
+    with Runner(runtime_for(resolve_target("cpu", threads=threads), None)) as runner:
+        runner.use(
+            expecting(ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)]), reference)
+        )
+        if problem := runner.verify(rivals["tuned"]):
             raise SystemExit(f"the tuned model is wrong: {problem}")
-        race(runner, list(timings.values()), rounds)
-    print(
-        f"Outputs match {list(rivals)[-1]}.\n\n| Rival | ms | Tuned is faster by |\n|---|---|---|"
+        race(runner, list(timings.values()), options.rounds)
+    return timings
+
+
+def measure(name: str, subject: Subject, folder: Path, options: argparse.Namespace) -> list[float]:
+    """Prints a row for each call, and returns the speed-ups over the faster peer."""
+    result, gains = (
+        tune(subject, folder / "tuned", options, list(subject.calls)[-1], subject.ranges),
+        [],
     )
-    for name, timing in timings.items():
-        gain = timing.error or speedup(timings["tuned"].samples, timing.samples)
-        print(f"| {name} | {timing.seconds * 1e3:.1f} | {gain} |", flush=True)
+    module = folder / "tuned/tuned_model/model.vmfb"
+    named = sum(each["share"] for each in result["profile"]["dispatches"] if each["operation"])
+    for place, call in enumerate(subject.calls):
+        modules = {"tuned": module}
+        if subject.ranges and options.static_budget is not None:
+            own = argparse.Namespace(threads=options.threads, budget=options.static_budget)
+            tune(subject, folder / str(place), own, call, {})
+            modules["static"] = folder / str(place) / "tuned_model/model.vmfb"
+        timings = side_by_side(subject, call, modules, options)
+        ratios = {key: timings["tuned"].speedup_over(timing) for key, timing in timings.items()}
+        gains.append(min(ratios[peer].ratio for peer in ("ort", "openvino") if ratios[peer]))
+        cells = [f"{name} {call}".strip()]
+        cells += [
+            f"{timings[k].seconds * 1e3:.2f}" if ratios[k] else "fails"
+            for k in ("tuned", "ort", "openvino")
+        ]
+        cells += [
+            f"{gains[-1]:.2f}",
+            f"{ratios['static'].ratio:.2f}" if "static" in ratios else "-",
+        ]
+        cells += [
+            f"{named:.0%}",
+            f"{module.stat().st_size / 2**20:.0f}",
+            f"{result['seconds']:.0f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return gains
 
 
 def main() -> None:
-    names = ["minilm", "resnet18", "distilgpt2"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"any of: {', '.join(names)}")
-    parser.add_argument("--budget", type=float, default=240)
+    parser.add_argument("models", nargs="*", help=f"any of: {', '.join([*GROUPS, *SUBJECTS])}")
+    parser.add_argument("--budget", type=float, default=120)
+    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
-    for name in options.models or names:
-        print(f"\n## {name}", flush=True)
+    parser.add_argument(
+        "--static-budget", type=float, help="also tune a static build for each size"
+    )
+    parser.add_argument("--models-dir", type=Path, help="keep the exported models here")
+    options, gains = parser.parse_args(), []
+    header = ["Model", "Tuned (ms)", "ONNX Runtime", "OpenVINO", "× faster peer", "× static"]
+    header += ["Named", "Module (MiB)", "Tuning (s)"]
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for name in (
+        each for given in options.models or ["float"] for each in GROUPS.get(given, [given])
+    ):
         with tempfile.TemporaryDirectory() as folder:
-            subject = subject_of(name, Path(folder))
-            tune(subject, Path(folder), options.budget)
-            side_by_side(subject, Path(folder), options.rounds)
+            subject = SUBJECTS[name](options.models_dir or Path(folder))
+            gains += measure(name, subject, Path(folder), options)
+    print(f"\nGeometric mean {geometric_mean(gains):.3f}×, lowest {min(gains):.2f}×.")
 
 
 if __name__ == "__main__":

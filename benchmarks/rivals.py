@@ -25,29 +25,39 @@ class Torch:
 
 @dataclass(frozen=True)
 class OnnxRuntime:
-    """With all its graph optimizations, on one thread."""
+    """With all its graph optimizations."""
 
     path: Path
+    threads: int
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.intra_op_num_threads, options.inter_op_num_threads = self.threads, 1
+        # Or its threads go on spinning into the next rival's turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(self.path, options, ["CPUExecutionProvider"])
         names = [each.name for each in session.get_inputs()]
         return partial(session.run, None, dict(zip(names, workload.inputs(), strict=True)))
 
 
 @dataclass(frozen=True)
-class TorchEager:
-    build: Callable[[], Callable[..., object]]
+class OpenVino:
+    """In f32, for the inputs' own shapes, and without copying inputs or outputs."""
+
+    path: Path
+    threads: int
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
-        import torch
+        import openvino
 
-        module, inputs = self.build(), list(map(torch.from_numpy, workload.inputs()))
-        return torch.inference_mode()(lambda: [module(*inputs).numpy()])
+        core, arrays = openvino.Core(), workload.inputs()
+        model = core.read_model(self.path)
+        model.reshape({place: list(array.shape) for place, array in enumerate(arrays)})
+        settings = {"INFERENCE_NUM_THREADS": self.threads, "INFERENCE_PRECISION_HINT": "f32"}
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
+        return partial(request.infer, arrays, share_inputs=True, share_outputs=True)
 
 
 def torch_has_cuda() -> bool:

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api.models import annotate, tune_model
+    from .api.loading import load
+    from .api.models import annotate, profile_model, tune_model
     from .api.sweep import ProfileResults, compile, generate, profile
     from .api.tuning import TuneResults, tune
     from .core.errors import ProfilerError
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from .manifest import Manifest
     from .measure.measurement import Measurement
     from .measure.statistics import Speedup
+    from .models.loading import LoadedModel
+    from .models.profiling import DispatchProfile, ModelProfile
     from .models.result import Annotation, ModelOp, ModelResult
     from .operations.base import Operation
     from .recipes.config import Config, Dispatch
@@ -25,9 +28,12 @@ __all__ = [
     "CompileResult",
     "Config",
     "Dispatch",
+    "DispatchProfile",
+    "LoadedModel",
     "Manifest",
     "Measurement",
     "ModelOp",
+    "ModelProfile",
     "ModelResult",
     "Operation",
     "ProfileResults",
@@ -39,14 +45,19 @@ __all__ = [
     "annotate",
     "compile",
     "generate",
+    "load",
     "profile",
+    "profile_model",
     "tune",
     "tune_model",
 ]
 
 # Imported on first use, so that `--help` and the worker start quickly.
 _HOMES = {
-    "api.models": ("annotate", "tune_model"),
+    "api.loading": ("load",),
+    "api.models": ("annotate", "profile_model", "tune_model"),
+    "models.loading": ("LoadedModel",),
+    "models.profiling": ("DispatchProfile", "ModelProfile"),
     "api.sweep": ("ProfileResults", "compile", "generate", "profile"),
     "api.tuning": ("TuneResults", "tune"),
     "core.errors": ("ProfilerError",),

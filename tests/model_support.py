@@ -4,13 +4,20 @@ import json
 import subprocess
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 from support import BIN, CPU
 
+import profiler
 from profiler import Config, Operation
 from profiler.backends.registry import runtime_for
 from profiler.generators.configs import candidates
 from profiler.measure.kernel import Kernel
 from profiler.measure.runner import Runner
+from profiler.models.builds import ModelBuilds, Packaging
+from profiler.models.matching.sites import find_sites
+from profiler.models.signature import Sizes
+from profiler.models.sources import Source
 
 RANDOM = np.random.default_rng(0)
 
@@ -90,3 +97,46 @@ def run(module, *arrays):
 def build_and_run(folder, *arrays, stem="tuned_model"):
     iree_compile(folder, f"{stem}.mlir", f"@{stem}.flags", "-o", "rebuilt.vmfb")
     return run(folder / "rebuilt.vmfb", *arrays)
+
+
+def builds_of(path, folder, compiler, dims=None, function=None):
+    with Source(path) as source:
+        model = source.model(folder, Sizes(dims or {}), function)
+    return ModelBuilds(model, folder, compiler.for_models(), Packaging())
+
+
+def names_in(builds):
+    return [site.name for site in find_sites(builds.graph(), lambda match: 2)]
+
+
+def onnx_model(path, nodes, inputs, weights=(), outputs=("y",), opset=17, **saving):
+    """Each input is an array, or a type and a shape that may have names in it."""
+
+    def described(name, given):
+        dtype, shape = given if isinstance(given, tuple) else (given.dtype, given.shape)
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+        )
+
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [described(*each) for each in inputs.items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+        [numpy_helper.from_array(np.asarray(array), name) for name, array in dict(weights).items()],
+    )
+    domains = {"": opset, **{node.domain: 1 for node in nodes if node.domain}}
+    opsets = [helper.make_opsetid(*each) for each in domains.items()]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path, **saving)
+    return path
+
+
+def built(model, folder, *examples, **options):
+    """With the cost model's configs, in one run of the compiler."""
+    options = {"device": "cpu", "budget": 0, "generated_dir": folder, **options}
+    return profiler.tune_model(model, examples, output_dir=folder / "out", **options)
+
+
+def kinds_in(result):
+    assert [op.reason for op in result.ops if not op.applied] == []
+    return {Operation.parse(op.name).kind for op in result.ops}

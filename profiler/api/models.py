@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,11 +12,16 @@ from ..core.arrays import Array
 from ..core.errors import require_extra
 from ..core.files import StrPath
 from ..executors.local import RunOptions
+from ..models.profiling import ModelProfile
 from ..models.result import Annotation, ModelResult
+from ..models.signature import DimValue
 from ..search.search import SearchOptions
 from ..toolchain.compiler import CompileOptions
 from ..toolchain.installation import require_bindings
 from .arguments import executor_options
+
+if TYPE_CHECKING:
+    from ..workflows.models import ModelRequest
 
 
 def tune_model(
@@ -23,7 +29,11 @@ def tune_model(
     example_inputs: Sequence[Any] = (),
     *,
     output_dir: StrPath = "tuned_model",
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, DimValue] | None = None,
+    typical: Sequence[Mapping[str, int]] = (),
+    flags: Sequence[str] = (),
+    parameters: Mapping[str, StrPath] | None = None,
+    external_weights: bool = False,
     inputs: StrPath | Mapping[str, Array] | None = None,
     function: str | None = None,
     device: str | None = None,
@@ -43,28 +53,77 @@ def tune_model(
     `model` is a path, a `torch.export` program, or a `torch.nn.Module` with `example_inputs`.
     """
     require_bindings()
-    from ..models.samples import read_npz
     from ..models.tuning import Listener
     from ..workflows.models import tune_model_job
 
+    request = _request(
+        model, example_inputs, dims, inputs, function, (flags, parameters or {}, external_weights)
+    )
+    target = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
+    options, run_options = SearchOptions(budget, strategy, seed), RunOptions("tune-model", cold)
+    with executor_options(generated_dir, jobs, scheduler, **target).open() as executor:
+        return tune_model_job(
+            replace(request, typical=typical),
+            Path(output_dir),
+            options,
+            executor,
+            run_options,
+            Listener(),
+        )
+
+
+def profile_model(
+    model: Any,
+    example_inputs: Sequence[Any] = (),
+    *,
+    dims: Mapping[str, DimValue] | None = None,
+    inputs: StrPath | Mapping[str, Array] | None = None,
+    function: str | None = None,
+    flags: Sequence[str] = (),
+    parameters: Mapping[str, StrPath] | None = None,
+    device: str | None = None,
+    cpu_arch: str | None = None,
+    threads: int | None = None,
+    generated_dir: StrPath = ".",
+) -> ModelProfile:
+    """Time each dispatch inside a model, as `dispatch-profiler profile-model` does.
+
+    `model` is what `tune_model` takes, a folder that it wrote, or a .vmfb with its `inputs`.
+    """
+    require_bindings()
+    from ..workflows.profile_model import profile_model_job
+
+    request = _request(
+        model, example_inputs, dims, inputs, function, (flags, parameters or {}, False)
+    )
+    return profile_model_job(
+        request,
+        executor_options(
+            generated_dir, None, None, device=device, cpu_arch=cpu_arch, threads=threads
+        ),
+    )
+
+
+def _request(
+    model: Any,
+    example_inputs: Sequence[Any],
+    dims: Mapping[str, DimValue] | None,
+    inputs: StrPath | Mapping[str, Array] | None,
+    function: str | None,
+    packaging: tuple[Sequence[str], Mapping[str, StrPath], bool],
+) -> "ModelRequest":
+    from ..models.samples import read_npz
+    from ..workflows.models import ModelRequest, parse_packaging
+
+    source, read = model if _is_text(model) else _model_source(model, example_inputs), []
     if isinstance(inputs, str | os.PathLike):
-        inputs = read_npz(Path(inputs))
-    source = _model_source(model, example_inputs)
+        read, inputs = [Path(inputs)], read_npz(Path(inputs))
     if inputs is None and isinstance(source, Path):
         inputs = {str(place): array for place, array in enumerate(example_inputs)}
-    flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
-    with executor_options(generated_dir, jobs, scheduler, **flags).open() as executor:
-        return tune_model_job(
-            source,
-            Path(output_dir),
-            dims=dims or {},
-            samples={name: np.asarray(array) for name, array in (inputs or {}).items()},
-            function=function,
-            options=SearchOptions(budget, strategy, seed),
-            executor=executor,
-            run_options=RunOptions("tune-model", cold),
-            listener=Listener(),
-        )
+    samples = {name: np.asarray(array) for name, array in (inputs or {}).items()}
+    return ModelRequest(
+        source, dims or {}, samples, function, parse_packaging(*packaging), (), read
+    )
 
 
 def annotate(
@@ -73,7 +132,10 @@ def annotate(
     *,
     search_op: str = "all",
     output: StrPath | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, DimValue] | None = None,
+    flags: Sequence[str] = (),
+    parameters: Mapping[str, StrPath] | None = None,
+    external_weights: bool = False,
     device: str | None = None,
     cpu_arch: str | None = None,
     cuda_arch: str | None = None,
@@ -96,15 +158,10 @@ def annotate(
         name, data = "the configs", parse_json(str(configs), "the configs")
     else:
         name, data = str(configs), read_json(Path(configs))
-    flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
-    return annotate_job(
-        model if _is_text(model) else _model_source(model, ()),
-        parse_configs(name, data, flags),
-        None if output is None else Path(output),
-        search_op=parse_search_op(search_op),
-        dims=dims or {},
-        options=CompileOptions(),
-    )
+    target = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
+    file, path = parse_configs(name, data, target), None if output is None else Path(output)
+    request = _request(model, (), dims, None, None, (flags, parameters or {}, external_weights))
+    return annotate_job(request, file, path, parse_search_op(search_op), CompileOptions())
 
 
 def _is_text(given: object) -> bool:

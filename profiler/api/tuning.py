@@ -74,6 +74,8 @@ def tune(
     cuda_arch: str | None = None,
     threads: int | None = None,
     budget: float = 30.0,
+    use_whole_budget: bool = False,
+    typical: Sequence[int] = (),
     strategy: str = "default",
     seed: int = 0,
     cold: bool = False,
@@ -85,9 +87,12 @@ def tune(
 
     `budget` is seconds for each operation. Bad input raises `ProfilerError`.
     """
-    options, run_options = SearchOptions(budget, strategy, seed), RunOptions("tune", cold)
+    options, run_options = (
+        SearchOptions(budget, strategy, seed, uses_whole_budget=use_whole_budget),
+        RunOptions("tune", cold),
+    )
     shapes = Shapes(None if suite is None else str(suite), operations=named_operations(operations))
     flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
     with executor_options(generated_dir, jobs, scheduler, **flags).open() as executor:
-        searches = tune_problems(shapes, Filter(), executor, run_options, options)
-        return TuneResults(executor.setting(run_options), searches)
+        searches = tune_problems(shapes, Filter(), executor, run_options, options, typical=typical)
+        return TuneResults(executor.setting_for_lookup(run_options), searches)

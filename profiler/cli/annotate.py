@@ -3,13 +3,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..core.files import as_argument
 from . import options as o
+from .model_flags import COMPILER_FLAGS, ExternalWeights, ModelFlags, exactly
 
 
 def annotate(
-    model: o.ModelFile,
-    configs: Annotated[
-        Path, Argument(metavar="CONFIGS", help="Tuned JSON, or SHARK Studio's options.")
+    model_flags: ModelFlags,
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar=f"MODEL CONFIGS {COMPILER_FLAGS}",
+            help="A model, and tuned JSON or SHARK Studio's options.",
+        ),
     ],
     search_op: Annotated[
         str, Option(metavar="NAME", help="The ops to annotate: matmul, bmm, conv or all.")
@@ -17,7 +23,7 @@ def annotate(
     output: Annotated[
         Path, Option("-o", "--output", metavar="FILE", help="Its flags go beside it, in .flags.")
     ] = Path("tuned_model.mlir"),
-    dims: o.Dims = None,
+    external_weights: ExternalWeights = False,
     device: o.Device = None,
     cpu_arch: o.CpuArch = None,
     cuda_arch: o.CudaArch = None,
@@ -38,24 +44,21 @@ def annotate(
     from ..core.json_text import read_json
     from ..models.annotate import parse_configs
     from ..models.matching.sites import parse_search_op
-    from ..models.signature import parse_dims
     from ..workflows.models import annotate_job, flags_beside
     from .console import note, record
     from .model_ops import print_ops
 
     flags = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
-    annotation = annotate_job(
-        model,
-        parse_configs(str(configs), read_json(configs), flags),
-        output,
-        search_op=parse_search_op(search_op),
-        dims=parse_dims(dims or ()),
-        options=CompileOptions(bin_dir=bin_dir, on_command=note if verbose else None),
+    request, second = exactly(
+        2, model_flags.request(words, external_weights=external_weights), "MODEL and CONFIGS"
     )
+    configs = parse_configs(str(second.source), read_json(second.source), flags)
+    options = CompileOptions(bin_dir=bin_dir, on_command=note if verbose else None)
+    annotation = annotate_job(request, configs, output, parse_search_op(search_op), options)
     record(output=output, compile_flags=annotation.compile_flags, notes=annotation.notes)
     record(ops=[op.to_dict() for op in annotation.ops])
     print_ops(annotation.ops)
     for remark in annotation.notes:
         print(f"Note: {remark}.")
-    command = ["iree-compile", str(output), f"@{flags_beside(output)}", "-o", "model.vmfb"]
+    command = ["iree-compile", as_argument(output), f"@{flags_beside(output)}", "-o", "model.vmfb"]
     print(f"Build it with: {shlex.join(command)}")

@@ -20,6 +20,7 @@ from .kernelbench_convert import convert
 from .kernelbench_run import run
 from .merge import merge
 from .profile import profile
+from .profile_model import profile_model
 from .report import report
 from .show import show
 from .submit import submit
@@ -32,6 +33,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "profile": profile,
     "tune": tune,
     "tune-model": tune_model,
+    "profile-model": profile_model,
     "annotate": annotate,
     "export": export,
     "report": report,
@@ -45,6 +47,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
+_PASS_FLAGS_ON = ("tune-model", "profile-model", "annotate")
+
+
 def main(command: str | None = None) -> None:
     """Run the command that the arguments name, or `command` as a program of its own."""
     app = typer.Typer(
@@ -55,9 +60,11 @@ def main(command: str | None = None) -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [command] if command else COMMANDS:
-        app.command(name, context_settings={"help_option_names": ["-h", "--help"]})(
-            as_command(COMMANDS[name])
-        )
+        settings = {
+            "help_option_names": ["-h", "--help"],
+            "ignore_unknown_options": name in _PASS_FLAGS_ON,
+        }
+        app.command(name, context_settings=settings)(as_command(COMMANDS[name]))
     if not command:
         kernelbench = typer.Typer(
             help="Convert, check and benchmark PyTorch kernels.", rich_markup_mode=None
@@ -71,7 +78,7 @@ def main(command: str | None = None) -> None:
     except (ProfilerError, OSError) as error:
         message = describe_os_error(error) if isinstance(error, OSError) else error
         print(f"error: {message}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(getattr(error, "exit_status", 2))
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -1,29 +1,84 @@
-"""A model's ops, as `annotate` and `tune-model` print them."""
+"""A model's ops and its profile, as the commands print them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..models.result import ModelOp
 from .console import number, print_table
 
+if TYPE_CHECKING:
+    from ..models.profiling import ModelProfile
+
 
 def print_ops(ops: Sequence[ModelOp], heading: str = "Reached code generation") -> None:
-    is_timed = any(op.share is not None for op in ops)
-    header = ["Operation", "Config", "Count", *["Share", "Default(ms)", "Tuned(ms)"] * is_timed]
-    rows = []
-    for op in (op for op in ops if op.applied and op.config):
-        times = [
-            number(op.share, ".1%"),
-            number(op.default_ms, ".4f"),
-            number(op.runtime_ms, ".4f"),
-        ]
-        rows.append(
-            [op.name, op.config.label if op.config else "", str(op.count), *times * is_timed]
-        )
-    if rows:
+    if applied := [(op, op.config) for op in ops if op.applied and op.config]:
         print(f"{heading}:")
-        print_table(header, rows, left=2)
+    for op, config in applied:
+        print(f"{op.count:4} × {op.name}\n       {config.label}")
+        if op.share is not None:
+            times = (number(ms, ".4f") for ms in (op.runtime_ms, op.default_ms))
+            print(
+                f"       {op.share:.1%} of the time; alone {next(times)} ms, IREE's default "
+                f"{next(times)} ms"
+            )
+        if op.origin:
+            print(f"       ({op.origin})")
     if alone := [op for op in ops if not op.applied]:
         print("Left alone:")
     for op in alone:
         share = "" if op.share is None else f" ({op.share:.1%} of the time)"
-        print(f"  {op.count} × {op.name}{share}: {op.reason}")
+        print(f"{op.count:4} × {op.name}{share}: {op.reason}")
+
+
+def print_profile(profile: "ModelProfile", most: int | None = None) -> None:
+    """Names are long, so each has a line of its own above its figures."""
+    rows = profile.dispatches[:most]
+    print(
+        f"{'Share':>6} {'Time(ms)':>9} {'Count':>6} {'GFLOP/s':>8} {'GB/s':>7} {'Of ceiling':>10}"
+    )
+    for row in rows:
+        rates = (
+            number(row.gflops, ".1f"),
+            number(row.gigabytes_a_second, ".1f"),
+            number(row.ceiling_share, ".0%"),
+        )
+        print(row.operation or row.name)
+        nodes = f"  {row.nodes[0][-26:]}" if row.nodes else ""
+        print(
+            f"{row.share:6.1%} {row.total_ms:9.4f} {row.count:6} {rates[0]:>8} "
+            f"{rates[1]:>7} {rates[2]:>10}{nodes}"
+        )
+        if row.config and not most:
+            print(f"       {row.config.label}")
+    if others := profile.dispatches[len(rows) :]:
+        print(f"{len(others)} more")
+        print(f"{sum(r.share for r in others):6.1%} {sum(r.total_ms for r in others):9.4f}")
+    sizes = "".join(f", {name}={size}" for name, size in profile.sizes.items())
+    print(
+        f"In all {profile.runtime_ms:.4f} ms{sizes}; {profile.named_share:.0%} in named operations"
+    )
+    for remark in profile.notes:
+        print(f"Note: {remark}.")
+    print()
+
+
+def print_before_and_after(before: "ModelProfile", after: "ModelProfile") -> None:
+    """By kind, since tuning changes where one dispatch ends and the next begins."""
+    from ..operations.base import Operation
+
+    kinds: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for side, profile in enumerate((before, after)):
+        for row in profile.dispatches:
+            kinds[Operation.parse(row.operation).kind if row.operation else "other"][side] += (
+                row.total_ms
+            )
+    rows = [
+        *sorted(kinds.items(), key=lambda item: -item[1][0]),
+        ("all", [before.runtime_ms, after.runtime_ms]),
+    ]
+    cells = [
+        [kind, f"{old:.4f}", f"{new:.4f}", number(old / new if old and new else None, ".2f", "×")]
+        for kind, (old, new) in rows
+    ]
+    print_table(["Kind", "Before(ms)", "After(ms)", "Speed-up"], cells)

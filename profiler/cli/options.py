@@ -87,7 +87,10 @@ UseMmaSync = Annotated[
     bool, Option("--use-mma-sync", help="No effect: tensor cores are always used through mma.sync.")
 ]
 CpuArch = Annotated[
-    str | None, Option("--cpu-arch", metavar="NAME", help="host (the default), avx2, avx512, neon.")
+    str | None,
+    Option(
+        "--cpu-arch", metavar="NAME", help="host (the default), avx2, avx512, neon, or LLVM's name."
+    ),
 ]
 Threads = Annotated[
     int | None,
@@ -115,12 +118,11 @@ DefaultConfig = Annotated[
 
 Strategy = Annotated[str, Option("--strategy", metavar="NAME", help="default, random, exhaustive.")]
 Seed = Annotated[int, Option("--seed", metavar="N", help="For the strategy's choices.")]
-ModelFile = Annotated[
-    Path, Argument(metavar="MODEL", help="MLIR as text or bytecode, .onnx, or torch.export's .pt2.")
-]
 Dims = Annotated[
     list[str] | None,
-    Option("--dim", metavar="NAME=SIZE", help="The value of a dynamic dimension; repeat it."),
+    Option(
+        "--dim", metavar="NAME=SIZE", help="A dynamic dimension's size, or LOW..HIGH; repeat it."
+    ),
 ]
 
 Cold = Annotated[

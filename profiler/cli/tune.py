@@ -16,8 +16,17 @@ def tune(
     publishing: PublishingFlags,
     operations: o.Operations = None,
     budget: Annotated[
-        float, Option(metavar="SECONDS", help="For each operation, everything included.")
+        float,
+        Option(
+            metavar="SECONDS", help="For each operation, everything included. 0 measures nothing."
+        ),
     ] = 30,
+    use_whole_budget: Annotated[
+        bool, Option("--use-whole-budget", help="Search on after it has converged.")
+    ] = False,
+    typical: Annotated[
+        str | None, Option(metavar="SIZES", help="The sizes to time a range at.")
+    ] = None,
     strategy: o.Strategy = "default",
     seed: o.Seed = 0,
     suite: o.Suite = None,
@@ -43,14 +52,18 @@ def tune(
     from ..executors.local import RunOptions
     from ..generators.filters import Filter
     from ..generators.problems import Shapes
-    from ..operations.base import Operation
+    from ..generators.sweep import parse_sizes
     from ..search.search import SearchOptions
+    from ..workflows.dumped import operations_in
     from ..workflows.tune import tune_problems
     from .search_progress import SearchDisplay
 
-    options, where = SearchOptions(budget, strategy, seed), executor_flags.options()
+    options, where = (
+        SearchOptions(budget, strategy, seed, uses_whole_budget=use_whole_budget),
+        executor_flags.options(),
+    )
     outputs = publishing.outputs(where.workspace, export, [Path(suite or "")])
-    named = [Operation.parse(name) for name in operations or ()]
+    named = operations_in(operations or ())
     sizes = (problem_m, problem_n, problem_k, problem_batch)
     shapes, selection = (
         Shapes(suite, *sizes, dtype, layout, slices, named),
@@ -58,8 +71,20 @@ def tune(
     )
     run_options, display = RunOptions("tune", cold, outputs.tags), SearchDisplay()
     with where.open() as executor:
-        searches = tune_problems(shapes, selection, executor, run_options, options, display.show)
-        with published(outputs, executor.setting(run_options)), display, closing(searches):
+        searches = tune_problems(
+            shapes,
+            selection,
+            executor,
+            run_options,
+            options,
+            display.show,
+            parse_sizes(typical, "--typical") if typical else (),
+        )
+        with (
+            published(outputs, executor.setting_for_lookup(run_options)),
+            display,
+            closing(searches),
+        ):
             for tuned in searches:
                 print("\n".join(_describe(tuned, cold)), flush=True)
                 outputs.add(tuned.finalists, tuned.entry, followed=tuned.named())
@@ -74,6 +99,13 @@ def _describe(tuned: "Tuned", cold: bool) -> list[str]:
     lines = [result.operation.name]
     if result.config is None:
         lines.append(f"  no config works; the commonest cause: {tuned.problem}")
+    elif not result.budget:
+        origin = f"the stored winner, {result.runtime_ms:.4f} ms then" if result.from_store else ""
+        return [
+            *lines,
+            f"  config      {result.config.name}",
+            f"  {origin or 'by the cost model; neither verified nor timed'}",
+        ]
     else:
         lines += [
             f"  winner      {result.config.name}",
@@ -103,4 +135,8 @@ def _describe(tuned: "Tuned", cold: bool) -> list[str]:
         effort += ", answered from the store; a larger --budget continues it"
     else:
         effort += overrun(result.seconds, result.budget)
+    if result.config and not result.has_searched:
+        effort += (
+            "\n              the budget allowed no search beyond the cost model's first guesses"
+        )
     return [*lines, effort]

@@ -11,6 +11,8 @@ from importlib.util import find_spec
 class ProfilerError(Exception):
     """Bad input or a missing requirement. The message names the cause and the cure."""
 
+    exit_status = 2
+
 
 def quoted(value: object, limit: int = 80) -> str:
     """Users' text, escaped and cut short enough for a message."""
@@ -46,7 +48,7 @@ def error_context(name: object) -> Iterator[None]:
     try:
         yield
     except ProfilerError as error:
-        raise ProfilerError(f"{name}: {error}") from None
+        raise type(error)(f"{name}: {error}") from None
 
 
 def counted(count: int, noun: str) -> str:

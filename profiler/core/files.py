@@ -184,3 +184,8 @@ def _remove_abandoned_folders(parent: str) -> None:
             if status.st_uid == os.getuid() and time.time() - status.st_mtime > _SECONDS_TO_LOCK:
                 fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(file.parent)
+
+
+def as_argument(path: StrPath) -> str:
+    """For a command, which would take a leading - or @ for a flag."""
+    return f"./{path}" if str(path).startswith(("-", "@")) else str(path)

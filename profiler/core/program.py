@@ -45,6 +45,10 @@ class Program:
     """Equal for programs that pack constant weights alike; empty for one that does not."""
     file: Path | None = None
     """Where a whole model is, too large to hold. Then `mlir` is a digest of it."""
+    error_bound: float = 0.0
+    """What its recipe may add to the error that verification allows."""
+    parameters: tuple[tuple[str, Path], ...] = ()
+    """The files that it reads its weights from, each with its scope."""
 
 
 def with_flags(flags: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:

@@ -1,7 +1,9 @@
 """Sizes and indices: whole numbers, or polynomials in values that are known only at run time."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 
 
 @dataclass(frozen=True, order=True)
@@ -80,6 +82,99 @@ def _collected(parts: Iterable[tuple[Monomial, int]]) -> Size:
     return Polynomial(terms, offset) if terms else offset
 
 
-def crossed(sizes: Iterable[int]) -> str:
+def count_of(shape: Iterable[Size]) -> Size:
+    count: Size = 1
+    for size in shape:
+        count = count * size
+    return count
+
+
+def variables_of(sizes: Iterable[Size]) -> list[Variable]:
+    return sorted({v for size in sizes for monomial, _ in _parts(size) for v in monomial})
+
+
+def substituted(size: Size, value_of: Callable[[Variable], Size]) -> Size:
+    if isinstance(size, int):
+        return size
+    return sum(count_of([factor, *map(value_of, monomial)]) for monomial, factor in _parts(size))
+
+
+def value_at(size: Size, values: Mapping[Variable, int]) -> int:
+    value = substituted(size, values.__getitem__)
+    assert isinstance(value, int)
+    return value
+
+
+def lowest(size: Size) -> int:
+    """A bound, which is reached if the size grows with each of its variables."""
+    if isinstance(size, int):
+        return size
+    from_low = _parts(substituted(size, lambda variable: Polynomial.of(variable) + variable.low))
+    return sum(
+        factor * prod(variable.high - variable.low for variable in monomial)
+        for monomial, factor in from_low
+        if factor < 0 or not monomial
+    )
+
+
+def highest(size: Size) -> int:
+    return -lowest(-size)
+
+
+def largest(shape: Iterable[Size]) -> tuple[int, ...]:
+    """A static shape is its own."""
+    return tuple(map(highest, shape))
+
+
+def is_at_most(left: Size, right: Size) -> bool:
+    """Whether that is certain."""
+    return lowest(right - left) >= 0
+
+
+def quotient(dividend: Size, divisor: Size) -> Size | None:
+    """None unless it divides exactly, whatever the variables are."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and dividend % divisor == 0 else None
+
+    def leading(size: Size) -> tuple[Monomial, int]:
+        parts = [part for part in _parts(size) if part[1]]
+        return max(parts, key=lambda part: (len(part[0]), part[0][::-1]), default=((), 0))
+
+    result: Size = 0
+    while dividend != 0:
+        (monomial, factor), (own, own_factor) = leading(dividend), leading(divisor)
+        if not own_factor or factor % own_factor or Counter(own) - Counter(monomial):
+            return None
+        rest = tuple(sorted((Counter(monomial) - Counter(own)).elements()))
+        term = _collected([(rest, factor // own_factor)])
+        result, dividend = result + term, dividend - term * divisor
+    return result
+
+
+def ranged(name: str, low: int, high: int) -> Size:
+    return low if low == high else Polynomial.of(Variable(name, low, high))
+
+
+def size_label(size: Size) -> str:
+    """As names write it: 128, or 1..512."""
+    return str(size) if isinstance(size, int) else f"{lowest(size)}..{highest(size)}"
+
+
+def crossed(sizes: Iterable[Size]) -> str:
     """As names write a shape: 128x64."""
-    return "x".join(map(str, sizes))
+    return "x".join(map(size_label, sizes))
+
+
+def shape_label(shape: Shape) -> str:
+    """As numpy writes a shape, with ranges in it."""
+    return f"({', '.join(map(size_label, shape))}{',' * (len(shape) == 1)})"
+
+
+def fits(shape: Shape, actual: Sequence[int], known: dict[Variable, int]) -> bool:
+    """For sizes that are numbers or plain variables. Their values are added to `known`."""
+
+    def holds(size: Size, value: int) -> bool:
+        is_consistent = all(known.setdefault(v, value) == value for v in variables_of([size]))
+        return is_consistent and lowest(size) <= value <= highest(size)
+
+    return len(shape) == len(actual) and all(map(holds, shape, actual))

@@ -74,6 +74,13 @@ class Runtime:
     memory_bytes: int = field(default_factory=usable_memory)
 
     @property
+    def device_flags(self) -> list[str]:
+        """For IREE's own tools."""
+        if self.cpus:
+            return [f"--device={self.driver}", "--device_allocator=caching", *self.flags]
+        return [f"--device={self.driver}://{self.index}"]
+
+    @property
     def flags(self) -> list[str]:
         if self.driver != "local-task":
             return []

@@ -1,8 +1,11 @@
 """erf and exp on vectors of f32, in fewer than half of the instructions that IREE spends."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import log
 
+from .builder import MINUS_INFINITY
+from .epilogue import Replacements
 from .vectors import Vectors, vector_type
 
 # Minimax fits. erf(x) is x P(x²) / Q(x²) to within 4e-7, and exactly 1 from the limit on.
@@ -19,25 +22,33 @@ _LN2_HIGH = 0.693359375  # Few enough bits for its multiples to be exact.
 _ROUNDER = 1.5 * 2**23 + 127
 
 
+def _reals(code: Vectors) -> str:
+    return vector_type(code.lanes, "f32")
+
+
+def minus_infinity(code: Vectors) -> str:
+    return code.constant("lowest", f"dense<{MINUS_INFINITY}> : {_reals(code)}")
+
+
 def number(code: Vectors, value: float) -> str:
-    return code.constant("number", f"dense<{value:.9e}> : {code.register}")
+    return code.constant("number", f"dense<{value:.9e}> : {_reals(code)}")
 
 
 def apply(code: Vectors, op: str, *operands: str) -> str:
-    return code.value("v", f"{op} {', '.join(operands)} : {code.register}")
+    return code.value("v", f"{op} {', '.join(operands)} : {_reals(code)}")
 
 
 def bounded(code: Vectors, x: str, predicate: str, limit: str) -> str:
     """`limit` where `x` is past it. This is one instruction, and keeps a NaN in `x`."""
-    is_past = code.value("past", f"arith.cmpf {predicate}, {x}, {limit} : {code.register}")
-    types = f"{vector_type(code.lanes, 'i1')}, {code.register}"
+    is_past = code.value("past", f"arith.cmpf {predicate}, {x}, {limit} : {_reals(code)}")
+    types = f"{vector_type(code.lanes, 'i1')}, {_reals(code)}"
     return code.value("v", f"arith.select {is_past}, {limit}, {x} : {types}")
 
 
 def _polynomial(code: Vectors, coefficients: Sequence[float], x: str) -> str:
     total = number(code, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = code.multiply_add(total, x, number(code, coefficient))
+        total = apply(code, "vector.fma", total, x, number(code, coefficient))
     return total
 
 
@@ -49,16 +60,51 @@ def erf(code: Vectors, x: str) -> str:
     return apply(code, "arith.divf", top, _polynomial(code, _ERF_Q, square))
 
 
+def fast_ops(code: Vectors) -> Replacements:
+    """For `emit_step`, on vectors of as many lanes as f32 has."""
+
+    def extreme(op: str, predicate: str, left: str, right: str) -> str:
+        """LLVM's own takes five instructions on x86, to find a NaN that a constant cannot be."""
+        x, limit = (right, left) if code.is_number(left) else (left, right)
+        if code.is_number(limit):
+            return bounded(code, x, predicate, limit)
+        return apply(code, op, left, right)
+
+    return {
+        ("math.erf", "f32"): partial(erf, code),
+        ("math.exp", "f32"): partial(exp, code),
+        ("arith.maximumf", "f32"): partial(extreme, "arith.maximumf", "olt"),
+        ("arith.minimumf", "f32"): partial(extreme, "arith.minimumf", "ogt"),
+    }
+
+
+def exp(code: Vectors, x: str) -> str:
+    """It is infinite from a factor of √2 short of the largest f32."""
+    return exp_of_negative(code, bounded(code, x, "ogt", number(code, 128 * log(2))))
+
+
 def exp_of_negative(code: Vectors, x: str) -> str:
     """For x up to 0. What would be a denormal is 0."""
     x = bounded(code, x, "olt", number(code, -127 * log(2)))
-    biased = code.multiply_add(x, number(code, 1 / log(2)), number(code, _ROUNDER))
+    biased = apply(code, "vector.fma", x, number(code, 1 / log(2)), number(code, _ROUNDER))
     twos = apply(code, "arith.subf", biased, number(code, _ROUNDER))
     for part in (_LN2_HIGH, log(2) - _LN2_HIGH):
-        x = code.multiply_add(twos, number(code, -part), x)
+        x = apply(code, "vector.fma", twos, number(code, -part), x)
     integers = vector_type(code.lanes, "i32")
-    bits = code.value("v", f"arith.bitcast {biased} : {code.register} to {integers}")
+    bits = code.value("v", f"arith.bitcast {biased} : {_reals(code)} to {integers}")
     shift = code.constant("shift", f"dense<23> : {integers}")
     bits = code.value("v", f"arith.shli {bits}, {shift} : {integers}")
-    power = code.value("v", f"arith.bitcast {bits} : {integers} to {code.register}")
+    power = code.value("v", f"arith.bitcast {bits} : {integers} to {_reals(code)}")
     return apply(code, "arith.mulf", _polynomial(code, _EXP, x), power)
+
+
+def larger(code: Vectors, left: str, right: str) -> str:
+    """A NaN in either stays one. This is three instructions on x86, where LLVM's own is six."""
+    integers = (code.lanes, "i32")
+    is_nan = code.value("nan", f"arith.cmpf uno, {right}, {right} : {_reals(code)}")
+    ones = code.cast("arith.extsi", is_nan, (code.lanes, "i1"), integers)
+    bits = code.cast(
+        "arith.bitcast", bounded(code, left, "olt", right), (code.lanes, "f32"), integers
+    )
+    bits = code.value("v", f"arith.ori {bits}, {ones} : {vector_type(*integers)}")
+    return code.cast("arith.bitcast", bits, integers, (code.lanes, "f32"))

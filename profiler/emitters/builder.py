@@ -6,10 +6,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ..core.elements import is_float
+from ..core.sizes import Polynomial, Shape, Size, Variable, variables_of
+
+Index = Size
+MINUS_INFINITY = "0xFF800000"
+"""As a literal of f32."""
 
 
-def tensor_type(shape: Sequence[int], element: str) -> str:
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+def variable(name: str) -> Polynomial:
+    """The index that an SSA value holds."""
+    return Polynomial.of(Variable(name))
+
+
+def signless(element: str) -> str:
+    """In linalg it is the ops that have a sign, and not the types."""
+    return element.removeprefix("u")
+
+
+def tensor_type(shape: Sequence[Size], element: str) -> str:
+    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
+    return f"tensor<{sizes}{signless(element)}>"
 
 
 def zero_literal(element: str) -> str:
@@ -19,7 +35,7 @@ def zero_literal(element: str) -> str:
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     element: str
 
     @property
@@ -47,10 +63,17 @@ class Block:
         self._constants: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
         self._depth = 0
+        self._indices: dict[Polynomial, str] = {}
 
     def fresh(self, hint: str) -> str:
         self._uses[hint] += 1
         return f"%{hint}" if self._uses[hint] == 1 else f"%{hint}_{self._uses[hint] - 1}"
+
+    def prelude(self) -> "Block":
+        """A block for what goes before this one, with names that do not clash."""
+        block = Block()
+        block._uses = self._uses
+        return block
 
     def line(self, text: str) -> None:
         self._lines.extend("  " * self._depth + line for line in text.splitlines())
@@ -66,16 +89,53 @@ class Block:
             self._constants[literal] = self.fresh(hint)
         return self._constants[literal]
 
+    def is_number(self, value: str) -> bool:
+        """Whether it is a constant that is written in decimal, and so is no NaN."""
+        return any(name == value and "<0x" not in text for text, name in self._constants.items())
+
     def zero(self, element: str) -> str:
-        return self.constant("zero", f"{zero_literal(element)} : {element}")
+        return self.constant("zero", f"{zero_literal(element)} : {signless(element)}")
 
     @contextmanager
     def nested(self, header: str, footer: str = "}") -> Iterator[None]:
+        visible = dict(self._indices)
         self.line(header)
         self._depth += 1
         yield
         self._depth -= 1
         self.line(footer)
+        self._indices = visible
+
+    def index(self, index: Index) -> str:
+        """The value that holds it. A variable's name is that of its value."""
+        if isinstance(index, int):
+            return self.constant(f"c{index}".replace("-", "_"), f"{index} : index")
+        if index not in self._indices:
+            self._indices[index] = self._compute(index)
+        return self._indices[index]
+
+    def _compute(self, index: Polynomial) -> str:
+        if index.offset:
+            return self._binary("addi", Polynomial(index.terms), index.offset)
+        *rest, (monomial, factor) = index.terms
+        if rest:
+            return self._binary("addi", Polynomial(rest), Polynomial([(monomial, factor)]))
+        if factor != 1:
+            return self._binary("muli", Polynomial([(monomial, 1)]), factor)
+        if len(monomial) == 1:
+            return monomial[0].name
+        return self._binary("muli", Polynomial([(monomial[:-1], 1)]), Polynomial.of(monomial[-1]))
+
+    def _binary(self, op: str, left: Index, right: Index) -> str:
+        return self.value("i", f"arith.{op} {self.index(left)}, {self.index(right)} : index")
+
+    def dynamic_sizes(self, shape: Sequence[Size]) -> str:
+        return ", ".join(self.index(size) for size in shape if not isinstance(size, int))
+
+    def sized(self, shaped_type: str, shape: Sequence[Size]) -> str:
+        """A type with its dynamic sizes, as IREE's own ops take it."""
+        sizes = self.dynamic_sizes(shape)
+        return f"{shaped_type}{{{sizes}}}" if sizes else shaped_type
 
     def text(self, indent: int) -> str:
         constants = [f"{name} = arith.constant {text}" for text, name in self._constants.items()]
@@ -100,11 +160,11 @@ class Function(Block):
         self.evidence: list[str] = []
         """Text that the compiler's configured IR holds if the config took effect."""
 
-    def tensor(self, hint: str, text: str, shape: Sequence[int], element: str) -> Tensor:
+    def tensor(self, hint: str, text: str, shape: Sequence[Size], element: str) -> Tensor:
         """Define a tensor by `text`, which ends where the result type belongs."""
         return self.define(hint, f"{text} {tensor_type(shape, element)}", shape, element)
 
-    def define(self, hint: str, text: str, shape: Sequence[int], element: str) -> Tensor:
+    def define(self, hint: str, text: str, shape: Sequence[Size], element: str) -> Tensor:
         self.defined.append(Tensor(self.value(hint, text), tuple(shape), element))
         return self.defined[-1]
 
@@ -119,18 +179,45 @@ class Function(Block):
         return results
 
     def definition(
-        self, symbol: str, arguments: Sequence[Tensor], results: Sequence[Tensor]
+        self,
+        symbol: str,
+        arguments: Sequence[Tensor],
+        results: Sequence[Tensor],
+        sizes: Sequence[Variable] = (),
     ) -> str:
-        parameters = ", ".join(f"{argument.name}: {argument.type}" for argument in arguments)
-        body = f"{self.text(2)}\n  return {names_of(results)} : {types_of(results)}"
-        return f"func.func @{symbol}({parameters}) -> {_result_types(results)} {{\n{body}\n}}"
+        """It takes `sizes` after its arguments. Other variables are read from their shapes."""
+        parameters = [f"{argument.name}: {argument.type}" for argument in arguments]
+        parameters += [f"{each.name}: index" for each in sizes]
+        head, known = Block(), set(sizes)
+        for argument in arguments:
+            for axis, size in enumerate(argument.shape):
+                for each in set(variables_of([size])) - known:
+                    if size == Polynomial.of(each):
+                        at = head.constant("axis", f"{axis} : index")
+                        head.line(
+                            f"{each.name} = tensor.dim {argument.name}, {at} : {argument.type}"
+                        )
+                        known.add(each)
+        ending = f"  return {names_of(results)} : {types_of(results)}"
+        body = "\n".join(filter(None, [head.text(2), self.text(2), ending]))
+        signature = f"@{symbol}({', '.join(parameters)}) -> {_result_types(results)}"
+        return f"func.func {signature} {{\n{body}\n}}"
 
-    def empty(self, shape: Sequence[int], element: str) -> Tensor:
-        return self.tensor("empty", "tensor.empty() :", shape, element)
+    def empty(self, shape: Sequence[Size], element: str) -> Tensor:
+        return self.tensor("empty", f"tensor.empty({self.dynamic_sizes(shape)}) :", shape, element)
 
-    def zeros(self, shape: Sequence[int], element: str) -> Tensor:
+    def table(self, rows: Sequence[Sequence[float]], element: str) -> Tensor:
+        text = ", ".join(f"[{', '.join(f'{value:.17e}' for value in row)}]" for row in rows)
+        shape = (len(rows), len(rows[0]))
+        return self.tensor("table", f"arith.constant dense<[{text}]> :", shape, element)
+
+    def zeros(self, shape: Sequence[Size], element: str) -> Tensor:
+        return self.filled(shape, element)
+
+    def filled(self, shape: Sequence[Size], element: str, value: str = "") -> Tensor:
         empty = self.empty(shape, element)
         fill = (
-            f"linalg.fill ins({self.zero(element)} : {element}) outs({empty.name} : {empty.type})"
+            f"linalg.fill ins({value or self.zero(element)} : {signless(element)}) "
+            f"outs({empty.name} : {empty.type})"
         )
         return self.tensor("zeros", f"{fill} ->", shape, element)

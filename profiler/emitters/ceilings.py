@@ -2,9 +2,9 @@
 
 from ..core.target import Target
 from .activations import number
-from .builder import Function, Tensor
+from .builder import Function, Index, Tensor
 from .executable import buffer_of, dispatch_loops
-from .loops import Index, Values
+from .loops import Values
 from .vectors import Buffer, Vectors
 
 # Enough independent sums to hide the latency of two FMA units.

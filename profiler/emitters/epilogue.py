@@ -1,14 +1,35 @@
-"""Elementwise work that is fused after a product."""
+"""Scalar programs: the elementwise work that is fused after an operation, or done on a row."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 
-from .builder import Block, Function, Tensor
+import numpy as np
+
+from ..core.arrays import NUMPY_TYPES
+from ..core.elements import is_float
+from ..core.sizes import Shape
+from . import linalg
+from .builder import Block, Function, Tensor, names_of, signless, types_of, zero_literal
+from .layouts import Layout
 
 _BINARY = "addf subf mulf divf maximumf minimumf maxnumf minnumf negf addi subi muli maxsi minsi"
 _MATH = "absf ceil erf exp exp2 expm1 floor fma log log1p powf round roundeven rsqrt sqrt tanh"
-_CASTS = ("arith.extf", "arith.truncf", "arith.sitofp", "arith.fptosi", "arith.uitofp")
+_CASTS = [
+    f"arith.{name}"
+    for name in [
+        "extf",
+        "truncf",
+        "sitofp",
+        "fptosi",
+        "uitofp",
+        "fptoui",
+        "extsi",
+        "extui",
+        "trunci",
+    ]
+]
 FUSABLE = frozenset(
     [
         *(f"arith.{name}" for name in f"{_BINARY} andi ori xori cmpf cmpi select".split()),
@@ -17,49 +38,119 @@ FUSABLE = frozenset(
     ]
 )
 """Ops that are safe on the unused lanes of a vector."""
+CONSTANT, REDUCE = "arith.constant", "reduce"
+_APPROXIMATED = ("math.erf", "math.exp", "math.tanh")
 
 
 @dataclass(frozen=True)
 class Step:
-    """A scalar op. Values are numbered: the product, the epilogue's operands, then the steps."""
+    """A scalar op. Values are numbered: the main one, the further operands, then the steps."""
 
     op: str
     arguments: tuple[int, ...]
     element: str
     attribute: str = ""
-    """A constant's literal, or a comparison's predicate."""
+    """A constant's literal, a comparison's predicate, or the op by which a row is reduced."""
+
+
+@dataclass(frozen=True)
+class Fused:
+    """A further operand."""
+
+    dims: str
+    """Which of `bmn` it varies along: the batch, the rows and the columns."""
+    element: str
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    operands: tuple[str, ...] = ()
-    """For each, which of `bmn` it varies along. They have the product's element type."""
+    operands: tuple[Fused, ...] = ()
     steps: tuple[Step, ...] = ()
     """The last gives the result."""
 
     @property
     def is_light(self) -> bool:
         """Whether it needs so few registers that it can work on a whole tile at once."""
-        return not any(
-            step.op.startswith("math.") or step.op == "arith.divf" for step in self.steps
-        )
+        return not any(s.op.startswith("math.") or s.op == "arith.divf" for s in self.steps)
+
+    def result_element(self, given: str) -> str:
+        return self.steps[-1].element if self.steps else given
+
+    def numbered(self) -> Iterator[tuple[int, Step]]:
+        return enumerate(self.steps, len(self.operands) + 1)
+
+
+class EpilogueWriter:
+    def __init__(self, operands: Sequence[Fused], element: str) -> None:
+        self._operands, self.element, self._steps = tuple(operands), element, list[Step]()
+
+    def do(self, op: str, *arguments: int, attribute: str = "", element: str = "") -> int:
+        self._steps.append(Step(op, arguments, element or self.element, attribute))
+        return len(self._operands) + len(self._steps)
+
+    def number(self, value: float) -> int:
+        literal = f"{value:.9e}" if is_float(self.element) else str(int(value))
+        return self.do(CONSTANT, attribute=literal)
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self._operands, tuple(self._steps))
 
 
 def with_reciprocals(epilogue: Epilogue) -> Epilogue:
-    """Multiply where it divides by a constant of f32, which differs by a rounding."""
+    """Multiply where it divides by a constant of f32 and the quotient goes only into a function
+    that is approximated anyway. Elsewhere a rounding could show, as it does in front of floor."""
     steps, first = list(epilogue.steps), len(epilogue.operands) + 1
-    uses = Counter(argument for step in steps for argument in step.arguments)
-    for index, step in enumerate(steps):
-        divisor = (
-            step.arguments[1] - first if (step.op, step.element) == ("arith.divf", "f32") else -1
-        )
-        if divisor < 0 or steps[divisor].op != "arith.constant" or uses[divisor + first] > 1:
+    users = defaultdict(list)
+    for step in steps:
+        for argument in step.arguments:
+            users[argument].append(step.op)
+    for number, step in epilogue.numbered():
+        if (step.op, step.element) != ("arith.divf", "f32") or step.arguments[1] < first:
             continue
-        literal = steps[divisor].attribute
-        if "0x" not in literal and 1e-30 < abs(float(literal)) < 1e30:
-            steps[divisor] = replace(steps[divisor], attribute=f"{1 / float(literal):.9e}")
-            steps[index] = replace(step, op="arith.mulf")
+        divisor = steps[step.arguments[1] - first]
+        is_hidden = users[number] and set(users[number]) <= set(_APPROXIMATED)
+        if divisor.op != CONSTANT or len(users[step.arguments[1]]) > 1 or not is_hidden:
+            continue
+        if "0x" not in divisor.attribute and 1e-30 < abs(float(divisor.attribute)) < 1e30:
+            reciprocal = f"{1 / float(divisor.attribute):.9e}"
+            steps[step.arguments[1] - first] = replace(divisor, attribute=reciprocal)
+            steps[number - first] = replace(step, op="arith.mulf")
     return replace(epilogue, steps=tuple(steps))
+
+
+Replacements = Mapping[tuple[str, str], Callable[..., str]]
+"""Functions that emit some ops from their operands' values, by the op's name and type."""
+
+
+def emit_step(
+    code: Block,
+    step: Step,
+    values: Sequence[str],
+    elements: Sequence[str],
+    lanes: int = 0,
+    replacements: Replacements | None = None,
+) -> str:
+    """On the values and element types of its arguments: vectors, or scalars without `lanes`."""
+    if own := (replacements or {}).get((step.op, step.element)):
+        return own(*values)
+    result, *types = (
+        f"vector<{lanes}x{signless(each)}>" if lanes else signless(each)
+        for each in (step.element, *elements)
+    )
+    arguments = ", ".join(values)
+    if step.op == CONSTANT:
+        literal = f"dense<{step.attribute}>" if lanes else step.attribute
+        return code.constant("t", literal if result == "i1" else f"{literal} : {result}")
+    if step.op in ("arith.cmpf", "arith.cmpi"):
+        text = f"{step.attribute}, {arguments} : {types[0]}"
+    elif step.op in ("arith.select", "math.fpowi"):
+        text = f"{arguments} : {types[0]}, {types[1]}"
+    elif step.op in _CASTS:
+        text = f"{arguments} : {types[0]} to {result}"
+    else:
+        text = f"{arguments} : {result}"
+    return code.value("t", f"{step.op} {text}")
 
 
 def evaluate(
@@ -68,34 +159,15 @@ def evaluate(
     values: Sequence[str],
     element: str,
     lanes: int = 0,
-    replacements: Mapping[tuple[str, str], Callable[[str], str]] | None = None,
+    replacements: Replacements | None = None,
 ) -> str:
-    """The epilogue's result from the product and the operands: vectors, or scalars without `lanes`.
-
-    `replacements` emit some ops of one operand, by their name and type.
-    """
-
-    def typed(scalar: str) -> str:
-        return f"vector<{lanes}x{scalar}>" if lanes else scalar
-
-    names, types = list(values), [typed(element)] * len(values)
+    """The result, from the main value, which has the type `element`, and the further operands."""
+    names, elements = list(values), [element, *(each.element for each in epilogue.operands)]
     for step in epilogue.steps:
-        result = typed(step.element)
-        arguments = ", ".join(names[index] for index in step.arguments)
-        first, *others = [types[index] for index in step.arguments] or [""]
-        if step.op == "arith.constant":
-            text = f"dense<{step.attribute}>" if lanes else step.attribute
-            text += "" if result == "i1" else f" : {result}"
-        elif step.op in ("arith.cmpf", "arith.cmpi"):
-            text = f"{step.attribute}, {arguments} : {first}"
-        elif step.op in ("arith.select", "math.fpowi"):
-            text = f"{arguments} : {first}, {others[0]}"
-        else:
-            text = f"{arguments} : {f'{first} to ' * (step.op in _CASTS)}{result}"
-        own = (replacements or {}).get((step.op, step.element))
-        names.append(own(arguments) if own else code.value("t", f"{step.op} {text}"))
-        types.append(result)
-    return names[-1]
+        given = ([each[index] for index in step.arguments] for each in (names, elements))
+        names.append(emit_step(code, step, next(given), next(given), lanes, replacements))
+        elements.append(step.element)
+    return names[-1] if epilogue.steps else names[0]
 
 
 @dataclass(frozen=True)
@@ -106,6 +178,8 @@ class Operands:
     epilogue: Epilogue = field(default_factory=Epilogue)
     fused: tuple[Tensor, ...] = ()
     """The epilogue's operands."""
+    layouts: Mapping[int, Layout] = field(default_factory=dict)
+    """By its place among `tensors` and `fused`: how to read one where it lies."""
 
     @property
     def lhs(self) -> Tensor:
@@ -115,31 +189,68 @@ class Operands:
     def rhs(self) -> Tensor:
         return self.tensors[1]
 
+    def layout(self, place: int, shape: Shape) -> Layout:
+        return self.layouts.get(place) or Layout.dense(shape)
+
 
 def after(function: Function, product: Tensor, result_dims: str, given: Operands) -> Tensor:
     """The epilogue as an op of its own, which IREE fuses where it can."""
-    epilogue, fused = given.epilogue, given.fused
+    epilogue = given.epilogue
     if not epilogue.steps:
         return product
 
-    def indexing(dims: str) -> str:
-        loops = [f"d{index}" for index in range(len(product.shape))]
-        used = [loop for loop, dim in zip(loops, result_dims, strict=True) if dim in dims]
-        return f"affine_map<({', '.join(loops)}) -> ({', '.join(used)})>"
+    def along(dims: str) -> list[int]:
+        return [loop for loop, dim in enumerate(result_dims) if dim in dims]
 
-    inputs, element = [product, *fused], product.element
-    out = function.empty(product.shape, element)
-    maps = ", ".join(map(indexing, ["bmn", *epilogue.operands, "bmn"]))
-    kinds = ", ".join(['"parallel"'] * len(product.shape))
+    inputs = [(product, along("bmn"))]
+    inputs += zip(given.fused, (along(each.dims) for each in epilogue.operands), strict=True)
+    return elementwise(
+        function,
+        inputs,
+        product.shape,
+        epilogue.result_element(product.element),
+        lambda scalars: evaluate(function, epilogue, scalars, product.element),
+    )
+
+
+def elementwise(
+    function: Function,
+    inputs: Sequence[tuple[Tensor, Sequence[int]]],
+    shape: Shape,
+    element: str,
+    body: Callable[[list[str]], str],
+) -> Tensor:
+    """Each input comes with the result's dimension that each of its own runs along."""
+    out, loops = function.empty(shape, element), [f"d{loop}" for loop in range(len(shape))]
+    tensors = [tensor for tensor, _ in inputs]
+    maps = [[loops[loop] for loop in dims] for _, dims in inputs]
     result, scalars = function.fresh("result"), [function.fresh("element") for _ in (*inputs, out)]
+    arguments = (
+        f"{x}: {signless(t.element)}" for x, t in zip(scalars, [*tensors, out], strict=True)
+    )
+    kinds = ", ".join(['"parallel"'] * len(shape))
     header = (
-        f"{result} = linalg.generic {{\n    indexing_maps = [{maps}],\n"
+        f"{result} = linalg.generic {{\n    {linalg.indexing_maps(loops, [*maps, loops])},\n"
         f"    iterator_types = [{kinds}]}}\n"
-        f"    ins({', '.join(t.name for t in inputs)} : {', '.join(t.type for t in inputs)}) "
-        f"outs({out.name} : {out.type}) {{\n^bb0({', '.join(f'{x}: {element}' for x in scalars)}):"
+        f"    ins({names_of(tensors)} : {types_of(tensors)}) "
+        f"outs({out.name} : {out.type}) {{\n^bb0({', '.join(arguments)}):"
     )
     with function.nested(header, f"}} -> {out.type}"):
-        function.line(
-            f"linalg.yield {evaluate(function, epilogue, scalars[:-1], element)} : {element}"
-        )
-    return Tensor(result, product.shape, element)
+        function.line(f"linalg.yield {body(scalars[:-1])} : {signless(element)}")
+    function.defined.append(Tensor(result, shape, element))
+    return function.defined[-1]
+
+
+IDENTITIES = {
+    **dict.fromkeys(("arith.addf", "arith.addi", "arith.ori"), 0.0),
+    **dict.fromkeys(("arith.maximumf", "arith.maxnumf"), -inf),
+    **dict.fromkeys(("arith.minimumf", "arith.minnumf"), inf),
+}
+"""The ops by which a row may be reduced, each with the value that changes nothing."""
+
+
+def identity_literal(op: str, element: str) -> str:
+    if not IDENTITIES[op]:
+        return "false" if element == "i1" else zero_literal(element)
+    value = np.array(IDENTITIES[op], NUMPY_TYPES[element])
+    return f"0x{value.view(f'u{value.itemsize}'):X}"

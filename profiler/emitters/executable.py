@@ -1,60 +1,93 @@
 """The executable around explicit loops, and the dispatch that runs it."""
 
-from collections.abc import Mapping, Sequence
-from math import prod
+from collections.abc import Callable, Mapping, Sequence
 
+from ..core.sizes import Size, count_of, variables_of
 from .attributes import cpu_info
-from .builder import Function, Tensor
-from .vectors import Buffer, Vectors
+from .builder import Function, Index, Tensor, names_of, signless
+from .loops import Loops
+from .vectors import Buffer
 
 
 def buffer_of(name: str, tensor: Tensor) -> Buffer:
-    return Buffer(name, prod(tensor.shape), tensor.element)
+    """IREE stores a boolean in a byte."""
+    element = "i8" if tensor.element == "i1" else signless(tensor.element)
+    return Buffer(name, count_of(tensor.shape), element)
 
 
 def dispatch_loops(
     function: Function,
-    code: Vectors,
+    code: Loops,
     inputs: Mapping[Buffer, Tensor],
-    outputs: Mapping[Buffer, Sequence[int]],
+    outputs: Mapping[Buffer, Sequence[Size]],
     workgroups: int,
     tile: tuple[int, int, int],
 ) -> Tensor:
-    """Returns the first output. The pipeline leaves loops alone, so `tile` only describes them."""
-    symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
-    buffers = [*inputs, *outputs]
-    arguments = ", ".join(f"{buffer.name}_binding: !stream.binding" for buffer in buffers)
-    subspans = "\n".join(
-        f"      {buffer.name} = stream.binding.subspan {buffer.name}_binding[%origin] "
-        f": !stream.binding -> {buffer.type}"
-        for buffer in buffers
-    )
+    """On a CPU. Returns the first output. The pipeline leaves loops alone, so `tile` only
+    describes them."""
     parallel, reduction = {"m": tile[0], "n": tile[1]}, {"k": tile[2]}
     info = cpu_info(
         function, "mnk", "Default", vector_common_parallel=parallel, vector_reduction=reduction
     )
+    return dispatch_code(function, code, inputs, outputs, lambda _: workgroups, info)[0]
+
+
+def dispatch_code(
+    function: Function,
+    code: Loops,
+    inputs: Mapping[Buffer, Tensor],
+    outputs: Mapping[Buffer, Sequence[Size]],
+    workgroups: Callable[[Loops], Index],
+    attributes: str,
+) -> list[Tensor]:
+    """The variables in the tensors' shapes are known to `code` and to `workgroups`."""
+    symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
+    results = [Tensor(function.fresh(b.name[1:]), tuple(s), b.element) for b, s in outputs.items()]
+    tensors = [*inputs.values(), *results]
+    sizes = [each.name for each in variables_of(size for t in tensors for size in t.shape)]
+    indices = [f"{name}: index" for name in sizes]
+    bindings = {b: f"{b.name}_binding: !stream.binding" for b in (*inputs, *outputs)}
+    arguments = [*map(bindings.__getitem__, inputs), *indices, *map(bindings.__getitem__, outputs)]
+    head, counting = code.prelude(), Loops()
+    for buffer in bindings:
+        sized = head.sized(buffer.type, [buffer.size])
+        head.line(
+            f"{buffer.name} = stream.binding.subspan {buffer.name}_binding[%origin] "
+            f": !stream.binding -> {sized}"
+        )
+    count = workgroups(counting)
+    is_fixed = isinstance(count, int)
+    if is_fixed:
+        counting.line(f"%count = arith.constant {count} : index")
+    counting.line("%one = arith.constant 1 : index")
+    counting.line(
+        f"stream.return {'%count' if is_fixed else counting.index(count)}, %one, %one "
+        ": index, index, index"
+    )
+    workload = "" if is_fixed else ", ".join(indices)
     function.executables.append(f"""\
 stream.executable private @{symbol} {{
-  stream.executable.export public @{symbol} workgroups() -> (index, index, index) {{
-    %count = arith.constant {workgroups} : index
-    %one = arith.constant 1 : index
-    stream.return %count, %one, %one : index, index, index
+  stream.executable.export public @{symbol} workgroups({workload}) -> (index, index, index) {{
+{counting.text(4)}
   }}
   builtin.module {{
-    func.func @{symbol}({arguments})
-    attributes {{{info}}} {{
+    func.func @{symbol}({", ".join(arguments)})
+    attributes {{{attributes}}} {{
       %origin = arith.constant 0 : index
-{subspans}
+{head.text(6)}
 {code.text(6)}
       return
     }}
   }}
 }}""")
-    results = [Tensor(function.fresh(b.name[1:]), tuple(s), b.element) for b, s in outputs.items()]
-    function.line(
-        f"{', '.join(result.name for result in results)} = flow.dispatch @{symbol}::@{symbol}"
-        f"({', '.join(tensor.name for tensor in inputs.values())})\n"
-        f"    : ({', '.join(tensor.type for tensor in inputs.values())}) "
-        f"-> ({', '.join(result.type for result in results)})"
+    given = [*(tensor.name for tensor in inputs.values()), *sizes]
+    taken, returned = (
+        [function.sized(each.type, each.shape) for each in part]
+        for part in (inputs.values(), results)
     )
-    return results[0]
+    function.line(
+        f"{names_of(results)} = flow.dispatch @{symbol}::@{symbol}"
+        f"{'' if is_fixed else '[' + ', '.join(sizes) + ']'}({', '.join(given)})\n"
+        f"    : ({', '.join([*taken, *['index'] * len(sizes)])}) -> ({', '.join(returned)})"
+    )
+    return results

@@ -1,16 +1,17 @@
 """Forms of linalg and tensor ops that recipes are put together from."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
 
 from ..core.arithmetic import ceil_div
 from ..core.elements import is_float
-from .builder import Function, Tensor
+from ..core.sizes import Shape, Size, count_of, highest, largest, variables_of
+from .builder import Function, Tensor, names_of, signless, tensor_type, types_of
+from .layouts import Layout
 
 Attributes = Sequence[str]
 
 
-def int_list(values: Sequence[int]) -> str:
+def int_list(values: Sequence[Size]) -> str:
     return f"[{', '.join(map(str, values))}]"
 
 
@@ -37,23 +38,24 @@ def named(
 def contraction(
     function: Function,
     loops: str,
-    dims: tuple[str, str, str],
+    dims: Sequence[Sequence[str]],
     operands: tuple[Tensor, Tensor, Tensor],
     attrs: Attributes,
 ) -> Tensor:
     """A product over `loops`; those that the result lacks are summed."""
-    lhs, _, out = operands
-    narrow, wide = lhs.element, out.element
+    *inputs, out = operands
+    (left, right), wide = (each.element for each in inputs), out.element
     kinds = ", ".join('"parallel"' if loop in dims[2] else '"reduction"' for loop in loops)
     extend, suffix = ("extf", "f") if is_float(wide) else ("extsi", "i")
-    factors, body = "%x, %y", ""
-    if narrow != wide:
-        factors = "%wide_x, %wide_y"
-        body = "".join(f"  %wide_{v} = arith.{extend} %{v} : {narrow} to {wide}\n" for v in "xy")
+    narrow = {name: element for name, element in (("x", left), ("y", right)) if element != wide}
+    factors = ", ".join(f"%wide_{name}" if name in narrow else f"%{name}" for name in "xy")
+    body = "".join(
+        f"  %wide_{v} = arith.{extend} %{v} : {e} to {wide}\n" for v, e in narrow.items()
+    )
     text = (
         f"linalg.generic {{\n    {indexing_maps(loops, dims)},\n    iterator_types = [{kinds}]}}\n"
-        f"    {_ins_outs(*operands)} attrs ={_braced(attrs)} {{\n"
-        f"^bb0(%x: {narrow}, %y: {narrow}, %acc: {wide}):\n{body}"
+        f"    {_ins_outs(*operands)} {'attrs =' if attrs else ''}{_braced(attrs)} {{\n"
+        f"^bb0(%x: {left}, %y: {right}, %acc: {wide}):\n{body}"
         f"  %term = arith.mul{suffix} {factors} : {wide}\n"
         f"  %sum = arith.add{suffix} %acc, %term : {wide}\n"
         f"  linalg.yield %sum : {wide}\n}} ->"
@@ -65,7 +67,7 @@ def pack(
     function: Function, source: Tensor, dims: str, outer: str, tiles: Mapping[str, int]
 ) -> Tensor:
     """Cut `source` into `tiles`, padded with zeros, with the outer dimensions in order `outer`."""
-    sizes = dict(zip(dims, source.shape, strict=True))
+    sizes = dict(zip(dims, largest(source.shape), strict=True))
     shape = [ceil_div(sizes[dim], tiles.get(dim, 1)) for dim in outer] + list(tiles.values())
     into = function.empty(shape, source.element)
     padding = ""
@@ -81,7 +83,7 @@ def pack(
     return function.tensor("packed", text, shape, source.element)
 
 
-def unpack(function: Function, source: Tensor, shape: Sequence[int]) -> Tensor:
+def unpack(function: Function, source: Tensor, shape: Shape) -> Tensor:
     """Undo a packing of the last two dimensions of `shape`."""
     into = function.empty(shape, source.element)
     last_two = int_list([len(shape) - 2, len(shape) - 1])
@@ -99,23 +101,26 @@ def merge_last_dims(function: Function, source: Tensor) -> Tensor:
     return function.tensor("merged", text, (*outer, panels * lanes), source.element)
 
 
-def pad(function: Function, source: Tensor, shape: tuple[int, ...]) -> Tensor:
+def pad(function: Function, source: Tensor, shape: Shape) -> Tensor:
     """Add zeros at the end of each dimension, in a dispatch of its own."""
     if source.shape == shape:
         return source
-    high = [new - old for new, old in zip(shape, source.shape, strict=True)]
+    high = [new - old for new, old in zip(largest(shape), largest(source.shape), strict=True)]
     return keep_apart(function, surround(function, source, [0] * len(shape), high))
 
 
-def surround(function: Function, source: Tensor, low: Sequence[int], high: Sequence[int]) -> Tensor:
-    """Add zeros before and after each dimension."""
+def surround(
+    function: Function, source: Tensor, low: Sequence[int], high: Sequence[int], fill: str = ""
+) -> Tensor:
+    """Add zeros, or the value `fill`, before and after each dimension."""
     if not any([*low, *high]):
         return source
     shape = [sum(parts) for parts in zip(low, source.shape, high, strict=True)]
     indices = ", ".join(f"%i{dim}: index" for dim in range(len(shape)))
     text = (
         f"tensor.pad {source.name} low{list(low)} high{list(high)} {{\n^bb0({indices}):\n"
-        f"  tensor.yield {function.zero(source.element)} : {source.element}\n}} : {source.type} to"
+        f"  tensor.yield {fill or function.zero(source.element)} : {signless(source.element)}\n"
+        f"}} : {source.type} to"
     )
     return function.tensor("padded", text, shape, source.element)
 
@@ -126,10 +131,30 @@ def keep_apart(function: Function, source: Tensor) -> Tensor:
     return function.tensor("apart", text, source.shape, source.element)
 
 
-def crop(function: Function, source: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _window(function: Function, *lists: Sequence[Size]) -> str:
+    texts = ([str(s) if isinstance(s, int) else function.index(s) for s in each] for each in lists)
+    return " ".join(f"[{', '.join(each)}]" for each in texts)
+
+
+def insert(
+    function: Function, source: Tensor, whole: Tensor, start: Sequence[int], steps: Sequence[int]
+) -> Tensor:
+    window = _window(function, start, source.shape, steps)
+    text = f"tensor.insert_slice {source.name} into {whole.name}{window} : {source.type} into"
+    return function.tensor("inserted", text, whole.shape, whole.element)
+
+
+def concatenate(function: Function, parts: Sequence[Tensor], axis: int) -> Tensor:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    text = f"tensor.concat dim({axis}) {names_of(parts)} : ({types_of(parts)}) ->"
+    return function.tensor("joined", text, shape, parts[0].element)
+
+
+def crop(function: Function, source: Tensor, shape: Shape, start: Sequence[int] = ()) -> Tensor:
     if source.shape == shape:
         return source
-    window = " ".join(map(int_list, ([0] * len(shape), shape, [1] * len(shape))))
+    window = _window(function, start or [0] * len(shape), shape, [1] * len(shape))
     text = f"tensor.extract_slice {source.name}{window} : {source.type} to"
     return function.tensor("result", text, shape, source.element)
 
@@ -150,15 +175,19 @@ def transpose(function: Function, source: Tensor, order: Sequence[int]) -> Tenso
     return function.define("transposed", text, into.shape, into.element)
 
 
-def reshape(function: Function, source: Tensor, shape: Sequence[int]) -> Tensor:
+def reshape(function: Function, source: Tensor, shape: Sequence[Size]) -> Tensor:
     """The same elements in the same order. Canonicalizing joins the two steps where it can."""
     if source.shape == tuple(shape):
         return source
+    if variables_of([*source.shape, *shape]):
+        types = (function.sized(tensor_type(s, source.element), s) for s in (source.shape, shape))
+        text = f"flow.tensor.reshape {source.name} : {' -> '.join(types)}"
+        return function.define("shaped", text, shape, source.element)
 
-    def everything(sizes: Sequence[int]) -> str:
+    def everything(sizes: Sequence[Size]) -> str:
         return str([list(range(len(sizes)))] if sizes else [])
 
-    flat = [prod(shape)] if shape and source.shape else []
+    flat = [count_of(shape)] if shape and source.shape else []
     if len(source.shape) > len(flat):
         groups = everything(source.shape) if flat else "[]"
         text = f"tensor.collapse_shape {source.name} {groups} : {source.type} into"
@@ -170,11 +199,23 @@ def reshape(function: Function, source: Tensor, shape: Sequence[int]) -> Tensor:
     return source
 
 
+def laid_out(function: Function, source: Tensor, layout: Layout, shape: Shape) -> Tensor:
+    """The dense tensor that `layout` sees in `source`, which it permutes or broadcasts."""
+    sizes, order = [size for size, _ in layout.flat], layout.storage_order(count_of(source.shape))
+    assert order is not None
+    if not layout.is_dense:
+        source = reshape(function, source, [sizes[place] for place in order])
+        loops = [f"d{place}" for place in range(len(sizes))]
+        reads = ", ".join(loops[place] for place in order)
+        source = gather(function, source, sizes, ", ".join(loops), reads)
+    return reshape(function, source, shape)
+
+
 def gather(
-    function: Function, source: Tensor, shape: Sequence[int], loops: str, reads: str
+    function: Function, source: Tensor, shape: Sequence[Size], loops: str, reads: str
 ) -> Tensor:
     """A tensor over `loops` whose elements are those of `source` at `reads`."""
-    into, element = function.empty(shape, source.element), source.element
+    into, element = function.empty(shape, source.element), signless(source.element)
     kinds = ", ".join(['"parallel"'] * len(shape))
     text = (
         f"linalg.generic {{\n    {indexing_maps(loops.split(', '), [[reads], [loops]])},\n"
@@ -182,16 +223,39 @@ def gather(
         f"    ins({source.name} : {source.type}) outs({into.name} : {into.type}) {{\n"
         f"^bb0(%read: {element}, %unused: {element}):\n  linalg.yield %read : {element}\n}} ->"
     )
-    return function.tensor("gathered", text, shape, element)
+    return function.tensor("gathered", text, shape, source.element)
+
+
+def reduce(function: Function, source: Tensor, axis: int, op: str, start: str = "") -> Tensor:
+    """By an op such as arith.addf, from zero or from the value `start`."""
+    out = function.filled((*source.shape[:axis], *source.shape[axis + 1 :]), source.element, start)
+    text = (
+        f"linalg.reduce {{ {op} }} ins({source.name} : {source.type}) "
+        f"outs({out.name} : {out.type}) dimensions = [{axis}]"
+    )
+    return function.define("result", text, out.shape, out.element)
 
 
 def sum_slices(function: Function, partial: Tensor) -> Tensor:
     """Add up split-k's partial results, which lie along the first dimension."""
-    out = function.zeros(partial.shape[1:], partial.element)
-    add = "arith.addf" if is_float(partial.element) else "arith.addi"
-    name = function.value(
-        "result",
-        f"linalg.reduce {{ {add} }} ins({partial.name} : {partial.type}) "
-        f"outs({out.name} : {out.type}) dimensions = [0]",
+    return reduce(function, partial, 0, "arith.addf" if is_float(partial.element) else "arith.addi")
+
+
+def softmax(function: Function, source: Tensor) -> Tensor:
+    """Along the last dimension."""
+    out = function.empty(source.shape, source.element)
+    text = (
+        f"linalg.softmax dimension({len(source.shape) - 1}) ins({source.name} : {source.type}) "
+        f"outs({out.name} : {out.type}) ->"
     )
-    return Tensor(name, out.shape, out.element)
+    return function.tensor("result", text, source.shape, source.element)
+
+
+def reverse(function: Function, source: Tensor, axis: int) -> Tensor:
+    """For a short axis."""
+    shape, before = (*source.shape[:axis], 1, *source.shape[axis + 1 :]), [0] * axis
+    starts = (
+        [*before, at] + [0] * (len(shape) - axis - 1) for at in range(highest(source.shape[axis]))
+    )
+    parts = [crop(function, source, shape, start) for start in starts]
+    return concatenate(function, parts[::-1], axis) if parts[1:] else source

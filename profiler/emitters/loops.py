@@ -2,62 +2,61 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
-from ..core.sizes import Polynomial, Size, Variable
-from .builder import Block
+from ..core.sizes import Polynomial, Size
+from .builder import Block, Index, variable
+from .layouts import Axis
 
-Index = Size
 Values = list[str]
-
-
-def variable(name: str) -> Polynomial:
-    """The index that an SSA value holds."""
-    return Polynomial.of(Variable(name))
 
 
 class Loops(Block):
     """The body of a function on memrefs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._indices: dict[Polynomial, str] = {}
-
-    @contextmanager
-    def nested(self, header: str, footer: str = "}") -> Iterator[None]:
-        visible = dict(self._indices)
-        with super().nested(header, footer):
-            yield
-        self._indices = visible
-
-    def index(self, index: Index) -> str:
-        if isinstance(index, int):
-            return self.constant(f"c{index}".replace("-", "_"), f"{index} : index")
-        if index not in self._indices:
-            self._indices[index] = self._compute(index)
-        return self._indices[index]
-
-    def _compute(self, index: Polynomial) -> str:
-        if index.offset:
-            return self._binary("addi", Polynomial(index.terms), index.offset)
-        *rest, (monomial, factor) = index.terms
-        if rest:
-            return self._binary("addi", Polynomial(rest), Polynomial([(monomial, factor)]))
-        if factor != 1:
-            return self._binary("muli", Polynomial([(monomial, 1)]), factor)
-        if len(monomial) == 1:
-            return monomial[0].name
-        return self._binary("muli", Polynomial([(monomial[:-1], 1)]), Polynomial.of(monomial[-1]))
-
-    def _binary(self, op: str, left: Index, right: Index) -> str:
-        return self.value("i", f"arith.{op} {self.index(left)}, {self.index(right)} : index")
 
     def minimum(self, left: Index, right: Index) -> Index:
         if isinstance(left, int) and isinstance(right, int):
             return min(left, right)
         return variable(self._binary("minsi", left, right))
 
-    def divide(self, index: Index, divisor: int) -> Index:
-        if isinstance(index, int):
+    def maximum(self, left: Index, right: Index) -> Index:
+        if isinstance(left, int) and isinstance(right, int):
+            return max(left, right)
+        return variable(self._binary("maxsi", left, right))
+
+    def ceil_divide(self, index: Index, divisor: int) -> Index:
+        return self.divide(index + (divisor - 1), divisor)
+
+    def digits(self, index: Index, sizes: Sequence[Size]) -> list[Index]:
+        """The index split among `sizes`, the outermost first."""
+        found: list[Index] = []
+        for size in reversed(sizes[1:]):
+            outer = self.divide(index, size)
+            found.insert(0, index - outer * size)
+            index = outer
+        return [index, *found] if sizes else []
+
+    def offset(self, axis: Axis, index: Index) -> Index:
+        """Where an index along one axis of a layout leads."""
+        digits = self.digits(index, [size for size, _ in axis])
+        return sum(digit * stride for digit, (_, stride) in zip(digits, axis, strict=True))
+
+    @contextmanager
+    def when(self, left: Index, right: Index) -> Iterator[None]:
+        """If `left < right`."""
+        with self.nested(f"scf.if {self.is_less(left, right)} {{"):
+            yield
+
+    def switch(self, index: Index, values: Sequence[int], emit: Callable[[int], None]) -> None:
+        """Call `emit` with the index, which is one of these rising values."""
+        if len(values) == 1:
+            emit(values[0])
+        else:
+            rest = partial(self.switch, index, values[:-1], emit)
+            self.branch(index, values[-1], rest, partial(emit, values[-1]))
+
+    def divide(self, index: Index, divisor: Size) -> Index:
+        if isinstance(index, int) and isinstance(divisor, int):
             return index // divisor
         return index if divisor == 1 else variable(self._binary("divui", index, divisor))
 
@@ -71,7 +70,7 @@ class Loops(Block):
             rest = outer
         return coordinates
 
-    def share(self, total: int, parts: int, part: Index) -> tuple[Index, Index]:
+    def share(self, total: Size, parts: int, part: Index) -> tuple[Index, Index]:
         """The range of one of `parts` near-equal shares of `total`."""
         return self.divide(part * total, parts), self.divide((part + 1) * total, parts)
 
@@ -126,7 +125,7 @@ class Loops(Block):
         if isinstance(gap, int):
             (less if gap > 0 else otherwise)()
             return
-        with self.nested(f"scf.if {self._is_less(left, right)} {{", ""):
+        with self.nested(f"scf.if {self.is_less(left, right)} {{", ""):
             less()
         with self.nested("} else {"):
             otherwise()
@@ -143,7 +142,7 @@ class Loops(Block):
         if isinstance(gap, int):
             return less() if gap > 0 else otherwise
         results, types = self._results(len(otherwise), value_type)
-        header = f"{', '.join(results)} = scf.if {self._is_less(*comparison)} -> ({types}) {{"
+        header = f"{', '.join(results)} = scf.if {self.is_less(*comparison)} -> ({types}) {{"
         with self.nested(header, ""):
             self.line(f"scf.yield {', '.join(less())} : {types}")
         with self.nested("} else {"):
@@ -163,7 +162,7 @@ class Loops(Block):
         bounds = f"{self.index(start)} to {self.index(stop)} step {self.index(step)}"
         return variable(name), f"scf.for {name} = {bounds}"
 
-    def _is_less(self, left: Index, right: Index) -> str:
+    def is_less(self, left: Index, right: Index) -> str:
         return self.value(
             "less", f"arith.cmpi slt, {self.index(left)}, {self.index(right)} : index"
         )

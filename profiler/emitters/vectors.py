@@ -1,11 +1,12 @@
 """Vector loads, conversions and arithmetic on words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..core.elements import is_float
-from .builder import zero_literal
-from .loops import Index, Loops
+from ..core.sizes import Size
+from .builder import Index, zero_literal
+from .loops import Loops, Values
 from .words import Word
 
 
@@ -14,12 +15,12 @@ class Buffer:
     """A binding, seen as a flat array."""
 
     name: str
-    size: int
+    size: Size
     element: str
 
     @property
     def type(self) -> str:
-        return f"memref<{self.size}x{self.element}>"
+        return f"memref<{self.size if isinstance(self.size, int) else '?'}x{self.element}>"
 
 
 def vector_type(lanes: int, element: str) -> str:
@@ -73,7 +74,7 @@ class Vectors(Loops):
         if source == result:
             return vector
         op = "extsi" if not is_float(source) else "extf" if result == "f32" else "truncf"
-        return self._cast(f"arith.{op}", vector, (lanes, source), (lanes, result))
+        return self.cast(f"arith.{op}", vector, (lanes, source), (lanes, result))
 
     def words_along_k(self, buffer: Buffer, at: Index, valid: int, lanes: int) -> str:
         """`lanes` words made of `valid` elements that follow each other along K."""
@@ -115,6 +116,98 @@ class Vectors(Loops):
     def add(self, left: str, right: str) -> str:
         op = "addf" if is_float(self.word.element) else "addi"
         return self.value("sum", f"arith.{op} {left}, {right} : {self.register}")
+
+    def across(self, vector: str, combine: Callable[[str, str], str], element: str = "") -> str:
+        """All lanes combined, in every lane."""
+        kind = vector_type(self.lanes, element or self.word.element)
+        for bit in range(self.lanes.bit_length() - 1):
+            picks = [lane ^ (1 << bit) for lane in range(self.lanes)]
+            vector = combine(vector, self.shuffle(vector, vector, kind, picks))
+        return vector
+
+    def sums_of(self, vectors: Sequence[str]) -> str:
+        """From a vector for each lane, the one whose lanes are their sums."""
+        width = 1
+        while len(vectors) > 1:
+            halves = [
+                [
+                    lane + (self.lanes - width if lane & width else 0) + half
+                    for lane in range(self.lanes)
+                ]
+                for half in (0, width)
+            ]
+            vectors = [
+                self.add(*(self.shuffle(left, right, self.register, picks) for picks in halves))
+                for left, right in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+            width *= 2
+        return vectors[0]
+
+    def first_lanes(self, count: Index) -> str:
+        """A mask."""
+        kind = vector_type(self.lanes, "i32")
+        count_text = self.value("s", f"arith.index_cast {self.index(count)} : index to i32")
+        counts = self.value("v", f"vector.broadcast {count_text} : i32 to {kind}")
+        numbers = self.constant("lanes", f"dense<{list(range(self.lanes))}> : {kind}")
+        return self.value("mask", f"arith.cmpi slt, {numbers}, {counts} : {kind}")
+
+    def select(self, mask: str, chosen: str, otherwise: str) -> str:
+        types = f"{vector_type(self.lanes, 'i1')}, {self.register}"
+        return self.value("v", f"arith.select {mask}, {chosen}, {otherwise} : {types}")
+
+    def operand(
+        self, buffer: Buffer, element: str, at: Index, valid: int | None, mask: str | None = None
+    ) -> str:
+        """Lanes of a further operand, which are all the same without `valid`."""
+        if valid is None:
+            vector = self.broadcast(buffer, at)
+        elif mask:
+            kind, zeros = (
+                vector_type(self.lanes, buffer.element),
+                self.zeros(self.lanes, buffer.element),
+            )
+            types = f"{buffer.type}, {vector_type(self.lanes, 'i1')}, {kind} into {kind}"
+            place = f"{buffer.name}[{self.index(at)}]"
+            vector = self.value("v", f"vector.maskedload {place}, {mask}, {zeros} : {types}")
+        else:
+            vector = self.load(buffer, at, valid, self.lanes)
+        if element == "i1":
+            return self.cast("arith.trunci", vector, (self.lanes, "i8"), (self.lanes, "i1"))
+        return vector
+
+    def multiply_tile(
+        self, left: Callable[[int], str], right: Sequence[str], sums: Values
+    ) -> Values:
+        """One step along K of a register tile, whose sums are row after row."""
+        totals, updated = iter(sums), list[str]()
+        for row in range(len(sums) // len(right)):
+            word = left(row)
+            updated += [self.multiply_add(word, words, next(totals)) for words in right]
+        return updated
+
+    def along_k(
+        self,
+        bounds: tuple[Index, Index],
+        unrolling: int,
+        sums: Values,
+        step: Callable[[Index, Values], Values],
+        each_turn: Callable[[Index], None] = lambda k: None,
+        is_whole: bool = False,
+    ) -> Values:
+        """A loop of `unrolling` steps a turn. `is_whole` promises that no step is left over."""
+
+        def turn(k: Index, sums: Values) -> Values:
+            each_turn(k)
+            for offset in range(unrolling):
+                sums = step(k + offset, sums)
+            return sums
+
+        start, stop = bounds
+        whole = stop
+        if not is_whole or isinstance(stop - start, int):
+            whole = start + self.divide(stop - start, unrolling) * unrolling
+        sums = self.carry("k", (start, whole, unrolling), sums, self.register, turn)
+        return self.carry("k", (whole, stop, 1), sums, self.register, step)
 
     def sum_lanes(self, vector: str) -> str:
         """A vector whose first lane is the sum of all lanes, added as a tree."""
@@ -158,7 +251,7 @@ class Vectors(Loops):
         if self.word.depth == 1:
             return self.convert(vector, lanes, element, self.word.element)
         halves = self.convert(vector, 2 * lanes, element, "i16")
-        return self._cast("vector.bitcast", halves, (2 * lanes, "i16"), (lanes, "i32"))
+        return self.cast("vector.bitcast", halves, (2 * lanes, "i16"), (lanes, "i32"))
 
     def _pairwise_product(self, left: str, right: str) -> str:
         # LLVM turns this sequence into one pmaddwd, or one vpdpwssd with VNNI. The bitcast
@@ -167,7 +260,7 @@ class Vectors(Loops):
         wide = vector_type(count, "i32")
         factors = [
             self.convert(
-                self._cast("llvm.bitcast", words, (self.lanes, "i32"), (count, "i16")),
+                self.cast("llvm.bitcast", words, (self.lanes, "i32"), (count, "i16")),
                 count,
                 "i16",
                 "i32",
@@ -178,5 +271,5 @@ class Vectors(Loops):
         even, odd = (self.shuffle(product, product, wide, range(i, count, 2)) for i in (0, 1))
         return self.add(even, odd)
 
-    def _cast(self, op: str, vector: str, source: tuple[int, str], result: tuple[int, str]) -> str:
+    def cast(self, op: str, vector: str, source: tuple[int, str], result: tuple[int, str]) -> str:
         return self.value("v", f"{op} {vector} : {vector_type(*source)} to {vector_type(*result)}")

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self, TypeVar
 
 from ..backends.registry import runtime_for
+from ..core.errors import ProfilerError
 from ..core.files import Workspace
 from ..core.target import Runtime, Target
 from ..measure.runner import DEFAULT_TIMEOUT, Runner
@@ -48,6 +49,14 @@ class Executor:
 
     def setting(self, run_options: RunOptions) -> Setting:
         return setting_of(self.compiler, self.runtime, run_options.cold)
+
+    def setting_for_lookup(self, run_options: RunOptions) -> Setting:
+        """Also for a target that cannot run here, which then has no stored results."""
+        try:
+            return self.setting(run_options)
+        except ProfilerError:
+            self.compiler.check_target()
+            return setting_of(self.compiler, Runtime(self.target.driver, ""), run_options.cold)
 
     @contextmanager
     def session(self, run_options: RunOptions) -> Iterator[Session]:

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, islice, zip_longest
+from math import log2
 
 from ..backends.registry import backend_of
+from ..core.errors import ProfilerError
 from ..core.target import Target
 from ..operations.base import Operation
 from ..recipes.base import SLICES, Candidate, recipe_of, recipes_for
@@ -56,3 +59,40 @@ def _varied(ranked: list[Candidate]) -> list[Candidate]:
     for candidate in ranked:
         firsts.setdefault(candidate.config.but(**minor), candidate)
     return list(dict.fromkeys([*firsts.values(), *ranked]))
+
+
+@lru_cache(256)
+def ranked_candidates(operation: Operation, target: Target) -> list[Candidate]:
+    """Likewise, for an operation in a model: none if the device lacks its types."""
+    try:
+        return candidates(operation, target)
+    except ProfilerError:
+        return []
+
+
+def nearest_config(operation: Operation, target: Target, config: Config) -> Config | None:
+    """One that was made for another shape or target, as near as this one has it. The cost model
+    shares the work out."""
+
+    def apart(other: Config) -> float:
+        own, theirs = dict(config.knobs), dict(other.knobs)
+        pairs = [(own.get(k, 0), theirs.get(k, 0)) for k in {*own, *theirs} - {"gb", "gm", "gn"}]
+        return sum(
+            min(1, abs(log2((a + 1) / (b + 1))))
+            if isinstance(a, int) and isinstance(b, int)
+            else a != b
+            for a, b in pairs
+        )
+
+    alike = [c.config for c in ranked_candidates(operation, target) if c.config.form == config.form]
+    return config if config.is_stock else min(alike, key=apart, default=None)
+
+
+def first_guesses(operation: Operation, target: Target, count: int) -> list[Config]:
+    """The cost model's best, from the recipes that it thinks competitive in turn."""
+    found, recipes = ranked_candidates(operation, target), defaultdict(list)
+    for candidate in found:
+        if candidate.cost <= _CLOSE_ENOUGH * found[0].cost:
+            recipes[candidate.config.recipe].append(candidate)
+    turns = zip_longest(*map(_varied, recipes.values()))
+    return [each.config for turn in turns for each in turn if each][:count]

@@ -39,7 +39,9 @@ def problems_for(shapes: Shapes, kinds: Sequence[str], default_suite: str) -> li
         swept += [problem for name in names for problem in load_suite(name)]
     elif not swept and not shapes.operations:
         own_suite = KINDS[kinds[0]].default_suite if len(kinds) == 1 else ""
-        swept = load_suite(own_suite or default_suite)
+        swept = [
+            each for name in comma_list(own_suite or default_suite) for each in load_suite(name)
+        ]
     if not swept and (shapes.dtype or shapes.layout):
         raise ProfilerError(
             "an operation's name holds its types and layout; drop --dtype and --layout."

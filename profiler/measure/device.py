@@ -8,7 +8,7 @@ import iree.runtime as rt
 import numpy as np
 
 from ..core.arrays import NUMPY_TYPES, Array
-from ..core.errors import ProfilerError
+from ..core.errors import ProfilerError, summary_of
 from ..core.program import PREPARE, PREPARED
 from ..core.target import Runtime
 from .kernel import Kernel
@@ -56,14 +56,28 @@ class Device:
             ) from error
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
-        self._modules: dict[Path, tuple[Any, Any]] = {}
+        self._modules: dict[object, tuple[Any, Any]] = {}
 
-    def function(self, path: Path, name: str) -> Launch:
+    def module(self, kernel: Kernel) -> tuple[Any, Any]:
+        """The module, and the context that holds its state."""
+        key = kernel.module, kernel.parameters
+        if key not in self._modules:
+            module, needed = rt.VmModule.mmap(self._instance, str(kernel.module)), [self._hal]
+            if kernel.parameters:
+                scopes = dict.fromkeys(scope for scope, _ in kernel.parameters)
+                providers = [
+                    parameter_index(
+                        *(path for own, path in kernel.parameters if own == scope)
+                    ).create_provider(scope=scope)
+                    for scope in scopes
+                ]
+                needed.append(rt.create_io_parameters_module(self._instance, *providers))
+            self._modules[key] = module, rt.VmContext(self._instance, [*needed, module])
+        return self._modules[key]
+
+    def function(self, kernel: Kernel, suffix: str = "") -> Launch:
         """A call that returns once the results are complete."""
-        if path not in self._modules:
-            module = rt.VmModule.mmap(self._instance, str(path))
-            self._modules[path] = module, rt.VmContext(self._instance, [self._hal, module])
-        module, context = self._modules[path]
+        (module, context), name = self.module(kernel), kernel.function + suffix
         function = module.lookup_function(name)
         if function is None:
             raise LookupError(f"the module has no function {name}")
@@ -76,22 +90,19 @@ class Device:
 
         return launch
 
-    def prepared(self, kernel: Kernel, operands: Values, constants: Sequence[int]) -> Values:
-        """The operands, with what the kernel makes of the constant ones in their place."""
-        views, start, stop = split(operands), constants[0], constants[-1] + 1
-        prepare = self.function(kernel.module, kernel.function + PREPARE)
-        return joined([*views[:start], *split(prepare(joined(views[start:stop]))), *views[stop:]])
+    def packed(self, kernel: Kernel, operands: Values, constants: Sequence[int]) -> list[Any]:
+        """What the kernel makes of the constant operands."""
+        views = split(operands)[constants[0] : constants[-1] + 1]
+        return split(self.function(kernel, PREPARE)(joined(views)))
 
     def caller(
         self, kernel: Kernel, constants: Sequence[int] = ()
     ) -> Callable[[list[Array]], list[Array]]:
         """On arrays. Those at `constants` are prepared again only when their values change."""
         if not constants:
-            launch = self.function(kernel.module, kernel.function)
+            launch = self.function(kernel)
             return lambda arrays: self.download(launch(self.upload(arrays)))
-        prepare, launch = (
-            self.function(kernel.module, kernel.function + part) for part in (PREPARE, PREPARED)
-        )
+        prepare, launch = (self.function(kernel, part) for part in (PREPARE, PREPARED))
         start, stop = constants[0], constants[-1] + 1
         kept: list[Array] = []
         ready: list[Any] = []
@@ -166,6 +177,11 @@ def _is_same(given: Array, kept: Array) -> bool:
     return given is kept or np.array_equal(given.view(bits), kept.view(bits))
 
 
+def with_packed(operands: Values, packed: Sequence[Any], constants: Sequence[int]) -> Values:
+    views = split(operands)
+    return joined([*views[: constants[0]], *packed, *views[constants[-1] + 1 :]])
+
+
 def joined(views: Sequence[Any]) -> Values:
     values = rt.VmVariantList(len(views))
     for view in views:
@@ -175,3 +191,16 @@ def joined(views: Sequence[Any]) -> Values:
 
 def split(values: Values) -> list[Any]:
     return [values.get_as_object(index, rt.HalBufferView) for index in range(len(values))]
+
+
+def parameter_index(*paths: Path) -> Any:
+    index = rt.ParameterIndex()
+    for path in paths:
+        try:
+            index.load(str(path), mmap=True)
+        except (RuntimeError, ValueError, OSError) as error:
+            problem = summary_of(error).rpartition("; ")[2]
+            raise ProfilerError(
+                f"{path} cannot be read as .irpa, .safetensors or .gguf parameters: {problem}"
+            ) from None
+    return index

@@ -53,7 +53,14 @@ class Evaluator:
         trials = []
         for label, program in programs.items():
             plain, repeated = builds[program], builds[timed[program]]
-            kernel = Kernel(cache.path(plain), plain.function, 1, program.preparation)
+            kernel = Kernel(
+                cache.path(plain),
+                plain.function,
+                1,
+                program.preparation,
+                program.error_bound,
+                program.parameters,
+            )
             repeats = 1 if cold else program.repeats
             timing = Timing(replace(kernel, module=cache.path(repeated), repeats=repeats))
             finding = plain.failure or repeated.failure or Status.UNVERIFIED

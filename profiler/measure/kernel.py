@@ -16,6 +16,9 @@ class Kernel:
     """How many times one call runs each of its dispatches."""
     preparation: str = ""
     """That of its program, if it packs constant weights ahead of time."""
+    error_bound: float = 0.0
+    parameters: tuple[tuple[str, Path], ...] = ()
+    """Those of its program."""
 
 
 class HostRival(Protocol):

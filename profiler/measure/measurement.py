@@ -1,5 +1,6 @@
 """What happened to a dispatch on a target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median, quantiles
 from typing import Any
@@ -78,3 +79,11 @@ class WorkloadResult(_Sampled):
             **{name: getattr(self, name) for name in ("gflops", "compile_seconds")},
             **self.notes,
         }
+
+
+def best_ceilings(workloads: Sequence[WorkloadResult]) -> dict[str, float]:
+    """The best that was ever seen of each, since a busy machine only lowers them."""
+    rates = sorted(
+        ((w.flops or 0) / min(w.samples) / 1e9, w.name) for w in workloads if w.kind == "ceiling"
+    )
+    return {name: rate for rate, name in rates}

@@ -25,6 +25,9 @@ class KernelError(ChildError):
 
 
 class Runner:
+    is_local = True
+    """Whether kernels run on this machine, and so can read its files."""
+
     def __init__(
         self, runtime: Runtime, *, cold: bool = False, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
@@ -84,6 +87,10 @@ class Runner:
     ) -> float:
         self.prepare()
         return float(self._call("sample", (rival, launches, warm_up), timeout or self.timeout))
+
+    def size_seconds(self) -> list[float]:
+        """What each of the workload's sizes took in a kernel's last sample."""
+        return list(self._call("size_seconds", (), self.timeout))
 
     def call(
         self, kernel: Kernel, arrays: list[Array], constants: Sequence[int] = ()

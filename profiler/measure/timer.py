@@ -63,7 +63,7 @@ def race(
             return
         shuffler.shuffle(order)
         for timing in order:
-            warm_up = timing.warms_up
+            warm_up, began = timing.warms_up, runner.clock()
             timeout = runner.timeout + 10 * timing.sample_cost
             try:
                 timing.samples.append(
@@ -71,6 +71,7 @@ def race(
                 )
             except KernelError as error:
                 timing.fail(error)
+            timing.wall_seconds = runner.clock() - began
         for timing, probe in product(timings, probes):
             timing.drift += [] if probe.error else probe.samples[-1:]
         on_round()

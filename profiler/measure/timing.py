@@ -22,6 +22,8 @@ class Timing:
     samples: list[float] = field(default_factory=list)
     drift: list[float] = field(default_factory=list)
     """What the drift probe took in the round of each sample, in a race that had it."""
+    wall_seconds: float = 0.0
+    """What its last sample took in all. Over several sizes that is far more than their mean."""
     error: str = ""
     is_transient: bool = False
     """Whether the machine may be to blame for the error."""
@@ -48,7 +50,8 @@ class Timing:
 
     @property
     def sample_cost(self) -> float:
-        return self.call_seconds * (self.launches + 1 if self.warms_up else self.launches)
+        calls = self.launches + 1 if self.warms_up else self.launches
+        return max(self.call_seconds * calls, self.wall_seconds)
 
     def reset(self) -> "Timing":
         return Timing(self.rival, self.launches, self.call_seconds)

@@ -1,7 +1,8 @@
 """Comparing a kernel's outputs with the expected ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Protocol
 
 import numpy as np
@@ -29,15 +30,37 @@ class Workload(Protocol):
 @dataclass(frozen=True)
 class OperationWorkload:
     operation: Operation
+    typical: Sequence[Mapping[str, int]] = ()
+    """The sizes that a range is timed at; by default, some that are spread across it."""
 
     def inputs(self) -> list[Array]:
         return self.operation.sample_arguments()
+
+    @property
+    def timed(self) -> list[Operation]:
+        return [self.operation.at(s) for s in self.typical or self.operation.spread_sizes()]
+
+    def calls(self) -> list[list[Array]]:
+        """The inputs at each timed size. They share their constants."""
+        whole = self.inputs()
+        return [
+            [
+                array[tuple(map(slice, own.shape))]
+                for array, own in zip(whole, each.arguments, strict=True)
+            ]
+            for each in self.timed
+        ]
 
     def weights(self) -> list[int]:
         return [place for place, each in enumerate(self.operation.inputs) if each.is_constant]
 
     def cases(self) -> list[Case]:
-        return self.operation.cases()
+        return self.operation.cases_in_range() if self.operation.ranges else self.operation.cases()
+
+
+def calls_of(workload: Workload) -> list[list[Array]]:
+    """A workload of several sizes has `calls`, and its time is their geometric mean."""
+    return getattr(workload, "calls", lambda: [workload.inputs()])()
 
 
 def widened(array: Array) -> Array:
@@ -57,13 +80,36 @@ def _bound(case: Case, expected: Array) -> Array | float:
     return bound
 
 
+def distance(actual: Array, expected: Array) -> float:
+    """The largest root-mean-square error, over that of the whole output. It is taken over all
+    elements, and at a quarter of its weight over each slice, so that one wrong channel shows."""
+    wanted = expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        squares = np.where(actual == expected, 0, actual.astype(np.float64) - wanted) ** 2
+    if not squares.any():
+        return 0.0
+    axes = set(range(squares.ndim))
+    slices = [squares.mean(tuple(axes - {axis})).max() / 16 for axis in axes]
+    size = np.square(wanted[abs(wanted) < _MASKED]).mean() or 1.0
+    return float(np.sqrt(np.max([squares.mean(), *slices]) / size))
+
+
 def mismatch(case: Case, outputs: Sequence[Array]) -> str:
     """What is wrong with the outputs; empty when nothing is."""
     shapes = [[array.shape for array in arrays] for arrays in (outputs, case.expected)]
     if shapes[0] != shapes[1]:
         return f"the results have shapes {shapes[0]}, not {shapes[1]}"
-    for output, expected in zip(outputs, case.expected, strict=True):
+    for place, (output, expected) in enumerate(zip(outputs, case.expected, strict=True)):
+        if case.spread:
+            if not (apart := distance(output, expected)) <= case.spread[place]:
+                return (
+                    f"on {case.label}, output {place} is off by {apart:.2%} of its size, and "
+                    f"flipped roundings explain {case.spread[place]:.2%}"
+                )
+            continue
         with np.errstate(invalid="ignore", over="ignore"):
+            if expected.dtype.kind in "ub" and output.itemsize == expected.itemsize:
+                output = output.view(expected.dtype)  # IREE's integers have no sign.
             actual, expected = widened(output), widened(expected)
             bound = _bound(case, expected)
             right = np.asarray(actual == expected)  # Both tests are false for a NaN.
@@ -71,7 +117,7 @@ def mismatch(case: Case, outputs: Sequence[Array]) -> str:
                 right |= (abs(actual - expected) <= bound) & np.isfinite(bound)
             if case.relative and expected.dtype.kind == "f":
                 right |= np.isnan(actual) & np.isnan(expected)
-        if not right.all():
+        if right.size - np.count_nonzero(right) > ceil(case.flips * right.size):
             where = tuple(map(int, np.unravel_index(np.argmin(right), right.shape)))
             allowed = f" ± {np.broadcast_to(bound, right.shape)[where]:.2g}" * bool(np.any(bound))
             return (

@@ -4,7 +4,9 @@ import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,10 @@ from ..core.arrays import Array
 from ..core.program import PREPARED
 from ..core.target import Runtime
 from ..operations.cases import Case
-from .device import Device, Launch, Values, joined, split
+from .device import Device, Launch, Values, joined, split, with_packed
 from .kernel import HostRival, Kernel, Rival
 from .pinning import pin, spread_library_threads, without_preempting
-from .verify import Workload, mismatch
+from .verify import Workload, calls_of, mismatch
 
 _MAX_COLD_COPIES = 1024
 # OpenBLAS's threads spin for a while after a call, and would slow whatever is timed next.
@@ -33,9 +35,11 @@ class Worker:
         self._device = Device(runtime)
         self._place_threads()
         self._cases: list[tuple[Case, Values]] = []
-        self._operands: list[Values] = []
+        self._operands: list[list[Values]] = []
+        """For each size, copies that are taken in turn."""
+        self._size_seconds: list[float] = []
         self._host_rivals: dict[HostRival, Callable[[], object]] = {}
-        self._prepared: dict[str, list[Values]] = {}
+        self._prepared: dict[str, list[list[Values]]] = {}
         self._callers: dict[object, Callable[[list[Array]], list[Array]]] = {}
         self._turn = 0
         self._evicts = False
@@ -46,25 +50,35 @@ class Worker:
         gc.collect()
         self._device.forget()
         with self._unpinned():
-            inputs = workload.inputs()
+            inputs, *_ = calls = calls_of(workload)
         # A GPU's timing repeats each dispatch, so there weights cannot be kept cold by themselves.
         rotated = range(len(inputs)) if cold else workload.weights() if self._runtime.cpus else ()
         size = sum(inputs[index].nbytes for index in rotated)
         copies = 1 + ceil_div(2 * self._runtime.last_cache_bytes, size) if size else 1
         self._evicts, self._turn = copies > _MAX_COLD_COPIES, 0
-        self._operands = [self._device.upload(inputs)]
-        for _ in range(min(copies, _MAX_COLD_COPIES) - 1):
-            views = split(self._operands[0])
-            for index in rotated:
-                (views[index],) = split(self._device.upload([inputs[index]]))
-            self._operands.append(joined(views))
+        self._size_seconds = [0.0] * len(calls)
+        weights, copies = list(workload.weights()), min(copies, _MAX_COLD_COPIES)
+        for arrays in calls:
+            own, first = split(self._device.upload(arrays)), self._operands[:1]
+            self._operands.append([])
+            for copy in range(copies):
+                for index in rotated:
+                    if first and index in weights:
+                        own[index] = split(first[0][copy])[index]
+                    elif copy:
+                        (own[index],) = split(self._device.upload([arrays[index]]))
+                self._operands[-1].append(joined(own))
 
     def prepare_cases(self) -> None:
-        if not self._cases:
-            self._cases = [
-                (case, None if case.is_consumed else self._device.upload(case.inputs))
-                for case in self._workload.cases()
-            ]
+        if self._cases:
+            return
+        uploaded: dict[int, Any] = {}  # Cases may share their weights.
+        for case in self._workload.cases():
+            for array in () if case.is_consumed else case.inputs:
+                if id(array) not in uploaded:
+                    (uploaded[id(array)],) = split(self._device.upload([array]))
+            kept = None if case.is_consumed else joined([uploaded[id(a)] for a in case.inputs])
+            self._cases.append((case, kept))
 
     def verify(self, kernel: Rival) -> str:
         if not isinstance(kernel, Kernel):  # It has the inputs of the first case.
@@ -76,7 +90,8 @@ class Worker:
             outputs = self._device.download(results)
             self._device.poison(results)
             del results  # So that the next launch is handed the poisoned buffer.
-            if problem := mismatch(case, outputs):
+            tolerance = case.tolerance + kernel.error_bound * case.sum_size
+            if problem := mismatch(replace(case, tolerance=tolerance), outputs):
                 return problem
         return ""
 
@@ -94,24 +109,48 @@ class Worker:
             return seconds
         launch = self._timed_function(rival)
         if rival.preparation not in self._prepared:
-            self._prepared[rival.preparation] = [
-                self._with_packed(rival, o) for o in self._operands
-            ]
-        copies = self._prepared[rival.preparation]
+            self._prepared[rival.preparation] = self._all_packed(rival)
         with without_preempting(self._runtime):
-            if len(copies) > 1:
-                return self._time_cold(launch, copies, launches) / rival.repeats
-            return _time(partial(launch, copies[0]), launches, warm_up) / rival.repeats
+            for size, copies in enumerate(self._prepared[rival.preparation]):
+                count = self._launches_of_size(size, launches)
+                self._size_seconds[size] = (
+                    self._time_cold(launch, copies, count)
+                    if len(copies) > 1
+                    else _time(partial(launch, copies[0]), count, warm_up)
+                ) / rival.repeats
+        return geometric_mean(self._size_seconds)
+
+    def size_seconds(self) -> list[float]:
+        """What each size took in the last sample."""
+        return self._size_seconds
+
+    def _launches_of_size(self, size: int, launches: int) -> int:
+        """The sizes share a sample's time equally."""
+        known = self._size_seconds
+        if len(known) == 1 or not all(known):
+            return launches
+        return max(1, round(launches * geometric_mean(known) / known[size] / len(known)))
+
+    def _all_packed(self, kernel: Kernel) -> list[list[Values]]:
+        """The sizes share their packed weights."""
+        if not kernel.preparation:
+            return self._operands
+        places, first = self._workload.weights(), self._operands[0]
+        packed = [self._device.packed(kernel, operands, places) for operands in first]
+        return [
+            [with_packed(*pair, places) for pair in zip(copies, packed, strict=True)]
+            for copies in self._operands
+        ]
 
     def _timed_function(self, kernel: Kernel) -> Launch:
-        suffix = PREPARED if kernel.preparation else ""
-        return self._device.function(kernel.module, kernel.function + suffix)
+        return self._device.function(kernel, PREPARED if kernel.preparation else "")
 
     def _with_packed(self, kernel: Kernel, operands: Values) -> Values:
         """The operands as the timed function takes them."""
         if not kernel.preparation:
             return operands
-        return self._device.prepared(kernel, operands, self._workload.weights())
+        places = self._workload.weights()
+        return with_packed(operands, self._device.packed(kernel, operands, places), places)
 
     def _host_call(self, rival: HostRival) -> Callable[[], Any]:
         if rival not in self._host_rivals:

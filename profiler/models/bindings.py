@@ -5,16 +5,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from iree.compiler import ir, passmanager
+from iree.compiler.dialects import arith
 
 from ..core.errors import ProfilerError
 from ..core.files import read_text
 
-_BYTECODE_MAGIC = b"ML\xefR"
 _MARKS_OF_ENCODING = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 
 
+_DEEPEST_NESTING = 200
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"{[()]}"))
+
+
 def parse_file(path: Path) -> Any:
+    _refuse_deep_nesting(path)
     try:
         with path.open("rb") as file:
             has_mark = file.read(3).startswith(_MARKS_OF_ENCODING)
@@ -23,6 +29,20 @@ def parse_file(path: Path) -> Any:
         return ir.Module.parseFile(str(path), ir.Context())
     except ir.MLIRError as error:
         raise ProfilerError(f"it is not valid MLIR: {first_diagnostic(error)}") from None
+
+
+def _refuse_deep_nesting(path: Path) -> None:
+    """MLIR's parser recurses, and runs out of stack."""
+    with path.open("rb") as file:
+        if file.read(4) == b"ML\xefR":
+            return
+        depth = file.seek(0)
+        while chunk := file.read(1 << 24):
+            brackets = np.frombuffer(chunk.translate(None, _NOT_BRACKETS), np.uint8)
+            depths = depth + np.where(np.isin(brackets, list(b"{[(")), 1, -1).cumsum()
+            if depths.max(initial=0) > _DEEPEST_NESTING:
+                raise ProfilerError(f"it is nested more than {_DEEPEST_NESTING} deep.")
+            depth = depths[-1] if depths.size else depth
 
 
 def first_diagnostic(error: Any) -> str:
@@ -81,3 +101,56 @@ def static_shape(value: Any) -> tuple[int, ...] | None:
 
 def element_of(value: Any) -> str:
     return str(getattr(value.type, "element_type", value.type))
+
+
+def body_of(op: Any) -> list[Any]:
+    return [view.operation for view in op.regions[0].blocks[0].operations]
+
+
+def body_arguments(op: Any) -> list[Any]:
+    return list(op.regions[0].blocks[0].arguments)
+
+
+def users_of(value: Any) -> list[Any]:
+    return [use.owner.operation for use in value.uses]
+
+
+def predicate_of(op: Any) -> str:
+    """That of a comparison; empty for any other op."""
+    words = {"arith.cmpf": arith.CmpFPredicate, "arith.cmpi": arith.CmpIPredicate}.get(op.name)
+    return str(words(op.attributes["predicate"].value)) if words else ""
+
+
+def splat_literal(value: Any) -> str | None:
+    """The one number in a scalar or tensor constant, as MLIR writes it."""
+    op = producer(value)
+    if name_of_producer(value) == "linalg.fill":
+        same_type = op.operands[0].type == value.type.element_type
+        return splat_literal(op.operands[0]) if same_type else None
+    if name_of_producer(value) != "arith.constant":
+        return None
+    attribute = op.attributes["value"]
+    if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
+        attribute = attribute.get_splat_value()
+    is_number = isinstance(attribute, ir.FloatAttr | ir.IntegerAttr | ir.BoolAttr)
+    return str(attribute).partition(" : ")[0] if is_number else None
+
+
+def values_read(op: Any) -> Iterator[Any]:
+    """Its operands, and what its body takes from outside."""
+    yield from op.operands
+    for region in op.regions:
+        for block in region.blocks:
+            own = {*block.arguments, *(r for inner in block.operations for r in inner.results)}
+            for inner in block.operations:
+                yield from (value for value in values_read(inner.operation) if value not in own)
+
+
+def node_names(location: object) -> list[str]:
+    """The source model's names for an op, from its location or from that location's text."""
+    return list(dict.fromkeys(re.findall(r'"((?:[^"\\]|\\.)+)"(?![:\w])', str(location))))
+
+
+def save_bytecode(module: Any, path: Path) -> None:
+    with path.open("wb") as file:
+        module.operation.write_bytecode(file)

@@ -1,29 +1,29 @@
 """Spending a model's budget on its operations, where the time is."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..core.target import Target
 from ..executors.session import Session
-from ..generators.configs import candidates
 from ..generators.sweep import Problem
 from ..measure.evaluation import Rounds
-from ..measure.verify import OperationWorkload
 from ..operations.base import Operation
 from ..recipes.config import DEFAULT_CONFIG, Config, Dispatch
 from ..recipes.programs import program_for
 from ..results.store import Phase
-from ..results.tuned_json import TunedEntry
+from ..results.tuned_json import TunedEntry, parse_entry
 from ..results.winners import best_entry, best_of
 from ..search.search import Observer, Search, SearchOptions
 from ..search.tuned import Tuned, described
+from .builds import Rewritten
+from .profiling import ModelProfile
+from .result import ModelOp
 
 # Less than this is gone before the default, a batch of candidates and the final race have run.
 _SHORTEST_SEARCH = 5.0
 # A stored search is continued only if it can get this many times the time that it had.
 _WORTH_CONTINUING = 2.0
-_SURVEY_ROUNDS, _SURVEY_SECONDS = 3, 0.1
+_SURVEY_ROUNDS, _SURVEY_SECONDS = 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -35,24 +35,22 @@ class FirstLook:
 
 
 def survey(
-    session: Session, guesses: Mapping[Operation, Config | None]
+    session: Session, guesses: Mapping[Operation, Sequence[Config]], options: SearchOptions
 ) -> dict[Operation, FirstLook]:
-    """Time IREE's default and a guess, or the cost model's, so that no op goes without a config."""
+    """Time IREE's default and a few guesses, so that no op goes without a verified config."""
     target, looks = session.target, {}
     dispatches = [
-        Dispatch(operation, config)
-        for operation, guess in guesses.items()
-        for config in (DEFAULT_CONFIG, guess or _most_promising(operation, target))
+        Dispatch(op, config) for op, own in guesses.items() for config in (DEFAULT_CONFIG, *own)
     ]
     everyone = session.build({each: program_for(each, target) for each in dispatches})
     for operation in guesses:
         trials = [trial for trial in everyone if trial.label.operation == operation]
-        session.runner.use(OperationWorkload(operation))
+        session.runner.use(options.workload(operation))
         with session.exclusive():
             session.race(trials, Rounds(1, _SURVEY_ROUNDS, session.clock() + _SURVEY_SECONDS))
             for trial in sorted(trials, key=lambda e: e.timing.seconds if e.is_running else 0):
                 session.verify([trial])
-                if trial.is_running:
+                if trial.is_running and not trial.label.config.is_stock:
                     break
         records = session.save(Phase.SEARCH, trials)
         best = best_of(records)
@@ -62,10 +60,6 @@ def survey(
             best_entry(session.store, records),
         )
     return looks
-
-
-def _most_promising(operation: Operation, target: Target) -> Config:
-    return next((each.config for each in candidates(operation, target)), DEFAULT_CONFIG)
 
 
 def pooled(weights: Mapping[Operation, float]) -> dict[Operation, float]:
@@ -104,3 +98,44 @@ def spend(
         if result := full.stored(least) or lean.stored(least) or (has_time and lean.run()):
             yield described(session, result)
         del waiting[0]
+
+
+def shares_of(draft: Rewritten, profile: ModelProfile | None) -> dict[Operation, float]:
+    """Each operation's share of the time, the largest first. What the profile lacks, such as
+    another entry point's, goes by its work."""
+    work, timed = Counter[Operation](), defaultdict[str, float](float)
+    for each in draft.placed:
+        if each.operation:
+            work[each.operation.canonical()] += each.operation.flops + 4 * each.operation.bytes
+    for row in profile.dispatches if profile else ():
+        timed[row.operation or ""] += row.share
+    shares = {op: timed[op.name] or own / work.total() for op, own in work.items()}
+    whole = max(1, sum(shares.values()))
+    return {op: shares[op] / whole for op in sorted(shares, key=lambda op: -shares[op])}
+
+
+def with_times(
+    ops: Sequence[ModelOp],
+    counts: Mapping[Operation, int],
+    shares: Mapping[Operation, float],
+    looks: Mapping[Operation, FirstLook],
+    entries: Sequence[TunedEntry],
+) -> list[ModelOp]:
+    by_name, timed = {operation.name: operation for operation in counts}, []
+    times = {
+        (e.operation.name, o.config): o.runtime_ms
+        for e in map(parse_entry, entries)
+        for o in e.options
+    }
+    for op in ops:
+        if op.config and op.config.is_stock:
+            op = replace(op, applied=False, reason="nothing beat IREE's own choice")
+        if operation := by_name.get(op.name):
+            op = replace(
+                op,
+                share=shares[operation] * op.count / counts[operation],
+                default_ms=looks[operation].default_seconds * 1e3,
+                runtime_ms=times.get((op.name, op.config)) if op.config else None,
+            )
+        timed.append(op)
+    return sorted(timed, key=lambda op: -(op.share or 0))

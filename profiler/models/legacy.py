@@ -6,10 +6,12 @@ from ..backends.registry import backend_of
 from ..core.errors import ProfilerError
 from ..core.target import Target
 from ..operations.base import Operation
+from ..operations.product import Product
 from ..recipes.base import check_config
 from ..recipes.config import Dispatch
 from ..recipes.shark import Option, OptionsFile, config_of
-from .matching.sites import Site
+from .matching.match import Match
+from .matching.sites import BEST_RATING, Site
 from .plan import Choice, Plan
 
 
@@ -24,14 +26,13 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
     for number, (site, option) in enumerate(zip(sites, file.options, strict=False), 1):
         remarks = [f"{key} has no meaning in today's IREE" for key in option.model_extra or ()]
         try:
-            if not site.matches or not option.backend:
+            if not (match := site.match) or not option.backend:
                 raise ProfilerError(site.reason or "its entry leaves it to IREE")
-            match = site.matches[-1]
-            if option.operation and not _is_for(option, site):
+            if option.operation and not _is_for(option, match.operation):
                 remarks.append(f"it is for {option.operation}, and goes on {match.operation.name}")
             config = config_of(option, match.operation, site.is_batched, remarks)
             check_config(Dispatch(match.operation, config), target)
-            choices.append(Choice(site, match, config))
+            choices.append(Choice(site, config))
         except ProfilerError as error:
             choices.append(Choice(site, reason=str(error).rstrip(".")))
         notes += [f"entry {number}: {remark}" for remark in remarks]
@@ -39,10 +40,13 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
     return Plan(tuple(backend.target_flags(target)), choices), notes
 
 
-def _is_for(option: Option, site: Site) -> bool:
+def rating_as_written(match: Match) -> int:
+    """Options count the ops as they are written, and tile them so."""
+    return BEST_RATING if isinstance(match.operation, Product) and match.is_as_written else 0
+
+
+def _is_for(option: Option, operation: Operation) -> bool:
     try:
-        return Operation.parse(option.operation).plain() in [
-            r.operation.plain() for r in site.matches
-        ]
+        return Operation.parse(option.operation).as_in_models() == operation.as_in_models()
     except ProfilerError:
         return False

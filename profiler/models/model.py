@@ -1,27 +1,27 @@
-"""A model in linalg, from any of the forms that users have."""
+"""A model in MLIR, from any of the forms that users have."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..core.arrays import Array
-from ..core.child import ChildError
-from ..core.errors import ProfilerError, error_context, require_extra
+from ..core.errors import ProfilerError, quoted
 from ..core.files import describe_os_error, digest_of
-from ..core.helper import Helper
 from ..core.program import Program
 from ..recipes.programs import KEEP_F64
 from ..toolchain.compiler import Compiler
-from .bindings import parse_file, run_passes
-from .signature import Input, Sizes
+from .bindings import node_names, parse_file, run_passes
+from .signature import Input
 
 TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)
+MAIN = "main"
 # Shapes that were dynamic become static only by way of the ops that computed them.
 _SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canonicalize,cse," * 3
-_IMPORT_SECONDS = 1800
 _FORMATS = {".onnx": "onnx", ".pt2": "torch"}
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+Parameters = tuple[tuple[str, Path], ...]
+"""Files of weights, each with its scope."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,23 @@ class Model:
     path: Path
     """MLIR in any dialect that IREE takes."""
     inputs: list[Input] = field(default_factory=list)
+    """Those of `main`."""
     examples: list[Array] = field(default_factory=list)
     """Inputs that came with it."""
     is_as_written: bool = False
+    parameters: Parameters = ()
+    alias: str = ""
+    """The name that `main` had, which it keeps too."""
+    others: Mapping[str, list[Input] | None] = field(default_factory=dict)
+    """The other entry points, with their inputs if those are known."""
+    node_types: Mapping[str, str] = field(default_factory=dict)
+    """By each node's name."""
+    files: tuple[Path, ...] = ()
+    """Others that it was read from."""
+
+    @property
+    def entries(self) -> dict[str, list[Input]]:
+        return {MAIN: self.inputs} | {k: v for k, v in self.others.items() if v is not None}
 
 
 def format_of(path: Path) -> str:
@@ -48,42 +62,24 @@ def format_of(path: Path) -> str:
     return _FORMATS.get(path.suffix.lower(), "mlir")
 
 
-def import_model(path: Path, folder: Path, sizes: Sizes, function: str | None) -> Model:
-    """Its entry point is `main`, and has static shapes."""
-    kind = format_of(path)
-    if kind != "mlir":
-        require_extra(kind, kind)
-    output = folder / "imported.mlirbc"
-    with Helper("importer") as helper, error_context(path):
-        try:
-            found = helper.call(_IMPORT_SECONDS, _import, kind, path, output, sizes, function)
-        except ChildError as error:
-            raise ProfilerError(f"cannot be read as a model: {error}") from None
-    return Model(str(path), output, *found)
-
-
-def _import(
-    kind: str, path: Path, output: Path, sizes: Sizes, function: str | None
-) -> tuple[list[Input], list[Array]]:
-    if kind == "torch":
-        from .importers.torch_program import import_pt2
-
-        return import_pt2(path, output, sizes)
-    if kind == "onnx":
-        from .importers.onnx_graph import import_onnx
-
-        return import_onnx(path, output, sizes), []
-    from .importers.mlir_module import import_mlir
-
-    return import_mlir(path, output, sizes, function), []
-
-
 def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
     """The model in linalg, as bytecode."""
     output = folder / "linalg.mlirbc"
     if problem := compiler.convert(model.path, [*TO_LINALG, "--emit-mlir-bytecode"], output):
-        raise ProfilerError(f"{model.name}: IREE cannot compile it: {problem}")
+        raise ProfilerError(f"{model.name}: {refusal(model, problem)}")
     return output
+
+
+def refusal(model: Model, problem: str) -> str:
+    """In the model's own words, where the compiler's error has a node's name."""
+    names = [name for name in node_names(problem.partition("): ")[0]) if name in model.node_types]
+    if not names:
+        return f"IREE cannot compile it: {problem}"
+    cause = problem.partition("): ")[2].partition(": %")[0]
+    return (
+        f"IREE cannot compile its node {quoted(names[0])}, a {model.node_types[names[0]]} "
+        f"({cause}). Export the model with other ops in its place, or with fixed shapes."
+    )
 
 
 def simplified(source: Path) -> Any:
@@ -98,9 +94,4 @@ def simplified(source: Path) -> Any:
 
 
 def file_program(path: Path, flags: Sequence[str], evidence: Sequence[str] = ()) -> Program:
-    return Program(digest_of(path), "main", tuple(flags), tuple(evidence), file=path)
-
-
-def write_text(module: Any, path: Path) -> None:
-    with path.open("wb") as file:
-        module.operation.print(file=file, binary=True, assume_verified=True)
+    return Program(digest_of(path), MAIN, tuple(flags), tuple(evidence), file=path)

@@ -1,17 +1,38 @@
 """Choosing a config for each op, and the one set of flags that they all build with."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from math import dist
+from pathlib import Path
 
 from ..backends.registry import backend_of
 from ..core.target import Target
+from ..generators.configs import nearest_config, ranked_candidates
 from ..operations.base import Operation
+from ..recipes.base import recipe_of
 from ..recipes.config import Config, Dispatch
 from ..recipes.programs import flags_for, holds_under
-from ..results.tuned_json import Entry, Timed
-from .matching.sites import Match, Site
+from ..results.store import Store
+from ..results.tuned_json import Entry, Timed, TunedEntry, parse_entry
+from ..results.winners import best_entry, exportable
+from .matching.match import Match
+from .matching.sites import BEST_RATING, Site
 
 Flags = tuple[str, ...]
+# In doublings of its sizes. Further than this, a shape's config says little of another's.
+_FURTHEST_LOAN = 3.0
+_STOCK_HANDICAP = 1.5
+NO_RECIPE = "no recipe computes it on this target"
+GUESSED = "the cost model's, not measured"
+
+
+@dataclass(frozen=True)
+class Offer:
+    options: Sequence[Timed]
+    origin: str = ""
+    """Where they are from, if they were not measured on this operation and target."""
 
 
 @dataclass(frozen=True)
@@ -19,15 +40,10 @@ class Choice:
     """What is done to a site."""
 
     site: Site
-    match: Match | None = None
     config: Config | None = None
     reason: str = ""
     """Why it is left alone."""
-
-    @property
-    def name(self) -> str:
-        match = self.match or next(iter(self.site.matches), None)
-        return match.operation.name if match else self.site.description
+    origin: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,62 +52,131 @@ class Plan:
     choices: list[Choice]
 
 
-def best_plan(
-    sites: Sequence[Site], entries: Sequence[Entry], target: Target, unmatched: str
-) -> Plan:
-    """`unmatched` is the reason to give for an op that has no entry."""
-    by_shape: dict[Operation, list[Entry]] = {}
-    for entry in entries:
-        by_shape.setdefault(entry.operation.plain(), []).append(entry)
-    matches = [_match(site, by_shape) for site in sites]
-    backend = backend_of(target)
-    sets = [tuple(backend.target_flags(target))]
-    for match, options in filter(None, matches):
-        sets.extend(tuple(flags_for(Dispatch(match.operation, o.config), target)) for o in options)
+class Configs:
+    """Those that there are for a model's operations."""
 
-    def under(flags: Flags, match: Match, options: list[Timed]) -> Timed | None:
-        dispatches = ((option, Dispatch(match.operation, option.config)) for option in options)
-        usable = [option for option, d in dispatches if holds_under(d, target, flags)]
+    def __init__(
+        self,
+        target: Target,
+        entries: Sequence[Entry],
+        *,
+        borrows: bool = False,
+        guesses: bool = False,
+        measured_on: Target | None = None,
+    ) -> None:
+        """One with no entry `borrows` that of the nearest shape, or `guesses` by the cost model."""
+        self.target, self._borrows, self._guesses = target, borrows, guesses
+        self._elsewhere = measured_on if measured_on != target else None
+        self._by_shape: dict[Operation, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            self._by_shape[entry.operation.as_in_models()].append(entry)
+        self._offer = cache(self._offer_for)
+
+    def offer(self, match: Match) -> Offer | None:
+        return self._offer(match.operation.canonical(), match.feeds_step_function)
+
+    def rating(self, match: Match) -> int:
+        offer = self.offer(match)
+        return (
+            0
+            if not offer
+            else BEST_RATING
+            if self._guesses or not offer.origin.startswith("from")
+            else 1
+        )
+
+    def _offer_for(self, operation: Operation, must_be_exact: bool) -> Offer | None:
+        def allowed(options: Iterable[Timed]) -> list[Timed]:
+            dispatches = ((option, Dispatch(operation, option.config)) for option in options)
+            return [
+                o
+                for o, d in dispatches
+                if not must_be_exact or not recipe_of(o.config).error_bound(d)
+            ]
+
+        def adapted(options: Iterable[Timed]) -> list[Timed]:
+            configs = ((o, nearest_config(operation, self.target, o.config)) for o in options)
+            return allowed(Timed(config, option.runtime_ms) for option, config in configs if config)
+
+        own = _most_like(operation, self._by_shape.get(operation.as_in_models(), ()))
+        if self._elsewhere and (options := adapted(own)):
+            return Offer(options, f"measured on {self._elsewhere}, and not on this target")
+        if not self._elsewhere and (options := allowed(own)):
+            return Offer(options)
+        alike = [
+            shape for shape in self._by_shape if self._borrows and shape.family == operation.family
+        ]
+        for shape in sorted(alike, key=lambda shape: dist(shape.position, operation.position))[:1]:
+            options = adapted(
+                o for o in _most_like(operation, self._by_shape[shape]) if not o.config.is_stock
+            )
+            if options and dist(shape.position, operation.position) <= _FURTHEST_LOAN:
+                return Offer(options, f"from the nearest shape, {shape.name}")
+        found = ranked_candidates(operation, self.target) if self._guesses else []
+        options = allowed(Timed(each.config, 1.0) for each in found)[:1]
+        return Offer(options, GUESSED) if options else None
+
+
+def _most_like(operation: Operation, entries: Sequence[Entry]) -> list[Timed]:
+    """The options of those that are most like it. A split-k entry is a matmul's too."""
+
+    def likeness(entry: Entry) -> tuple[bool, bool]:
+        constants = (
+            [each.is_constant for each in op.inputs] for op in (entry.operation, operation)
+        )
+        return next(constants) == next(constants), entry.operation.epilogue == operation.epilogue
+
+    best = max(map(likeness, entries), default=None)
+    return [option for entry in entries if likeness(entry) == best for option in entry.options]
+
+
+def best_plan(sites: Sequence[Site], configs: Configs, unmatched: str) -> Plan:
+    """`unmatched` is the reason to give for an op that has no config."""
+    target = configs.target
+    offers = [configs.offer(site.match) if site.match else None for site in sites]
+    offered = [
+        (s.match.operation, o.options) for s, o in zip(sites, offers, strict=True) if s.match and o
+    ]
+    sets = [tuple(backend_of(target).target_flags(target))]
+    for operation, options in offered:
+        sets.extend(tuple(flags_for(Dispatch(operation, o.config), target)) for o in options)
+
+    def under(flags: Flags, operation: Operation, options: Sequence[Timed]) -> Timed | None:
+        usable = [o for o in options if holds_under(Dispatch(operation, o.config), target, flags)]
         return min(usable, key=lambda option: option.runtime_ms, default=None)
 
     def total(flags: Flags) -> tuple[float, int]:
         """The time, then the number of ops that are left without a config."""
-        found = [(under(flags, *match), match[1]) for match in filter(None, matches)]
+        found = [(under(flags, *each), each[1]) for each in offered]
         # An op that was not timed under these flags is taken to be as slow as it ever was.
         timed = [best or max(options, key=lambda o: o.runtime_ms) for best, options in found]
         return sum(each.runtime_ms for each in timed), sum(not best for best, _ in found)
 
     flags, choices = min(dict.fromkeys(sets), key=total), []
-    for site, found in zip(sites, matches, strict=True):
-        if not found:
+    for site, offer in zip(sites, offers, strict=True):
+        if not site.match or not offer:
             choices.append(Choice(site, reason=site.reason or unmatched))
-        elif best := under(flags, *found):
-            choices.append(Choice(site, found[0], best.config))
+        elif best := under(flags, site.match.operation, offer.options):
+            choices.append(Choice(site, best.config, origin=offer.origin))
         else:
             reason = "none of its configs holds under the flags that suit the model"
-            choices.append(Choice(site, found[0], reason=reason))
+            choices.append(Choice(site, reason=reason))
     return Plan(flags, choices)
 
 
-def _match(
-    site: Site, by_shape: Mapping[Operation, Sequence[Entry]]
-) -> tuple[Match, list[Timed]] | None:
-    """The options of the entries that are most like the op. A split-k entry is a matmul's too."""
+def stored_entries_for(store_path: Path, setting: str) -> list[Entry]:
+    if not store_path.is_file():
+        return []
+    with Store(store_path) as store:
+        groups = (exportable(store.records(setting, each)) for each in store.operations(setting))
+        return [for_a_model(each) for records in groups if (each := best_entry(store, records))]
 
-    def constants(operation: Operation) -> list[bool]:
-        return [each.is_constant for each in operation.inputs]
 
-    for match in site.matches:
-        own = match.operation
-        likeness = {
-            entry: (
-                constants(entry.operation) == constants(own),
-                entry.operation.epilogue == own.epilogue,
-            )
-            for entry in by_shape.get(own.plain(), ())
-        }
-        best = max(likeness.values(), default=None)
-        options = [o for entry, like in likeness.items() if like == best for o in entry.options]
-        if options:
-            return match, options
-    return None
+def for_a_model(stated: TunedEntry) -> Entry:
+    """An op that is left to IREE costs its neighbours their layout, so IREE has to win clearly."""
+    entry = parse_entry(stated)
+    options = (
+        replace(o, runtime_ms=o.runtime_ms * _STOCK_HANDICAP) if o.config.is_stock else o
+        for o in entry.options
+    )
+    return replace(entry, options=tuple(options))

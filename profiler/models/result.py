@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..core.target import Target
 from ..measure.statistics import Speedup
 from ..recipes.config import Config
+from .profiling import ModelProfile
+
+if TYPE_CHECKING:
+    from .loading import LoadedModel
 
 
 @dataclass(frozen=True)
@@ -22,11 +27,13 @@ class ModelOp:
     reason: str = ""
     """Why it did not."""
     share: float | None = None
-    """Of the untuned model's time, where that was measured."""
+    """Of the model's time with the cost model's configs, where that was measured."""
     default_ms: float | None = None
     """Of one such op on its own."""
     runtime_ms: float | None = None
     """Likewise, with its config."""
+    origin: str = ""
+    """Where its config is from, if that was not measured on this operation and target."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "config": self.config and self.config.to_dict()}
@@ -52,6 +59,7 @@ class ModelResult:
     winner: str
     """`tuned`, or the stock mode that it did not beat."""
     runtime_ms: float
+    """Over ranges, a geometric mean. NaN with a budget of 0."""
     best_stock: str
     speedup_vs_default: Speedup | None
     """None where IREE's default does not work."""
@@ -68,6 +76,22 @@ class ModelResult:
     """If not, the race left open whether the tuned build or a stock mode is faster."""
     tuned_vs_stock: Speedup | None = None
     """The tuned build over the best stock mode, whichever won."""
+
+    reference: str = ""
+    """What its outputs were checked against; empty if they were not."""
+    profile: ModelProfile | None = field(default=None, repr=False)
+    """Of the build that won."""
+    sizes_ms: Mapping[str, Mapping[str, float]] = field(default_factory=dict, repr=False)
+    """For a model with ranges: each build's time at each size that was timed."""
+    notes: tuple[str, ...] = ()
+    output_dir: Path | None = None
+
+    def load(self) -> "LoadedModel":
+        """The model that was written, as `profiler.load` gives it."""
+        from .loading import LoadedModel
+
+        assert self.output_dir
+        return LoadedModel(self.output_dir)
 
     @property
     def beats_stock(self) -> bool:

@@ -1,8 +1,9 @@
 """The inputs that a model is checked and timed on."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from math import prod
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from ..core.arrays import NUMPY_TYPES, Array
 from ..core.errors import ProfilerError, summary_of
 from ..core.files import describe_os_error
 from ..core.limits import usable_memory
-from ..operations.cases import Case
-from .signature import Input, sample_keys
+from ..core.sizes import fits, shape_label
+from ..operations.cases import Case, random_array
+from .signature import Input, Point, sample_keys
 
 # How far apart two right answers may be, by the least precise type that a model computes in.
 RELATIVE_ERROR = {"bf16": 2**-4, "f16": 2**-7, "f32": 1e-4, "f64": 1e-10}
@@ -34,68 +36,90 @@ def read_npz(path: Path) -> dict[str, Array]:
         raise ProfilerError(f"{path} cannot be read ({summary_of(error)}). {cure}") from None
 
 
-def sample_inputs(inputs: Sequence[Input], given: Mapping[str, Array]) -> list[Array]:
+def sample_inputs(
+    inputs: Sequence[Input], given: Mapping[str, Array], point: Point | None = None
+) -> list[Array]:
+    """Along a range, a sample is cut short or repeated to the point's size."""
+    shapes = [each.sizes(point or {}) for each in inputs]
     for each in inputs:
         if each.element not in NUMPY_TYPES:
             raise ProfilerError(
                 f"its input {each.name} has the type {each.element}, which cannot be fed."
             )
-    size = sum(prod(each.sizes) * NUMPY_TYPES[each.element].itemsize for each in inputs)
+    size = sum(
+        prod(s) * NUMPY_TYPES[each.element].itemsize for each, s in zip(inputs, shapes, strict=True)
+    )
     if 8 * size > usable_memory():
         raise ProfilerError(f"its inputs take {size / 2**30:.1f} GiB. Use smaller dimensions.")
-    if keys := sample_keys(inputs, list(given)):
-        return [_fitted(each, given[key]) for each, key in zip(inputs, keys, strict=True)]
-    random = np.random.default_rng(0)
-    return [_made_up(each, random) for each in inputs]
+    random, arrays = np.random.default_rng(0), []
+    for each, shape, key in zip_longest(inputs, shapes, sample_keys(inputs, list(given))):
+        array = fitted(each, given[key], {}) if key else np.zeros(0)
+        if array.shape != shape and array.size:
+            array = array[np.ix_(*map(np.mod, map(np.arange, shape), array.shape))]
+        arrays.append(array if key and array.shape == shape else _made_up(each, shape, random))
+    return arrays
 
 
-def _fitted(wanted: Input, array: Array) -> Array:
+def fitted(wanted: Input, array: Array, sizes: Point) -> Array:
+    """In the input's type. `sizes` has those of the dynamic dimensions that are known so far."""
     dtype = NUMPY_TYPES[wanted.element]
     if array.dtype.kind == "V" and array.itemsize == 2 and wanted.element == "bf16":
         array = array.view(dtype)  # An .npz file forgets this type.
     is_real = wanted.element in RELATIVE_ERROR
-    if array.shape == wanted.sizes and (array.dtype.kind in "biuf" or array.dtype == dtype):
+    is_number = array.dtype.kind in "biuf" or array.dtype == dtype
+    if is_number and fits(wanted.shape, array.shape, sizes):
         with np.errstate(invalid="ignore"):
             converted = array.astype(dtype, copy=False)
         if is_real or (converted == array).all():
             return converted
     raise ProfilerError(
-        f"its input {wanted.name} is {dtype} of shape {wanted.sizes}, and the sample is "
+        f"its input {wanted.name} is {dtype} of shape {shape_label(wanted.shape)}, and was given "
         f"{array.dtype} of shape {array.shape}."
     )
 
 
-def _made_up(wanted: Input, random: np.random.Generator) -> Array:
+def _made_up(wanted: Input, shape: tuple[int, ...], random: np.random.Generator) -> Array:
     """Integers are often masks or indices. Ones mask nothing; 0 and 1 index nearly any table."""
-    dtype, shape = NUMPY_TYPES[wanted.element], wanted.sizes
+    dtype = NUMPY_TYPES[wanted.element]
     if "mask" in wanted.name.lower() or wanted.element == "i1":
         return np.ones(shape, dtype)
     if wanted.element in RELATIVE_ERROR:
         return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype)
+    if dtype.itemsize == 1:  # Bytes are data, and only their whole range shows an overflow.
+        return random_array(random, shape, wanted.element)
     return np.asarray(random.integers(0, 2, shape)).astype(dtype)
 
 
 @dataclass(frozen=True)
-class ArrayWorkload:
-    """Inputs that exist already, and the results that they should give."""
+class ModelWorkload:
+    """Inputs that exist already."""
 
-    arrays: Sequence[Array]
-    expected: Sequence[Array] = ()
-    relative: float = 0.0
+    timed: Sequence[Sequence[Array]]
+    """Those of each size."""
+    checks: Sequence[Case] = ()
 
     def inputs(self) -> list[Array]:
-        return list(self.arrays)
+        return list(self.timed[0])
+
+    def calls(self) -> list[list[Array]]:
+        return list(map(list, self.timed))
 
     def weights(self) -> list[int]:
         return []
 
     def cases(self) -> list[Case]:
-        return [
-            Case(
-                "the sample inputs",
-                self.arrays,
-                self.expected,
-                relative=self.relative,
-                is_consumed=True,
-            )
-        ]
+        return [replace(case, is_consumed=True) for case in self.checks]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a model's own runtime gives for some calls."""
+
+    runtime: str
+    outputs: Sequence[Sequence[Array]]
+    spreads: Sequence[Sequence[float]] = ()
+    """For a quantised model: how far from each output a right build may be."""
+
+
+def relative_error(elements: Iterable[str]) -> float:
+    return max((RELATIVE_ERROR.get(element, 0) for element in elements), default=0)

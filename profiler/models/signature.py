@@ -1,22 +1,38 @@
-"""A model's inputs, and values for their dynamic dimensions."""
+"""A model's inputs, and values or ranges for their dynamic dimensions."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from ..core.errors import ProfilerError, quoted, unknown
+from ..core.sizes import Polynomial, Shape, Size, Variable, ranged, value_at, variables_of
+
+DimValue = int | str | tuple[int, int] | range
+"""A size, or a range: "1..512", (1, 512) with both ends included, or Python's own."""
+Point = dict[Variable, int]
+"""A value for each dimension that is a range."""
+_LARGEST = 2**31 - 1
+# How far up its range each timed size is, in ratios. The very top would take most of the time.
+_TIMED_SHARES = (0.2, 0.5, 0.75)
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
-    shape: tuple[int | str, ...]
-    """A dynamic dimension is its name."""
+    shape: Shape
     element: str
+    dims: tuple[str, ...] = ()
+    """What each dynamic dimension is called; empty for the others."""
 
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return tuple(map(int, self.shape))
+    @classmethod
+    def declared(cls, name: str, shape: Sequence[int | str], element: str = "") -> Self:
+        """A dynamic dimension is given as its name, and has no size yet."""
+        sizes = tuple(size if isinstance(size, int) else -1 for size in shape)
+        return cls(name, sizes, element, tuple(s if isinstance(s, str) else "" for s in shape))
+
+    def sizes(self, point: Mapping[Variable, int]) -> tuple[int, ...]:
+        return tuple(value_at(size, point) for size in self.shape)
 
 
 def axis_name(input_name: str, axis: int) -> str:
@@ -24,48 +40,124 @@ def axis_name(input_name: str, axis: int) -> str:
     return f"{input_name}.{axis}"
 
 
-def parse_dims(items: Sequence[str]) -> dict[str, int]:
-    dims = {}
+def parse_dims(items: Sequence[str]) -> dict[str, DimValue]:
+    dims: dict[str, DimValue] = {}
     for item in filter(str.strip, ",".join(items).split(",")):
         name, _, size = (part.strip() for part in item.rpartition("="))
-        if not name or not re.fullmatch(r"[0-9]{1,10}", size):
-            raise ProfilerError(f"--dim: {quoted(item)} is not NAME=SIZE, as in batch_size=1.")
-        dims[name] = int(size)
+        if not name or not re.fullmatch(r"[0-9]{1,10}( *\.\. *[0-9]{1,10})?", size):
+            raise ProfilerError(
+                f"--dim: {quoted(item)} is not NAME=SIZE or NAME=LOW..HIGH, as in batch_size=1."
+            )
+        dims[name] = size
     return dims
+
+
+def parse_typical(items: Sequence[str]) -> list[dict[str, int]]:
+    """Each item is one call's sizes."""
+    calls = [
+        {name: _ends(name, size) for name, size in parse_dims([item]).items()} for item in items
+    ]
+    if any(low != high for call in calls for low, high in call.values()):
+        raise ProfilerError("--typical takes sizes, not ranges, as in sequence_length=32.")
+    return [{name: low for name, (low, _) in call.items()} for call in calls]
+
+
+def _ends(name: str, value: DimValue) -> tuple[int, int]:
+    ends: Sequence[object] = value if isinstance(value, tuple) else [value]
+    if isinstance(value, range):
+        ends = value.start, value.stop - 1
+    elif isinstance(value, str):
+        ends = [int(end) if end.strip().isdecimal() else end for end in value[:40].split("..")]
+    numbers = [end for end in ends if type(end) is int and 0 <= end <= _LARGEST]
+    if numbers != list(ends) or len(numbers) not in (1, 2) or numbers[0] > numbers[-1]:
+        raise ProfilerError(
+            f"the dimension {name} must be a whole number, or a range with its lower end first."
+        )
+    return numbers[0], numbers[-1]
 
 
 @dataclass(frozen=True)
 class Sizes:
     """What the user has said about sizes."""
 
-    dims: Mapping[str, int] = field(default_factory=dict)
+    dims: Mapping[str, DimValue] = field(default_factory=dict)
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The shapes of sample inputs, by the names that they were given under."""
 
     def __post_init__(self) -> None:
-        for name, size in self.dims.items():
-            if type(size) is not int or not 0 < size < 2**31:
-                raise ProfilerError(f"the dimension {name} must be a positive whole number.")
+        for name, value in self.dims.items():
+            _ends(name, value)
 
-    def fix(self, inputs: Sequence[Input]) -> list[Input]:
-        """The inputs with static shapes. Asks for what is missing."""
-        names = list(dict.fromkeys(d for each in inputs for d in each.shape if isinstance(d, str)))
+    def fix(self, inputs: Sequence[Input], other_names: Sequence[str] = ()) -> list[Input]:
+        """The inputs with a size or a range for each dimension. Asks for what is missing."""
+        names = list(dict.fromkeys(name for each in inputs for name in each.dims if name))
         for name in self.dims:
-            if not names:
+            if not names and not other_names:
                 raise ProfilerError(f"it has no dynamic dimension. Drop --dim {name}.")
-            if name not in names:
-                raise unknown("dimension", name, names)
-        known: dict[int | str, int] = {}
+            if name not in (*names, *other_names):
+                raise unknown("dimension", name, [*names, *other_names])
+        known: dict[str, Size] = {}
         for each, key in zip(inputs, sample_keys(inputs, list(self.samples)), strict=False):
-            known |= zip(each.shape, self.samples[key], strict=False)
-        known |= self.dims.items()
+            known |= zip(each.dims, self.samples[key], strict=False)
+        for place, (name, value) in enumerate(self.dims.items()):
+            known[name] = ranged(f"%dim{place}", *_ends(name, value))
         if missing := [name for name in names if name not in known]:
             flags = " ".join(f"--dim {name}=SIZE" for name in missing)
-            raise ProfilerError(f"its dynamic dimensions need values. Add: {flags}")
+            raise ProfilerError(f"its dynamic dimensions need values, or LOW..HIGH. Add: {flags}")
         return [
-            replace(each, shape=tuple(known[d] if isinstance(d, str) else d for d in each.shape))
+            replace(
+                each,
+                shape=tuple(
+                    known[d] if d else s for d, s in zip(each.dims, each.shape, strict=True)
+                ),
+            )
             for each in inputs
         ]
+
+
+def ranges_of(inputs: Iterable[Input]) -> dict[str, Variable]:
+    pairs = (pair for each in inputs for pair in zip(each.dims, each.shape, strict=False))
+    return {name: variables_of([size])[0] for name, size in pairs if isinstance(size, Polynomial)}
+
+
+def point_at(
+    inputs: Iterable[Input], share: float, given: Mapping[str, int] | None = None
+) -> Point:
+    """So far up each range, in ratios, but for the dimensions that are given."""
+    ranges = ranges_of(inputs)
+    point = {
+        v: round((v.low + 1) * ((v.high + 1) / (v.low + 1)) ** share) - 1 for v in ranges.values()
+    }
+    for name, size in (given or {}).items():
+        if name not in ranges:
+            raise unknown("dimension with a range", name, ranges)
+        if not ranges[name].low <= size <= ranges[name].high:
+            raise ProfilerError(
+                f"{name}={size} is outside {ranges[name].low}..{ranges[name].high}."
+            )
+        point[ranges[name]] = size
+    return point
+
+
+def timed_points(inputs: Sequence[Input], typical: Sequence[Mapping[str, int]] = ()) -> list[Point]:
+    points = [point_at(inputs, 0.5, each) for each in typical]
+    return _distinct(points or [point_at(inputs, share) for share in _TIMED_SHARES])
+
+
+def checked_points(inputs: Sequence[Input], timed: Sequence[Point]) -> list[Point]:
+    """Those that are timed, and each range's top with the others at their bottom."""
+    bottom = point_at(inputs, 0)
+    return _distinct(
+        [*timed, bottom, *(bottom | {each: each.high} for each in bottom), point_at(inputs, 1)]
+    )
+
+
+def _distinct(points: Iterable[Point]) -> list[Point]:
+    return [dict(each) for each in dict.fromkeys(tuple(point.items()) for point in points)]
+
+
+def point_label(inputs: Iterable[Input], point: Point) -> str:
+    return ", ".join(f"{name}={point[each]}" for name, each in ranges_of(inputs).items())
 
 
 def sample_keys(inputs: Sequence[Input], keys: Sequence[str]) -> list[str]:

@@ -3,16 +3,29 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from math import log2, prod
-from typing import Any, ClassVar
+from math import log2
+from statistics import geometric_mean
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.elements import bytes_of
 from ..core.errors import ProfilerError, quoted, unknown
+from ..core.sizes import (
+    Polynomial,
+    Shape,
+    Size,
+    Variable,
+    count_of,
+    highest,
+    largest,
+    lowest,
+    ranged,
+    size_label,
+)
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Epilogue, Operands
 from .cases import Case, random_array
@@ -20,7 +33,11 @@ from .cases import Case, random_array
 # IREE's code generators index some buffers with 32 bits.
 MAX_OPERAND_ELEMENTS = 2**31 - 1
 SIZE_PATTERN = r"\d{1,18}"
-SHAPE_PATTERN = f"{SIZE_PATTERN}(?:x{SIZE_PATTERN})*"
+RANGE_PATTERN = rf"{SIZE_PATTERN}(?:\.\.{SIZE_PATTERN})?"
+SHAPE_PATTERN = f"{RANGE_PATTERN}(?:x{RANGE_PATTERN})*"
+LARGEST_TILE = 16
+"""Of rows that are known only at run time."""
+_TIMED_SIZES = 5
 _LONGEST_NAME = 400
 # Results that come from a few dozen roundings of f32 are well within this of the exact ones.
 _RELATIVE_ERROR = 2e-6
@@ -32,14 +49,19 @@ _ALIASES: dict[str, str] = {}
 @dataclass(frozen=True)
 class Operand:
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     element: str
     is_constant: bool = False
     """Whether it is known ahead of time, so that preparing it is not part of the work."""
 
     @property
+    def count(self) -> int:
+        """Of its elements, at the top of any range."""
+        return highest(count_of(self.shape))
+
+    @property
     def bytes(self) -> int:
-        return bytes_of(prod(self.shape), self.element)
+        return bytes_of(self.count, self.element)
 
 
 @dataclass(frozen=True)
@@ -47,7 +69,11 @@ class Operation(ABC):
     """`Operation(kind, ...)` makes an instance of that kind's class."""
 
     kind: str
+    ranges: tuple[tuple[str, Polynomial], ...] = field(default=(), kw_only=True, repr=False)
+    """The fields whose sizes are known only at run time. Each of those holds its highest."""
 
+    dynamic_fields: ClassVar[tuple[str, ...]] = ()
+    """Those that may be ranges."""
     kinds: ClassVar[tuple[str, ...]] = ()
     """The names that a class registers itself under."""
     aliases: ClassVar[Mapping[str, str]] = {}
@@ -56,7 +82,7 @@ class Operation(ABC):
     suite_keys: ClassVar[Mapping[str, str | None]] = {"shape": None, "dtype": "f32"}
     """The keys of a suite's entry, each with its default; None for one that must be given."""
     default_suite: ClassVar[str] = ""
-    """A built-in suite that has this kind, for when only the kind is asked for."""
+    """The built-in suites that have this kind, for when only the kind is asked for."""
 
     def __init_subclass__(cls) -> None:
         KINDS.update(dict.fromkeys(vars(cls).get("kinds", ()), cls))
@@ -74,9 +100,52 @@ class Operation(ABC):
 
     def __post_init__(self) -> None:
         arrays = (*self.arguments, *self.outputs)
-        if any(size < 1 for each in arrays for size in each.shape):
+        if any(lowest(size) < 1 for each in arrays for size in each.shape):
             raise ProfilerError(f"the sizes of a {self.kind} must be positive.")
-        self.check_element_count(max(prod(each.shape) for each in arrays))
+        if fixed := [name for name, _ in self.ranges if name not in self.dynamic_fields]:
+            allowed = " and ".join(self.dynamic_fields) or "no size"
+            raise ProfilerError(f"in a {self.kind}, {allowed} can be a range, and not {fixed[0]}.")
+        self.check_element_count(max(each.count for each in arrays))
+
+    @classmethod
+    def sized(cls, kind: str, **fields: Any) -> Self:
+        """From fields of which some may be polynomials."""
+        ranges = [(name, size) for name, size in fields.items() if isinstance(size, Polynomial)]
+        tops = {name: highest(size) for name, size in ranges}
+        return cls(kind, **(fields | tops), ranges=tuple(sorted(ranges, key=lambda r: r[0])))
+
+    def size(self, name: str) -> Size:
+        return dict(self.ranges).get(name) or int(getattr(self, name))
+
+    def canonical(self) -> Self:
+        """With a variable of its own for each range, as its name gives it."""
+        ranges = (
+            (name, Polynomial.of(Variable(f"%{name}_size", lowest(size), highest(size))))
+            for name, size in self.ranges
+        )
+        return replace(self, ranges=tuple(ranges))
+
+    def at(self, sizes: Mapping[str, int]) -> Self:
+        """The static operation that has these sizes for its ranges, and else their highest."""
+        return replace(self, **cast(dict[str, Any], sizes), ranges=())
+
+    def spread_sizes(self, count: int = _TIMED_SIZES) -> list[dict[str, int]]:
+        """From the lowest to the highest, in equal ratios. A static operation has one, empty."""
+        spans = {name: (lowest(size), highest(size)) for name, size in self.ranges}
+        points = (
+            tuple(round(low * (high / low) ** (step / (count - 1))) for low, high in spans.values())
+            for step in range(count)
+        )
+        return [dict(zip(spans, point, strict=True)) for point in dict.fromkeys(points)]
+
+    def edge_sizes(self, tile: int) -> list[dict[str, int]]:
+        """Both ends, and every size up to `tile` past the lowest, for each range in turn."""
+        found = [*self.spread_sizes(2)]
+        for name, size in self.ranges:
+            others = {other: min(highest(s), lowest(s) + 2) for other, s in self.ranges}
+            last = min(highest(size), lowest(size) + tile)
+            found += [others | {name: value} for value in range(lowest(size), last + 1)]
+        return [dict(each) for each in dict.fromkeys(tuple(each.items()) for each in found)]
 
     def check_element_count(self, count: int) -> None:
         if count > MAX_OPERAND_ELEMENTS:
@@ -99,7 +168,7 @@ class Operation(ABC):
             spelling = max(spellings, key=len)
             kind = parse_kind(spelling)
             if operation := KINDS[kind].from_name(kind, text.removeprefix(f"{spelling}_")):
-                return operation
+                return operation.canonical()
             example = KINDS[kind].example
         raise ProfilerError(f"{quoted(name)} is not an operation name. Write it as {example}.")
 
@@ -151,7 +220,7 @@ class Operation(ABC):
         return [*self.inputs, *self.fused_inputs(self.epilogue)]
 
     @property
-    def operands(self) -> list[tuple[tuple[int, ...], str]]:
+    def operands(self) -> list[tuple[Shape, str]]:
         """The shape and type of each argument."""
         return [(each.shape, each.element) for each in self.arguments]
 
@@ -161,15 +230,37 @@ class Operation(ABC):
         return sum(each.bytes for each in (*self.arguments, *self.outputs))
 
     def gflops(self, seconds: float) -> float:
-        return self.flops / seconds / 1e9
+        """Over a range, the time and the work are geometric means."""
+        flops = [self.at(sizes).flops for sizes in self.spread_sizes()] if self.ranges else []
+        return (geometric_mean(flops) if flops else self.flops) / seconds / 1e9
 
     def sample_arguments(self) -> list[Array]:
         """What it is timed on."""
         random = np.random.default_rng(2)
-        return [random_array(random, each.shape, each.element) for each in self.arguments]
+        return [random_array(random, largest(each.shape), each.element) for each in self.arguments]
 
     def cases(self) -> list[Case]:
         return [self.case_of("random inputs", self.sample_arguments())]
+
+    def cases_in_range(self) -> list[Case]:
+        """Both ends, each remainder of a tile, and each side of a switch between kernels.
+        Rows and images are independent, so a smaller case is a corner of the largest."""
+
+        def corners(arrays: Sequence[Array], operands: Sequence[Operand]) -> list[Array]:
+            return [
+                array if array.shape == each.shape else array[tuple(map(slice, each.shape))]
+                for array, each in zip(arrays, operands, strict=True)
+            ]
+
+        *_, top = cases = self.at({}).cases()
+        for own in map(self.at, self.edge_sizes(LARGEST_TILE)):
+            arrays = corners(top.inputs, own.arguments), corners(top.expected, own.outputs)
+            cases.append(
+                replace(
+                    top, label=f"{top.label} at {own.name}", inputs=arrays[0], expected=arrays[1]
+                )
+            )
+        return cases
 
     def case_of(self, label: str, arrays: Sequence[Array]) -> Case:
         """With results that are computed in f64."""
@@ -182,7 +273,7 @@ class Operation(ABC):
     @property
     def verification_bytes(self) -> int:
         """Two test cases with their f64 references and temporaries, and the device's copies."""
-        elements = sum(prod(each.shape) for each in (*self.inputs, *self.outputs))
+        elements = sum(each.count for each in (*self.inputs, *self.outputs))
         return 4 * self.bytes + 16 * elements
 
     def slice_counts(self, asked: Sequence[int]) -> list[int] | None:
@@ -198,8 +289,12 @@ class Operation(ABC):
         raise ProfilerError(f"--layout does not apply to {self.name}.")
 
     def plain(self) -> "Operation":
-        """Only the sizes, types and layout, by which a model's ops are matched."""
+        """Only the sizes, types and layout."""
         return self
+
+    def as_in_models(self) -> "Operation":
+        """The form in which a model's op of these sizes is matched and computed."""
+        return self.plain()
 
     def without_epilogue(self) -> "Operation":
         """Operations that are equal in this share a search in a model."""
@@ -213,11 +308,11 @@ class Operation(ABC):
     @property
     def position(self) -> list[float]:
         """Within a family, operations are alike as far as these are close."""
-        return [log2(size) for each in self.inputs for size in each.shape]
+        return [log2(size) for each in self.inputs for size in largest(each.shape)]
 
     @property
     def description(self) -> str:
-        shapes = ", ".join("×".join(map(str, each.shape)) for each in self.inputs)
+        shapes = ", ".join("×".join(map(size_label, each.shape)) for each in self.inputs)
         return f"{self.kind} of {shapes}; {self.flops / 1e9:.3g} GFLOP"
 
     @property
@@ -236,3 +331,36 @@ def parse_kind(text: str) -> str:
 
 def parse_shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split("x")))
+
+
+def parse_sizes_of_name(text: str) -> list[Size]:
+    """Each is a number, or a range such as 1..512."""
+    sizes = []
+    for place, part in enumerate(text.split("x")):
+        low, *rest = map(int, part.split(".."))
+        if rest and rest[0] < low:
+            raise ProfilerError(f"the range {part} is empty. Write its lower end first.")
+        sizes.append(ranged(f"%size{place}", low, rest[0]) if rest else low)
+    return sizes
+
+
+@dataclass(frozen=True)
+class Fusing(Operation):
+    """An operation whose result's dimensions are its batch, its rows and its columns."""
+
+    @property
+    @abstractmethod
+    def result_shape(self) -> Shape: ...
+
+    @property
+    @abstractmethod
+    def result_dims(self) -> str:
+        """For each dimension of the result, whether it is part of the batch, of m or of n."""
+
+    def shape_along(self, dims: str) -> Shape:
+        """The shape of a fused operand that varies along these of `result_dims`."""
+        sizes = zip(self.result_shape, self.result_dims, strict=True)
+        return tuple(size for size, dim in sizes if dim in dims)
+
+    def fused_inputs(self, epilogue: Epilogue) -> list[Operand]:
+        return [Operand("fused", self.shape_along(e.dims), e.element) for e in epilogue.operands]

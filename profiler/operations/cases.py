@@ -19,6 +19,12 @@ class Case:
     relative: float = 0.0
     """A real element may also be off by this share of its own size and its output's typical one.
     Then it may be a NaN or infinite where that is expected."""
+    sum_size: float = 0.0
+    """The typical size of a product's sums, of which a recipe's own error bound is a share."""
+    spread: Sequence[float] = ()
+    """For a quantised model: how far each output may be off, as `distance` measures it."""
+    flips: float = 0.0
+    """The share of elements that may be on the other side of a step function."""
     is_consumed: bool = False
     """Users' functions may compute in their arguments' buffers, so each call needs new ones."""
 
@@ -26,8 +32,12 @@ class Case:
 def random_array(random: np.random.Generator, shape: Sequence[int], element: str) -> Array:
     """Reals are uniform in (-1, 1), and integers over their whole range."""
     dtype = NUMPY_TYPES[element]
+    if element == "i1":
+        return np.asarray(random.random(shape) < 0.7)
     if not is_float(element):
-        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape, dtype)
+        return np.asarray(
+            random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
+        )
     unit = random.random(shape, np.float64 if element == "f64" else np.float32)
-    reals: Array = (2 * unit - 1).astype(dtype, copy=False)
+    reals: Array = np.asarray(2 * unit - 1, dtype)
     return reals

@@ -1,14 +1,14 @@
 """The named steps that may be fused after an operation: in MLIR, and in numpy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.elements import is_float
 from ..core.errors import ProfilerError, unknown
-from ..emitters.epilogue import Epilogue, Step
+from ..emitters.epilogue import Epilogue, EpilogueWriter, Fused
 
 OPERAND_DIMS = {"bias": "n", "scale": "n", "add": "bmn", "mul": "bmn"}
 """The steps that take an operand, and which of batch, rows and columns it varies along."""
@@ -58,17 +58,17 @@ def apply_steps(
 
 
 def epilogue_of(names: Sequence[str], element: str) -> Epilogue:
-    letter = "f" if is_float(element) else "i"
-    operands = tuple(OPERAND_DIMS[name] for name in names if name in OPERAND_DIMS)
-    unused = iter(range(1, len(operands) + 1))
-    steps: list[Step] = []
+    dims = [OPERAND_DIMS[name] for name in names if name in OPERAND_DIMS]
+    writer = EpilogueWriter([Fused(each, element) for each in dims], element)
+    write_steps(writer, names, 0, iter(range(1, len(dims) + 1)))
+    return writer.epilogue
 
-    def do(op: str, *arguments: int, attribute: str = "") -> int:
-        steps.append(Step(op, arguments, element, attribute))
-        return len(operands) + len(steps)
 
-    def number(value: float) -> int:
-        return do("arith.constant", attribute=repr(value if letter == "f" else int(value)))
+def write_steps(
+    writer: EpilogueWriter, names: Sequence[str], value: int, unused: Iterator[int]
+) -> int:
+    """Apply the steps to a value. `unused` gives the numbers of their operands."""
+    letter, do, number = "f" if is_float(writer.element) else "i", writer.do, writer.number
 
     def times(left: int, right: int) -> int:
         return do(f"arith.mul{letter}", left, right)
@@ -90,7 +90,30 @@ def epilogue_of(names: Sequence[str], element: str) -> Epilogue:
         "sigmoid": lambda x: over_logistic(number(1.0), x),
         "tanh": lambda x: do("math.tanh", x),
     }
-    value = 0
+
     for name in names:
         value = forms[name](value)
-    return Epilogue(operands, tuple(steps))
+    return value
+
+
+def nearest_steps(epilogue: Epilogue, element: str) -> tuple[str, ...]:
+    """The named steps that cost about what a model's epilogue does, to stand in for it."""
+    ends_in_product = bool(epilogue.steps) and epilogue.steps[-1].op == "arith.mulf"
+    activations = {
+        "math.erf": "gelu",
+        "math.tanh": "gelu" if ends_in_product else "tanh",
+        "math.exp": "silu" if ends_in_product else "sigmoid",
+    }
+    names, operands = [], dict(enumerate(epilogue.operands, 1))
+    for step in epilogue.steps:
+        scales = step.op in ("arith.mulf", "arith.muli", "arith.divf")
+        for dims in (operands[index].dims for index in step.arguments if index in operands):
+            if dims == "n":
+                names.append("scale" if scales else "bias")
+            elif "n" in dims:
+                names.append("mul" if scales else "add")
+        if step.op in activations and is_float(element):
+            names.append(activations[step.op])
+        elif step.op in ("arith.select", "arith.maximumf", "arith.maxnumf", "arith.maxsi"):
+            names.append("relu")
+    return tuple(dict.fromkeys(names))

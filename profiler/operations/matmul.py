@@ -4,18 +4,17 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
 from typing import ClassVar, Self
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError
-from ..core.sizes import crossed
+from ..core.sizes import Shape, Size, count_of, crossed, largest
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
-from .base import SHAPE_PATTERN, parse_shape
-from .product import ENDING_PATTERN, Product, ending_fields, parse_type_pair
+from .base import SHAPE_PATTERN, parse_sizes_of_name
+from .product import ENDING_PATTERN, Product, ending_fields, type_fields
 from .product_cases import matrix_product
 
 LAYOUTS = ("tt", "tn", "nt", "nn")
@@ -41,30 +40,33 @@ class Matmul(Product):
         "layout": "tt",
     }
     layouts = LAYOUTS
+    dynamic_fields = ("batch", "m")
 
     def __post_init__(self) -> None:
         if self.window:
             raise ProfilerError(f"a {self.kind} has no window.")
         super().__post_init__()
+        if self.constant_weights and not isinstance(self.size("batch"), int):
+            raise ProfilerError("constant weights cannot have a batch that is a range.")
 
     @classmethod
     def from_name(cls, kind: str, rest: str) -> Self | None:
         match = _NAME.fullmatch(rest)
         if not match or match["sizes"].count("x") != (3 if kind == "batch_matmul" else 2):
             return None
-        *batch, m, n, k = parse_shape(match["sizes"])
+        *batch, m, n, k = parse_sizes_of_name(match["sizes"])
         types, layout = match["types"], "tt"
-        if full := re.fullmatch(r"(\w+?)([tn])_\1([tn])_(\w+)t", types):
-            types, layout = f"{full[1]}:{full[4]}", full[2] + full[3]
-        elif types.count("_") > 1:
-            return None
-        return cls(kind, m, n, k, prod(batch), layout=layout, **ending_fields(match, types))
+        if full := re.fullmatch(r"(\w+?)([tn])_(\w+?)([tn])_(\w+)t", types):
+            distinct = (full[1], full[5]) if full[1] == full[3] else (full[1], full[3], full[5])
+            types, layout = ":".join(distinct), full[2] + full[4]
+        fields = {"batch": count_of(batch), "layout": layout, **ending_fields(match, types)}
+        return cls.sized(kind, m=m, n=n, k=k, **fields)
 
     @classmethod
     def from_suite(cls, kind: str, values: Mapping[str, str]) -> Self:
         batch = int(values["batch"] or (_DEFAULT_BATCH if kind == "batch_matmul" else 1))
         m, n, k = (int(values[key]) for key in "mnk")
-        return cls(kind, m, n, k, batch, *parse_type_pair(values["dtype"]), values["layout"])
+        return cls(kind, m, n, k, batch, layout=values["layout"], **type_fields(values["dtype"]))
 
     @staticmethod
     def implied_kind(*, has_batch: bool, has_slices: bool) -> str:
@@ -72,25 +74,26 @@ class Matmul(Product):
 
     @property
     def name(self) -> str:
-        sizes = crossed(self._with_batch(self.m, self.n, self.k))
+        sizes = crossed(self._with_batch(self.size("m"), self.n, self.k))
         return "_".join([self.kind, sizes, *self.operand_labels, *self.name_ending])
 
     @property
     def operand_labels(self) -> tuple[str, str, str]:
-        lhs, rhs = (self.input_type + letter for letter in self.layout)
+        lhs, rhs = self.input_type + self.layout[0], self.rhs_type + self.layout[1]
         return lhs, rhs, f"{self.result_type}t"
 
     @property
-    def lhs_shape(self) -> tuple[int, ...]:
-        return self._with_batch(*((self.k, self.m) if self.lhs_transposed else (self.m, self.k)))
+    def lhs_shape(self) -> Shape:
+        m = self.size("m")
+        return self._with_batch(*((self.k, m) if self.lhs_transposed else (m, self.k)))
 
     @property
-    def rhs_shape(self) -> tuple[int, ...]:
+    def rhs_shape(self) -> Shape:
         return self._with_batch(*((self.n, self.k) if self.rhs_transposed else (self.k, self.n)))
 
     @property
-    def result_shape(self) -> tuple[int, ...]:
-        return self._with_batch(self.m, self.n)
+    def result_shape(self) -> Shape:
+        return self._with_batch(self.size("m"), self.n)
 
     @property
     def result_dims(self) -> str:
@@ -118,7 +121,7 @@ class Matmul(Product):
 
     @property
     def reference_shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        return self._with_batch(self.m, self.k), self._with_batch(self.k, self.n)
+        return largest(self._with_batch(self.m, self.k)), largest(self._with_batch(self.k, self.n))
 
     def as_stored(self, lhs: Array, rhs: Array) -> list[Array]:
         return [lhs.mT if self.lhs_transposed else lhs, rhs.mT if self.rhs_transposed else rhs]
@@ -132,7 +135,9 @@ class Matmul(Product):
     def numpy_rival(self) -> Callable[[], object]:
         stored: list[Array] = [a.astype(self.blas_type) for a in self.sample_arguments()[:2]]
         lhs, rhs = self.from_stored(*stored)
-        return partial(np.matmul, lhs, rhs, out=np.empty(self.result_shape, self.blas_type))
+        return partial(
+            np.matmul, lhs, rhs, out=np.empty(largest(self.result_shape), self.blas_type)
+        )
 
     def slice_counts(self, asked: Sequence[int]) -> list[int] | None:
         if self.kind != "matmul_splitk":
@@ -147,5 +152,5 @@ class Matmul(Product):
     def plain(self) -> Self:
         return replace(super().plain(), kind="batch_matmul" if self.batch > 1 else "matmul")
 
-    def _with_batch(self, *sizes: int) -> tuple[int, ...]:
-        return (self.batch, *sizes) if self.batched else sizes
+    def _with_batch(self, *sizes: Size) -> Shape:
+        return (self.size("batch"), *sizes) if self.batched else sizes

@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import log2
 from typing import Any, ClassVar, Self
 
@@ -12,9 +13,10 @@ import numpy as np
 from ..core.arrays import NUMPY_TYPES, Array
 from ..core.elements import is_float
 from ..core.errors import ProfilerError, quoted, unknown
+from ..core.sizes import Shape, largest, size_label
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Epilogue, Operands, after
-from .base import Operand, Operation
+from .base import Fusing, Operand
 from .cases import Case, random_array
 from .epilogues import STEPS_PATTERN, apply_steps, check_steps, epilogue_of
 from .product_cases import bound_after_epilogue, error_bound, exact_operands
@@ -31,6 +33,8 @@ TYPE_PAIRS = {
     "i8:i32": ("i8", "i32"),
     "i32": ("i32", "i32"),
 }
+NARROW_WEIGHTS = ("f16", "bf16")
+"""What rhs may be where lhs and the result are f32."""
 ENDING_PATTERN = f"_(?P<types>[a-z0-9_:]+?)(?P<const>_const)?{STEPS_PATTERN}"
 
 
@@ -45,19 +49,26 @@ def parse_type_pair(text: str) -> tuple[str, str]:
     return TYPE_PAIRS[key]
 
 
+def type_fields(text: str) -> dict[str, Any]:
+    """From a pair of types, or from lhs, rhs and result as in `f32:f16:f32`."""
+    parts, weight_type = [part.strip() for part in text.lower().split(":")], ""
+    if len(parts) == 3 and parts[::2] == ["f32", "f32"] and parts[1] in NARROW_WEIGHTS:
+        text, weight_type = "f32", parts[1]
+    input_type, result_type = parse_type_pair(text)
+    return {"input_type": input_type, "result_type": result_type, "weight_type": weight_type}
+
+
 def ending_fields(match: re.Match[str], types: str) -> dict[str, Any]:
     """The fields that `ENDING_PATTERN` stands for."""
-    input_type, result_type = parse_type_pair(types.replace("_", ":"))
     return {
-        "input_type": input_type,
-        "result_type": result_type,
+        **type_fields(types.replace("_", ":")),
         "constant_weights": bool(match["const"]),
         "tail": tuple(match["steps"].split("_")[1:]),
     }
 
 
 @dataclass(frozen=True)
-class Product(Operation):
+class Product(Fusing):
     """`result[batch, m, n] = lhs[batch, m, k] @ rhs[batch, k, n]`, then the steps of `tail`."""
 
     m: int
@@ -73,6 +84,9 @@ class Product(Operation):
     tail: tuple[str, ...] = ()
     """The names of the epilogue's steps."""
 
+    weight_type: str = ""
+    """The type of rhs, where it is narrower than that of lhs."""
+
     layouts: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
@@ -84,6 +98,8 @@ class Product(Operation):
             raise ProfilerError(f"{self.kind} has no batch dimension; use batch_matmul.")
         if (self.input_type, self.result_type) not in TYPE_PAIRS.values():
             raise unknown("type", f"{self.input_type}:{self.result_type}", TYPE_PAIRS)
+        if self.weight_type:
+            type_fields(f"{self.input_type}:{self.weight_type}:{self.result_type}")
         if self.layout not in self.layouts:
             raise unknown("layout", self.layout, self.layouts)
         check_steps(self.tail, self.result_type)
@@ -91,22 +107,13 @@ class Product(Operation):
 
     @property
     @abstractmethod
-    def lhs_shape(self) -> tuple[int, ...]:
+    def lhs_shape(self) -> Shape:
         """The shape as stored."""
 
     @property
     @abstractmethod
-    def rhs_shape(self) -> tuple[int, ...]:
+    def rhs_shape(self) -> Shape:
         """The shape as stored."""
-
-    @property
-    @abstractmethod
-    def result_shape(self) -> tuple[int, ...]: ...
-
-    @property
-    @abstractmethod
-    def result_dims(self) -> str:
-        """For each dimension of the result, whether it is part of the batch, of m or of n."""
 
     @property
     @abstractmethod
@@ -153,16 +160,15 @@ class Product(Operation):
     @property
     def is_transposed_vector_product(self) -> bool:
         """A column-major matrix times a vector, whose long side runs along the result."""
-        return self.n == 1 and self.m > 1 and self.lhs_transposed
+        return self.n == 1 and self.m > 1 and self.lhs_transposed and not self.ranges
 
     def flipped(self) -> Self:
         """A transposed vector product as `rhs' @ lhs'`, which reads and writes the same bytes."""
         return replace(self, m=1, n=self.m, layout="tt", constant_weights=False, tail=())
 
-    def shape_along(self, dims: str) -> tuple[int, ...]:
-        """The shape of a fused operand that varies along these of `result_dims`."""
-        sizes = zip(self.result_shape, self.result_dims, strict=True)
-        return tuple(size for size, dim in sizes if dim in dims)
+    @property
+    def rhs_type(self) -> str:
+        return self.weight_type or self.input_type
 
     @property
     def name_ending(self) -> list[str]:
@@ -172,7 +178,7 @@ class Product(Operation):
     def inputs(self) -> list[Operand]:
         return [
             Operand("lhs", self.lhs_shape, self.input_type),
-            Operand("rhs", self.rhs_shape, self.input_type, self.constant_weights),
+            Operand("rhs", self.rhs_shape, self.rhs_type, self.constant_weights),
         ]
 
     @property
@@ -182,11 +188,6 @@ class Product(Operation):
     @property
     def epilogue(self) -> Epilogue:
         return epilogue_of(self.tail, self.result_type)
-
-    def fused_inputs(self, epilogue: Epilogue) -> list[Operand]:
-        return [
-            Operand("fused", self.shape_along(dims), self.result_type) for dims in epilogue.operands
-        ]
 
     @property
     def flops(self) -> int:
@@ -222,11 +223,12 @@ class Product(Operation):
 
     def _random_operands(self) -> list[Array]:
         random = np.random.default_rng(2)
-        return [random_array(random, shape, self.input_type) for shape in self.reference_shapes]
+        types = self.input_type, self.rhs_type
+        return list(map(partial(random_array, random), self.reference_shapes, types))
 
     def _arguments_with(self, lhs: Array, rhs: Array) -> list[Array]:
         random, scale = np.random.default_rng(3), 1 if is_float(self.result_type) else 100
-        fused = [scale * random.uniform(-1, 1, each.shape) for each in self.arguments[2:]]
+        fused = [scale * random.uniform(-1, 1, largest(each.shape)) for each in self.arguments[2:]]
         return [
             np.ascontiguousarray(array, NUMPY_TYPES[operand.element])
             for array, operand in zip(
@@ -235,13 +237,13 @@ class Product(Operation):
         ]
 
     def _case(self, label: str, lhs: Array, rhs: Array, product: Array, bound: float) -> Case:
-        arguments = self._arguments_with(lhs, rhs)
+        arguments, size = self._arguments_with(lhs, rhs), float(product.std())
         if self.tail:
             if is_float(self.result_type):
                 bound = bound_after_epilogue(bound, product, len(self.tail), self.result_type)
             product = product.astype(np.float64 if is_float(self.result_type) else np.int32)
             product = apply_steps(self.tail, product, self.result_dims, arguments[2:])
-        return Case(label, arguments, [product], bound)
+        return Case(label, arguments, [product], bound, sum_size=size)
 
     @property
     def blas_type(self) -> type:
@@ -249,8 +251,7 @@ class Product(Operation):
         return np.float64 if self.input_type == "f64" else np.float32
 
     def with_types(self, text: str) -> Self:
-        input_type, result_type = parse_type_pair(text)
-        return replace(self, input_type=input_type, result_type=result_type)
+        return replace(self, **type_fields(text))
 
     def with_layout(self, layout: str) -> Self:
         return replace(self, layout=layout)
@@ -263,7 +264,7 @@ class Product(Operation):
 
     @property
     def family(self) -> Hashable:
-        return self.input_type, self.result_type, self.layout
+        return self.input_type, self.rhs_type, self.result_type, self.layout
 
     @property
     def position(self) -> list[float]:
@@ -272,7 +273,7 @@ class Product(Operation):
     @property
     def description(self) -> str:
         lhs, rhs = (
-            "×".join(map(str, shape)) + (" transposed" if is_transposed else "")
+            "×".join(map(size_label, shape)) + (" transposed" if is_transposed else "")
             for shape, is_transposed in (
                 (self.lhs_shape, self.lhs_transposed),
                 (self.rhs_shape, self.rhs_transposed),
@@ -289,4 +290,11 @@ class Product(Operation):
     @property
     def csv_cells(self) -> dict[str, object]:
         labels = dict(zip(("lhs", "rhs", "result"), self.operand_labels, strict=True))
-        return {"batch_count": self.batch, "m": self.m, "n": self.n, "k": self.k, **labels}
+        batch, m = (size_label(self.size(name)) for name in ("batch", "m"))
+        return {
+            "batch_count": batch if self.ranges else self.batch,
+            "m": m if self.ranges else self.m,
+            "n": self.n,
+            "k": self.k,
+            **labels,
+        }

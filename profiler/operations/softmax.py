@@ -1,55 +1,30 @@
 """Softmax along the last dimension."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
-from typing import Self
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.errors import unknown
+from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
-from ..emitters.epilogue import Operands
-from .base import SHAPE_PATTERN, Operand, Operation, parse_shape
+from ..emitters.epilogue import REDUCE, Epilogue, EpilogueWriter, Operands
 from .cases import Case
+from .row_operation import RowOperation
 
 
 @dataclass(frozen=True)
-class Softmax(Operation):
-    rows: int
-    length: int
-    element: str = "f32"
-
+class Softmax(RowOperation):
     kinds = ("softmax",)
     example = "softmax_1848x77_f32: rows, their length, and the type"
-    default_suite = "bert"
-
-    def __post_init__(self) -> None:
-        if self.element != "f32":
-            raise unknown("type for softmax", self.element, ["f32"])
-        super().__post_init__()
-
-    @classmethod
-    def from_name(cls, kind: str, rest: str) -> Self | None:
-        match = re.fullmatch(rf"({SHAPE_PATTERN})_(\w+)", rest, re.ASCII)
-        if not match:
-            return None
-        *leading, length = parse_shape(match[1])
-        return cls(kind, prod(leading), length, match[2])
 
     @property
-    def name(self) -> str:
-        return f"softmax_{self.rows}x{self.length}_{self.element}"
-
-    @property
-    def inputs(self) -> list[Operand]:
-        return [Operand("source", (self.rows, self.length), self.element)]
-
-    @property
-    def outputs(self) -> list[Operand]:
-        return [replace(self.inputs[0], name="result")]
+    def epilogue(self) -> Epilogue:
+        writer = EpilogueWriter((), self.element)
+        peak = writer.do(REDUCE, 0, attribute="arith.maximumf")
+        powers = writer.do("math.exp", writer.do("arith.subf", 0, peak))
+        writer.do("arith.divf", powers, writer.do(REDUCE, powers, attribute="arith.addf"))
+        return writer.epilogue
 
     @property
     def flops(self) -> int:
@@ -70,13 +45,4 @@ class Softmax(Operation):
         return [replace(case, relative=case.relative * (2 + self.length / 256)) for case in cases]
 
     def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
-        source = given.tensors[0]
-        out = function.empty(source.shape, source.element)
-        text = (
-            f"linalg.softmax dimension(1) ins({source.name} : {source.type}) "
-            f"outs({out.name} : {out.type}) ->"
-        )
-        return [function.tensor("result", text, source.shape, source.element)]
-
-    def with_types(self, text: str) -> Self:
-        return replace(self, element=text)
+        return [linalg.softmax(function, given.lhs)]

@@ -66,8 +66,10 @@ class Recipe(ABC, Generic[Supported]):
     knobs: ClassVar[tuple[Knob, ...]] = ()
     hardware_classes: ClassVar[tuple[str, str]] = ("simd", "fma")
     """The CSV's core class and instruction class."""
-    is_opaque: ClassVar[bool] = False
-    """Whether its loops are spelled out, so that IREE can fuse nothing into them."""
+    takes_ranges: ClassVar[bool] = False
+    """Whether sizes may be known only at run time."""
+    reads_layouts: ClassVar[bool] = False
+    """Whether it reads operands where they lie, by `Operands.layouts`."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -106,6 +108,11 @@ class Recipe(ABC, Generic[Supported]):
         """The config as a tuning spec holds it; None if it needs more IR than an attribute."""
         return None
 
+    def error_bound(self, dispatch: Dispatch[Supported]) -> float:
+        """For one that does not sum the operation's own terms: the error that it may add, as a
+        share of the sums' typical size."""
+        return 0.0
+
     def remarks(self, config: Config) -> list[str]:
         """What follows from the knobs, for `show`."""
         return []
@@ -114,6 +121,7 @@ class Recipe(ABC, Generic[Supported]):
         return (
             self.backend in ("", target.backend)
             and isinstance(operation, self.operation_type)
+            and (self.takes_ranges or not operation.ranges)
             and self.supports(cast(Supported, operation), target)
         )
 

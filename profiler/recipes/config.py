@@ -113,3 +113,8 @@ class Dispatch(Generic[Kind]):
     @property
     def name(self) -> str:
         return f"{self.operation.name}_{self.config.name}"
+
+
+def symbol_for(name: str) -> str:
+    """A name as a function's, which IREE puts into files' names and PTX."""
+    return name.replace("..", "to")

@@ -13,7 +13,7 @@ from ..emitters.spec import SpecRule, matched_loops
 from ..operations.conv import FCHW_TO_HWCF, TO_NCHW, TO_NHWC, Conv
 from ..operations.matmul import Matmul
 from ..operations.product import Product
-from ..operations.window import Window
+from ..operations.window import Window, padded_image
 from .base import Recipe
 from .config import Dispatch
 
@@ -22,6 +22,12 @@ class ProductRecipe(Recipe[Product]):
     operation_type = Product
     writes_in_place: ClassVar[bool] = False
     """Whether `multiply` ends in a dispatch of explicit loops, which no reshape can disturb."""
+
+    takes_narrow_weights: ClassVar[bool] = False
+
+    def supports(self, operation: Product, target: Target) -> bool:
+        is_one_matmul = not isinstance(operation, Conv) or operation.is_plain
+        return is_one_matmul and (self.takes_narrow_weights or not operation.weight_type)
 
     @abstractmethod
     def multiply(
@@ -38,8 +44,12 @@ class ProductRecipe(Recipe[Product]):
         assert isinstance(operation, Conv)
 
         def convolve(given: Operands) -> Tensor:
-            tensors = _patches(function, given.lhs, operation.geometry), given.rhs
-            matmul = Dispatch(operation.as_matmul(), config)
+            matmul, patches = Dispatch(operation.as_matmul(), config), given.lhs
+            if copies_patches(operation):
+                patches = _patches(function, patches, operation.geometry)
+            if copies_patches(operation) or not self.writes_in_place:
+                patches = linalg.keep_apart(function, patches)
+            tensors = linalg.reshape(function, patches, matmul.operation.lhs_shape), given.rhs
             product = self.multiply(function, matmul, target, replace(given, tensors=tensors))
             # A reshape that IREE fuses into an annotated op changes its loops.
             return product if self.writes_in_place else linalg.keep_apart(function, product)
@@ -89,7 +99,7 @@ def spec_rule_for(dispatch: Dispatch[Product], info: Callable[[str], str]) -> Sp
 def in_nhwc(
     function: Function, operation: Conv, given: Operands, convolve: Callable[[Operands], Tensor]
 ) -> Tensor:
-    """`convolve` gets a padded NHWC image, and the rest in the shapes of the matmul.
+    """`convolve` gets an NHWC image, and the rest in the shapes of the matmul.
 
     Between one NCHW convolution and the next, the transposes cancel.
     """
@@ -99,27 +109,33 @@ def in_nhwc(
         moves = is_nchw and len(tensor.shape) == 4
         return linalg.transpose(function, tensor, TO_NHWC) if moves else tensor
 
-    image, filters = operation.padded(function, channels_last(given.lhs), "nhwc"), given.rhs
+    image, filters = channels_last(given.lhs), given.rhs
+    if not given.layouts:
+        image = linalg.reshape(
+            function, image, (operation.size("images"), *window.size, window.channels)
+        )
     if is_nchw:
         filters = linalg.transpose(function.weights, filters, FCHW_TO_HWCF)
     filters = linalg.reshape(function.weights, filters, matmul.rhs_shape)
     fused = tuple(
-        linalg.reshape(function, channels_last(tensor), matmul.shape_along(dims))
-        for tensor, dims in zip(given.fused, given.epilogue.operands, strict=True)
+        linalg.reshape(function, channels_last(tensor), matmul.shape_along(own.dims))
+        for tensor, own in zip(given.fused, given.epilogue.operands, strict=True)
     )
-    product = convolve(Operands((image, filters), given.epilogue, fused))
-    result = linalg.reshape(function, product, (window.images, *window.output, operation.n))
+    product = convolve(replace(given, tensors=(image, filters), fused=fused))
+    result = linalg.reshape(function, product, operation.with_layout("nhwc").result_shape)
     return linalg.transpose(function, result, TO_NCHW) if is_nchw else result
+
+
+def copies_patches(operation: Product) -> bool:
+    """A window of one pixel that skips none is a row of the image already."""
+    window = operation.window
+    return window is not None and (window.is_padded or max(*window.kernel, *window.stride) > 1)
 
 
 def _patches(function: Function, image: Tensor, window: Window) -> Tensor:
     """A row for each pixel of the result, with all that its window covers."""
-    if (window.kernel, window.stride) == ((1, 1), (1, 1)):
-        patches = image
-    else:
-        shape = (window.images, *window.output, *window.kernel, window.channels)
-        (sh, sw), (dh, dw) = window.stride, window.dilation
-        reads = f"n, h * {sh} + r * {dh}, w * {sw} + s * {dw}, c"
-        patches = linalg.gather(function, image, shape, "n, h, w, r, s, c", reads)
-    apart = linalg.keep_apart(function, patches)
-    return linalg.reshape(function, apart, (window.pixels, window.depth))
+    shape = (image.shape[0], *window.output, *window.kernel, window.channels)
+    (sh, sw), (dh, dw) = window.stride, window.dilation
+    reads = f"n, h * {sh} + r * {dh}, w * {sw} + s * {dw}, c"
+    padded = padded_image(function, image, window)
+    return linalg.gather(function, padded, shape, "n, h, w, r, s, c", reads)

@@ -2,18 +2,22 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 from ..backends.registry import backend_of
 from ..core.program import PREPARE, PREPARED, Program
+from ..core.sizes import Polynomial, Shape, Variable, variables_of
 from ..core.target import Target
 from ..emitters import linalg
-from ..emitters.builder import Function, Tensor
-from ..emitters.epilogue import Epilogue, Operands
-from ..operations.base import Operand
+from ..emitters.builder import Function, Tensor, signless
+from ..emitters.epilogue import Epilogue, Operands, Step, elementwise, emit_step
+from ..emitters.layouts import Layout
+from ..operations.base import Operand, Operation
 from .base import check_config, recipe_of
-from .config import Dispatch
+from .config import Config, Dispatch, symbol_for
 
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
@@ -37,7 +41,7 @@ def program_for(dispatch: Dispatch, target: Target, symbol: str | None = None) -
 
     Where constants are prepared, it calls one function that prepares them and one that is timed.
     """
-    operation, symbol = dispatch.operation, symbol or dispatch.name
+    operation, symbol = dispatch.operation, symbol or symbol_for(dispatch.name)
     flags = flags_for(dispatch, target)
     if any(each.element == "f64" for each in operation.inputs):
         flags.append(KEEP_F64)
@@ -51,7 +55,9 @@ def program_for(dispatch: Dispatch, target: Target, symbol: str | None = None) -
         preparation = hashlib.sha256(function.weights.text(0).encode()).hexdigest()[:16]
     mlir = "\n".join([*parts, *function.executables]) + "\n"
     repeats = backend_of(target).repeats(operation.flops, operation.bytes)
-    return Program(mlir, symbol, tuple(flags), tuple(function.evidence), repeats, preparation)
+    error = recipe_of(dispatch.config).error_bound(dispatch)
+    evidence = tuple(function.evidence)
+    return Program(mlir, symbol, tuple(flags), evidence, repeats, preparation, error_bound=error)
 
 
 def _with_preparation(
@@ -76,33 +82,73 @@ def _with_preparation(
 
 
 @dataclass(frozen=True)
-class View:
-    """How a model holds an operand: it is to be transposed by `order`, then reshaped."""
+class Held:
+    """How a model holds an operand: its own tensor, and the operand's layout in that."""
 
-    shape: tuple[int, ...]
-    order: tuple[int, ...]
+    shape: Shape
+    element: str
+    layout: Layout
+    is_read_in_place: bool = False
+    """If not, or if the recipe cannot, the operand is made dense first."""
 
 
-def emit_for_model(
-    dispatch: Dispatch,
-    target: Target,
-    symbol: str,
-    epilogue: Epilogue,
-    views: Sequence[View],
-    result_shape: tuple[int, ...],
+@dataclass(frozen=True)
+class Piece:
+    """An operation as it stands in a model."""
+
+    operation: Operation
+    epilogue: Epilogue
+    operands: tuple[Held, ...]
+    result_shape: Shape
+    result_layout: Layout
+    """Of the model's value, in the operation's result."""
+
+    @property
+    def variables(self) -> list[Variable]:
+        shapes = [self.result_shape, *(each.shape for each in self.operands)]
+        return variables_of(chain(*shapes))
+
+
+def emit_piece(
+    piece: Piece, config: Config, target: Target, *, stands_alone: bool = False
 ) -> Program:
-    """A function on a model's own values, with its own epilogue. IREE hoists work on constants."""
+    """A function on a model's own values, and then on the values of `piece.variables`.
+    One that `stands_alone` takes each of those as the length of a further tensor."""
+    dispatch = Dispatch(piece.operation, config)
     check_config(dispatch, target)
-    function, arguments, operands = Function(symbol, is_labelled=True), [], []
-    declared = [*dispatch.operation.inputs, *dispatch.operation.fused_inputs(epilogue)]
-    for view, wanted in zip(views, _arguments(function, declared), strict=True):
-        arguments.append(replace(wanted, shape=view.shape))
-        moved = linalg.transpose(function, arguments[-1], view.order)
-        operands.append(linalg.reshape(function, moved, wanted.shape))
-    (result,) = _apply(function, dispatch, target, epilogue, operands)
-    result = linalg.reshape(function, result, result_shape)
-    parts = [function.definition(symbol, arguments, [result]), *function.executables]
-    return Program("\n".join(parts) + "\n", symbol, (), tuple(function.evidence))
+    # Pieces that are alike get one name, and so share their executables.
+    digest = hashlib.sha256(repr((piece, piece.operation.ranges, config)).encode()).hexdigest()[:24]
+    function = Function(f"{symbol_for(piece.operation.name)}_{digest}", is_labelled=True)
+    declared = [*piece.operation.inputs, *piece.operation.fused_inputs(piece.epilogue)]
+    arguments, tensors, layouts = [], [], {}
+    for place, (held, wanted) in enumerate(zip(piece.operands, declared, strict=True)):
+        tensor = Tensor(function.fresh(wanted.name), held.shape, held.element)
+        arguments.append(tensor)
+        if held.is_read_in_place and recipe_of(config).reads_layouts:
+            layouts[place] = held.layout
+        else:
+            tensor = linalg.laid_out(function, tensor, held.layout, wanted.shape)
+        tensors.append(
+            tensor if held.element == signless(wanted.element) else _cast(function, tensor, wanted)
+        )
+    (result,) = _apply(function, dispatch, target, piece.epilogue, tensors, layouts)
+    result = linalg.laid_out(function, result, piece.result_layout, piece.result_shape)
+    if stands_alone:
+        arguments += [
+            Tensor(function.fresh("length"), (Polynomial.of(v),), "i8") for v in piece.variables
+        ]
+    text = function.definition(
+        function.symbol, arguments, [result], [] if stands_alone else piece.variables
+    )
+    mlir = "\n".join([text, *function.executables]) + "\n"
+    return Program(mlir, function.symbol, (), tuple(function.evidence))
+
+
+def _cast(function: Function, tensor: Tensor, wanted: Operand) -> Tensor:
+    """Weights are narrowed where that changes none of them."""
+    step, inputs = Step("arith.truncf", (0,), wanted.element), [(tensor, range(len(tensor.shape)))]
+    body = partial(emit_step, function, step, elements=[tensor.element])
+    return elementwise(function, inputs, tensor.shape, wanted.element, body)
 
 
 def _arguments(function: Function, operands: Sequence[Operand]) -> list[Tensor]:
@@ -115,7 +161,8 @@ def _apply(
     target: Target,
     epilogue: Epilogue,
     tensors: Sequence[Tensor],
+    layouts: Mapping[int, Layout] | None = None,
 ) -> list[Tensor]:
     count = len(dispatch.operation.inputs)
-    given = Operands(tuple(tensors[:count]), epilogue, tuple(tensors[count:]))
+    given = Operands(tuple(tensors[:count]), epilogue, tuple(tensors[count:]), layouts or {})
     return recipe_of(dispatch.config).emit(function, dispatch, target, given)

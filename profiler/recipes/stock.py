@@ -27,6 +27,7 @@ class Stock(Recipe[Operation]):
             is_required=True,
         ),
     )
+    takes_ranges = True
     hardware_classes = ("default", "default")
 
     def space(self, operation: Operation, target: Target, slices: int) -> Iterable[Candidate]:

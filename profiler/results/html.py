@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from ..measure.measurement import WorkloadResult
+from ..measure.measurement import best_ceilings
 from ..operations.base import Operation
 from .store import Phase, Record, Store, StoredSetting
 from .winners import best_of, exportable
@@ -34,7 +34,7 @@ def report_data(
         "iree_version": setting.iree_version,
         "timing": setting.method,
         "notes": list(notes),
-        "ceilings": _ceilings(workloads),
+        "ceilings": best_ceilings(workloads),
         "operations": summaries,
         "trials": trials,
         "models": [each.to_dict() for each in latest.values() if each.kind == "model"],
@@ -42,14 +42,6 @@ def report_data(
             each.to_dict() for each in latest.values() if each.kind in ("bench", "kernelbench")
         ],
     }
-
-
-def _ceilings(workloads: Sequence[WorkloadResult]) -> dict[str, float]:
-    """The best that was ever seen of each, since a busy machine only lowers them."""
-    rates = sorted(
-        ((w.flops or 0) / min(w.samples) / 1e9, w.name) for w in workloads if w.kind == "ceiling"
-    )
-    return {name: rate for rate, name in rates}
 
 
 def _milliseconds(record: Record) -> float | None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, Field
 
@@ -66,17 +66,21 @@ class TunedDocument(BaseModel):
     entries: list[TunedEntry]
 
 
+def described_target(target: Target) -> TunedTarget:
+    return TunedTarget(
+        **target.to_dict(),
+        driver=target.driver,
+        allocator=target.allocator,
+        caller_scheduling="batch" if target.threads > 1 else "default",
+    )
+
+
 def tuned_json(setting: Setting | StoredSetting, entries: Sequence[TunedEntry]) -> str:
     target = setting.target
     document = TunedDocument(
         format_version=FORMAT_VERSION,
         iree_version=setting.iree_version,
-        target=TunedTarget(
-            **target.to_dict(),
-            driver=target.driver,
-            allocator=target.allocator,
-            caller_scheduling="batch" if target.threads > 1 else "default",
-        ),
+        target=described_target(target),
         timing=setting.method,
         entries=list(entries),
     )
@@ -100,16 +104,14 @@ def parse_tuned(data: object) -> tuple[Target, list[Entry]]:
     if isinstance(data, dict):
         refuse_newer("it", data.get("format_version"), FORMAT_VERSION)
     document = validated(TunedDocument, data)
-    return _target(document.target), [parse_entry(each) for each in document.entries]
+    return target_of(document.target), [parse_entry(each) for each in document.entries]
 
 
-def _target(stated: TunedTarget) -> Target:
+def target_of(stated: TunedTarget) -> Target:
     backend = backend_of(Target(stated.backend, ""))
     target = backend.target(stated.arch, stated.threads, 0)
-    if stated.model:
-        backend.check_compilable(
-            Target(target.backend, target.arch, stated.model, tuple(stated.features))
-        )
+    if stated.model and target.arch == "host":
+        return replace(target, model=stated.model, features=tuple(stated.features))
     return target
 
 

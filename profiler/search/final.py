@@ -8,6 +8,7 @@ from ..measure.kernel import Numpy
 from ..measure.statistics import MIN_ROUNDS, Speedup
 from ..measure.trial import Trial
 from ..measure.verdict import Verdict, decide
+from ..operations.base import Operation
 from ..recipes.config import DEFAULT_CONFIG, Config, Dispatch
 from ..results.store import Phase, Record
 from .standings import Standings
@@ -43,21 +44,30 @@ def final_race(
     """None when no config works. A finalist that fails gives its place to the next."""
     while trials := standings.trials(finalists(standings), alone=True):
         session.verify(trials)
-        numpy, verdict = Trial.of("numpy", Numpy()), None
+        beside, verdict = library_rivals(session, trials[0].label.operation), None
         if all(trial.is_running for trial in trials):
             rounds = Rounds(MIN_ROUNDS, _MAX_ROUNDS, deadline)
             with session.exclusive():
-                verdict = decide(session, *tuned_and_stock(trials), rounds, allowance, [numpy])
+                verdict = decide(session, *tuned_and_stock(trials), rounds, allowance, beside)
         failed = [trial for trial in trials if not trial.is_running]
         if verdict and not failed:
-            return _outcome(session, trials, verdict, numpy)
+            return _outcome(session, trials, verdict, next(iter(beside), None))
         for trial in failed:
             standings.disqualify(trial)
     return None
 
 
+def library_rivals(session: Session, operation: Operation) -> list[Trial[str]]:
+    """What a user would call without IREE: numpy on a CPU."""
+    is_comparable = session.runner.runtime.cpus and not operation.ranges
+    return [Trial.of("numpy", Numpy())] if is_comparable else []
+
+
 def _outcome(
-    session: Session, trials: list[Trial[Dispatch]], verdict: Verdict[Dispatch], numpy: Trial[str]
+    session: Session,
+    trials: list[Trial[Dispatch]],
+    verdict: Verdict[Dispatch],
+    numpy: Trial[str] | None,
 ) -> Outcome:
     winner, stock = verdict.winner, verdict.best_stock
     records = session.save(Phase.FINAL, trials, winner, numpy)
@@ -68,6 +78,6 @@ def _outcome(
         winner.speedup_over(stock),
         winner.speedup_over(numpy),
         verdict.tuned_vs_stock,
-        numpy.timing.seconds if numpy.is_running else None,
+        numpy.timing.seconds if numpy and numpy.is_running else None,
         verdict.is_conclusive,
     )

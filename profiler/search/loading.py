@@ -3,13 +3,15 @@
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from ..backends.registry import runtime_for
 from ..core.arrays import NUMPY_TYPES, Array
-from ..core.errors import ProfilerError
+from ..core.errors import ProfilerError, summary_of
 from ..core.program import PREPARED, Program
+from ..core.sizes import Variable, fits, shape_label
 from ..core.target import Runtime
 from ..measure.device import Device
 from ..measure.kernel import Kernel
@@ -60,12 +62,13 @@ def _checked(
     if len(given) > len(names) or sorted(named) != sorted(names[len(given) :]):
         raise ProfilerError(f"{operation.name} takes these arrays: {', '.join(names) or 'none'}.")
     arrays = [np.asarray(each) for each in (*given, *map(named.get, names[len(given) :]))]
+    sizes: dict[Variable, int] = {}
     for array, operand in zip(arrays, wanted, strict=True):
         dtype = NUMPY_TYPES[operand.element]
-        if (array.shape, array.dtype) != (operand.shape, dtype):
+        if array.dtype != dtype or not fits(operand.shape, array.shape, sizes):
             raise ProfilerError(
-                f"{operation.name} takes {operand.name} as {dtype} of shape {operand.shape}, not "
-                f"{array.dtype} of shape {array.shape}."
+                f"{operation.name} takes {operand.name} as {dtype} of shape "
+                f"{shape_label(operand.shape)}, not {array.dtype} of shape {array.shape}."
             )
     return arrays
 
@@ -79,29 +82,34 @@ def _frozen(array: Array) -> Array:
 
 def caller(runtime: Runtime, kernel: Kernel, constants: Sequence[int] = ()) -> Call:
     """The kernel prepares the arguments at `constants`, which is repeated only if they change."""
-    return (_in_process if runtime.cpus else _in_worker)(runtime, kernel, constants)
+    return partial(module_caller(runtime, constants), kernel)
 
 
-def _in_process(runtime: Runtime, kernel: Kernel, constants: Sequence[int]) -> Call:
+def module_caller(
+    runtime: Runtime, constants: Sequence[int] = ()
+) -> Callable[[Kernel, list[Array]], list[Array]]:
+    """The functions of one module share its state and its weights."""
+    if (
+        not runtime.cpus
+    ):  # A GPU's driver may be found only on a path that is set before a process starts.
+        runner = Runner(runtime)
+
+        def in_worker(kernel: Kernel, arrays: list[Array]) -> list[Array]:
+            try:
+                return runner.call(kernel, arrays, constants)
+            except KernelError as error:
+                raise ProfilerError(str(error)) from None
+
+        weakref.finalize(in_worker, runner.close)
+        return in_worker
     device = Device(replace(runtime, pinned=False))
-    run = device.caller(kernel, constants)
+    prepared = cache(partial(device.caller, constants=constants))
 
-    def call(arrays: list[Array]) -> list[Array]:
-        with without_preempting(runtime):
-            return run(arrays)
-
-    return call
-
-
-def _in_worker(runtime: Runtime, kernel: Kernel, constants: Sequence[int]) -> Call:
-    """A GPU's driver may be found only on a search path that is set before a process starts."""
-    runner = Runner(runtime)
-
-    def call(arrays: list[Array]) -> list[Array]:
+    def in_process(kernel: Kernel, arrays: list[Array]) -> list[Array]:
         try:
-            return runner.call(kernel, arrays, constants)
-        except KernelError as error:
-            raise ProfilerError(str(error)) from None
+            with without_preempting(runtime):
+                return prepared(kernel)(arrays)
+        except (RuntimeError, ValueError) as error:
+            raise ProfilerError(summary_of(error)) from None
 
-    weakref.finalize(call, runner.close)
-    return call
+    return in_process

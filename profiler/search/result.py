@@ -47,6 +47,9 @@ class TuneResult:
     tuned_vs_stock: Speedup | None = None
     """The best tuned config over the best stock mode, whichever won."""
 
+    has_searched: bool = True
+    """If not, the budget was gone after the stock modes and the first guesses."""
+
     @property
     def gflops(self) -> float | None:
         return self.operation.gflops(self.runtime_ms / 1e3) if self.runtime_ms else None
@@ -124,4 +127,5 @@ def result_from(
         _run=summary["run"],
         is_conclusive=summary.get("is_conclusive", True),
         tuned_vs_stock=tuned_vs_stock,
+        has_searched=summary.get("has_searched", True),
     )

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from math import dist, isfinite
 
 from ..core.errors import ProfilerError
@@ -24,6 +24,8 @@ from .strategies import STRATEGIES, Strategy, check_strategy
 
 _CONFIGS_A_JOB = 6
 _LARGEST_BATCH = 24
+# A search has converged once so many trials have not bettered its best by this share.
+_FRUITLESS_TRIALS, _SMALLEST_GAIN, _SECONDS_TO_CLOSE = 48, 0.01, 3
 _HINTS = 2
 _PLAY_OFF_CONFIGS = 6
 _PLAY_OFF_SHARE, _FINAL_SHARE = 0.12, 0.1
@@ -37,11 +39,18 @@ class SearchOptions:
     seed: int = 0
     lean: bool = False
     """Of IREE's stock modes, try only the default."""
+    typical: Mapping[Operation, Sequence[Mapping[str, int]]] = field(default_factory=dict)
+    """The sizes to time an operation with ranges at."""
+    uses_whole_budget: bool = False
+    """If not, a search ends once it has stopped finding better configs."""
+
+    def workload(self, operation: Operation) -> OperationWorkload:
+        return OperationWorkload(operation, self.typical.get(operation, ()))
 
     def __post_init__(self) -> None:
-        if not isfinite(self.budget) or self.budget <= 0:
+        if not isfinite(self.budget) or self.budget < 0:
             raise ProfilerError(
-                f"the budget must be a positive number of seconds, not {self.budget}."
+                f"the budget must be 0 or a positive number of seconds, not {self.budget}."
             )
         check_strategy(self.strategy)
 
@@ -78,6 +87,7 @@ class Search:
             options.seed,
             *(["lean"] if options.lean else []),
             *(config.label for config in self._own_configs),
+            *options.typical.get(self._operation, ()),
         ]
         self._key = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
@@ -97,19 +107,22 @@ class Search:
         self._started = self._session.clock() - spent
         # A little is kept for storing the result.
         self._deadline = self._started + budget * 0.99 - 0.1
-        session.runner.use(OperationWorkload(self._operation))
+        session.runner.use(self._options.workload(self._operation))
         standings = Standings(session, self._operation, self._key, self._started)
-        self._explore(standings)
+        has_searched = self._explore(standings)
         standings.play_off(_PLAY_OFF_CONFIGS, self._deadline - self._final_seconds(standings))
         self._checkpoint(standings)
         outcome = final_race(session, standings, self._deadline, allowance_for(budget))
         spent = self._session.clock() - self._started
-        summary = summarize(outcome, len(standings.by_config), spent, budget)
+        summary = summarize(outcome, len(standings.by_config), spent, budget) | {
+            "has_searched": has_searched
+        }
         final = summary if outcome and outcome.is_conclusive and not standings.met_trouble else None
         session.store.save_search(self._key, session.run, self._operation, spent, final)
         return result_from(session, self._operation, summary, from_store=False)
 
-    def _explore(self, standings: Standings) -> None:
+    def _explore(self, standings: Standings) -> bool:
+        """Whether it got past the first batch, or had nothing more to try."""
         target, options = self._session.target, self._options
         found = candidates(self._operation, target, self._slices)
         strategy = STRATEGIES[options.strategy](found, self._hints(), options.seed)
@@ -123,7 +136,17 @@ class Search:
             self._checkpoint(standings, strategy)
         full_batch = batch_size(self._session.compiler.jobs)
         trial_seconds = 0.25 + 6 * min(standings.best_score, 60)
+        first_batch, best, trials_at_best = len(standings.by_config), standings.best_score, 0
         while True:
+            if standings.best_score < best * (1 - _SMALLEST_GAIN):
+                best, trials_at_best = standings.best_score, len(standings.by_config)
+            can_converge = options.strategy == "default" and not options.uses_whole_budget
+            if can_converge and len(standings.by_config) - trials_at_best >= _FRUITLESS_TRIALS:
+                self._deadline = min(
+                    self._deadline,
+                    self._session.clock() + _SECONDS_TO_CLOSE + self._final_seconds(standings) / 2,
+                )
+                return True
             reserve = self._final_seconds(standings) + _PLAY_OFF_SHARE * options.budget
             affordable = int((self._deadline - reserve - self._session.clock()) / trial_seconds)
             if not standings.ranked(stock=False) and len(standings.by_config) < len(stock) + 8:
@@ -131,7 +154,11 @@ class Search:
                 affordable = max(affordable, 2)
             configs = strategy.propose(min(full_batch, affordable)) if affordable >= 2 else []
             if not configs:
-                return
+                return (
+                    affordable >= 2
+                    or len(standings.by_config) > first_batch
+                    or len(found) <= first_batch
+                )
             began = self._session.clock()
             standings.attempt(configs)
             trial_seconds = (trial_seconds + (self._session.clock() - began) / len(configs)) / 2

@@ -25,6 +25,9 @@ class Tuned:
     def named(self) -> WorkloadResult:
         """The winner under the operation's name, since another run may have another winner."""
         result, operation = self.result, self.result.operation
+        if result.config and not self.finalists:
+            notes = {"operation": operation.name, "config": result.config.to_dict()}
+            return WorkloadResult(operation.kind, operation.name, Status.UNVERIFIED, notes=notes)
         if not self.finalists:
             reason = f"no config works: {self.problem}"
             return WorkloadResult(operation.kind, operation.name, Status.RUN_FAILED, reason)

@@ -46,6 +46,8 @@ class Build:
     """What the backend read from the machine code."""
     missing: list[str] = field(default_factory=list)
     """The evidence that a whole model lacks. It has many configs, so that is no failure."""
+    dispatches: dict[str, list[str]] = field(default_factory=dict)
+    """Each of a whole model's, with the label of its config and the names in its locations."""
     seconds: float = 0
     """What the compiler took, divided among those that were compiled together."""
     time_limit: float = 0

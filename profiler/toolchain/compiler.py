@@ -218,7 +218,7 @@ class Compiler:
     def _inspect(self, program: Program, module: str, dumps: Dumps) -> Build:
         missing = dumps.missing_evidence(program)
         if program.file:
-            return Build(program.function, module, missing=missing)
+            return Build(program.function, module, missing=missing, dispatches=dumps.names())
         if missing:
             reason = f"the config did not reach code generation: no {missing[0]!r} in the IR"
             return Build(program.function, failure=Status.NOT_APPLIED, reason=reason)
@@ -242,7 +242,7 @@ class Compiler:
         timeout = min(options.timeout, 10 + 2 * len(batch)) if len(batch) > 1 else options.timeout
         memory = max(usable_memory() // (self.jobs + 1), 2**31)
         if batch[0].file:
-            memory = max(memory, min(usable_memory() * 3 // 4, 8 * batch[0].file.stat().st_size))
+            memory = max(memory, min(usable_memory() * 3 // 4, 12 * batch[0].file.stat().st_size))
         with closing(Child(command, memory, environment=_ENVIRONMENT)) as child:
 
             def is_over(patience: float) -> bool:

@@ -18,7 +18,7 @@ class Dumps:
     def flags(self, program: Program) -> list[str]:
         flags = [f"--iree-hal-dump-executable-configurations-to={self._configurations}"]
         if program.file:  # Only the machine code of single operations is read.
-            return flags if program.evidence else []
+            return [*flags, "--mlir-print-debuginfo"]
         return [*flags, f"--iree-hal-dump-executable-binaries-to={self._binaries}"]
 
     def configured(self, program: Program) -> str:
@@ -32,6 +32,15 @@ class Dumps:
         # IREE takes a config out of this wrapper when it applies it.
         configured = re.sub(r"(?m)#iree_codegen.compilation_info<.*$", "", configured)
         return [text for text in program.evidence if text not in configured]
+
+    def names(self) -> dict[str, list[str]]:
+        found = {}
+        for file in sorted(self._configurations.glob("*.mlir")):
+            text = file.read_text(errors="replace")
+            names = re.findall(r'(?:dispatch_profiler = |loc\()"((?:[^"\\]|\\.)+)"(?!:)', text)
+            for dispatch in re.findall(r"hal\.executable\.export public @([\w$.]+)", text):
+                found[dispatch] = list(dict.fromkeys(names))
+        return found
 
     def facts(self, program: Program) -> dict[str, int]:
         """Those of the program's main kernel, which is its longest."""

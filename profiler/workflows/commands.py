@@ -8,7 +8,9 @@ from pathlib import Path
 from ..core.arrays import NUMPY_TYPES
 from ..core.files import Workspace, write_atomically
 from ..core.program import PREPARED, Program
+from ..core.sizes import Shape, largest, variables_of
 from ..core.target import Runtime
+from ..emitters.builder import signless
 from ..manifest import Manifest
 from ..operations.base import Operation
 from ..recipes.config import Dispatch
@@ -17,22 +19,22 @@ from ..toolchain.compiler import for_timing
 from .compile import source_groups
 
 
-def _device_flags(runtime: Runtime) -> list[str]:
-    if runtime.cpus:
-        return [f"--device={runtime.driver}", "--device_allocator=caching", *runtime.flags]
-    return [f"--device={runtime.driver}://{runtime.index}"]
-
-
-def _typed(shape: tuple[int, ...], element: str) -> str:
-    return "x".join([*map(str, shape), element])
+def _typed(shape: Shape, element: str) -> str:
+    return "x".join([*map(str, largest(shape)), signless(element)])
 
 
 def benchmark_flags(operation: Operation, runtime: Runtime, mlir: str = "") -> list[str]:
     """What iree-benchmark-module needs to time an exported program as we do."""
     function, inputs = "main", [_typed(*operand) for operand in operation.operands]
     if prepared := re.search(rf"func\.func @(main{PREPARED})\((.*?)\)", mlir):
-        function, inputs = prepared[1], re.findall(r"tensor<(.*?)>", prepared[2])
-    return [*_device_flags(runtime), f"--function={function}", *(f"--input={i}=1" for i in inputs)]
+        ranged = (
+            text
+            for text, each in zip(inputs, operation.arguments, strict=True)
+            if variables_of(each.shape)
+        )
+        types = re.findall(r"tensor<(.*?)>", prepared[2])
+        function, inputs = prepared[1], [next(ranged) if "?" in each else each for each in types]
+    return [*runtime.device_flags, f"--function={function}", *(f"--input={i}=1" for i in inputs)]
 
 
 def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) -> None:
@@ -51,7 +53,7 @@ def save_script(
         run = [
             "iree-run-module",
             module,
-            *_device_flags(runtime),
+            *runtime.device_flags,
             *_save_case(dispatch, folder, wrong),
         ]
     else:

@@ -12,7 +12,7 @@ from ..core.program import Program
 from ..executors.options import ExecutorOptions
 from ..generators.filters import Names
 from ..manifest import Manifest
-from ..recipes.config import Dispatch
+from ..recipes.config import Dispatch, symbol_for
 from ..toolchain.cache import Build
 from ..toolchain.compiler import Compiler, for_timing
 from .sources import read_source
@@ -63,7 +63,10 @@ def build_commands(
 
 
 def ir_logs(manifest: Manifest, workspace: Workspace) -> Callable[[Program], Path]:
-    logs = {d.name: workspace.folder(d.operation) / f"{d.config.name}.ir.log" for d in manifest}
+    logs = {
+        symbol_for(d.name): workspace.folder(d.operation) / f"{d.config.name}.ir.log"
+        for d in manifest
+    }
     return lambda program: logs[program.function]
 
 

@@ -1,125 +1,193 @@
 """`tune-model` and `annotate` from end to end, for the commands and the API alike."""
 
+import shlex
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..core.arrays import Array
-from ..core.errors import ProfilerError, error_context
-from ..core.files import check_writable, temporary_folder, write_atomically
+from ..core.errors import ProfilerError, quoted
+from ..core.files import StrPath, check_writable, read_text, temporary_folder, write_atomically
 from ..executors.local import Executor, RunOptions
 from ..executors.session import Session
-from ..models.annotate import Configs, annotate_model
-from ..models.applying import flag_file
-from ..models.model import Model, format_of, import_model
+from ..models.annotate import ConfigFile, annotate_model
+from ..models.builds import ModelBuilds, Packaging, flag_file
+from ..models.delivery import OUTPUT_FILES, TunedModel, untimed_build, write_folder
+from ..models.model import Model, format_of
+from ..models.plan import stored_entries_for
 from ..models.result import Annotation, ModelResult
-from ..models.samples import sample_inputs
-from ..models.signature import Sizes
-from ..models.tuning import Listener, ModelTuner, TunedModel
-from ..results.tuned_json import tuned_json
+from ..models.signature import DimValue, Sizes
+from ..models.sources import Source
+from ..models.tuning import Listener, ModelTuner
+from ..models.weights import IMPORTED, PREPARED_SCOPE
 from ..search.search import SearchOptions
 from ..toolchain.compiler import CompileOptions, Compiler
 
-_OUTPUTS = ("model.vmfb", "tuned_model.mlir", "tuned_model.flags", "tuned.json")
+_MAX_FLAG_FILE_BYTES = 1 << 20
+_OUR_FLAG = "--iree-hal-dump-executable-configurations-to"
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """A model, and what the user has said about it."""
+
+    source: Any
+    """A path, or a program from torch.export."""
+    dims: Mapping[str, DimValue] = field(default_factory=dict)
+    samples: Mapping[str, Array] = field(default_factory=dict)
+    function: str | None = None
+    packaging: Packaging = field(default_factory=Packaging)
+    typical: Sequence[Mapping[str, int]] = ()
+    other_files: Sequence[Path] = ()
+    """That are read, and so must not be written."""
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(self.dims, {name: array.shape for name, array in self.samples.items()})
+
+    @property
+    def files(self) -> list[Path]:
+        own = [self.source] if isinstance(self.source, Path) else []
+        return [*own, *self.other_files, *(path for _, path in self.packaging.parameters)]
+
+    def samples_for(self, model: Model) -> Mapping[str, Array]:
+        return self.samples or {
+            each.name: array for each, array in zip(model.inputs, model.examples, strict=False)
+        }
+
+
+def parse_packaging(
+    flags: Sequence[str],
+    parameters: Sequence[str] | Mapping[str, StrPath],
+    external_weights: bool = False,
+) -> Packaging:
+    """From flags that may be `@FILE`, and parameters as `SCOPE=FILE` or `FILE`."""
+    words = []
+    for flag in flags:
+        try:
+            words += (
+                shlex.split(read_text(Path(flag[1:]), _MAX_FLAG_FILE_BYTES), comments=True)
+                if flag.startswith("@")
+                else [flag]
+            )
+        except ValueError as error:
+            raise ProfilerError(f"{flag[1:]} is not a file of flags: {error}.") from None
+    for word in words:
+        if not word.startswith(("--iree-", "--mlir-")):
+            raise ProfilerError(
+                f"{quoted(word)} is no option of this command, nor an --iree-… flag."
+            )
+        if word.startswith(_OUR_FLAG):
+            raise ProfilerError(f"{_OUR_FLAG} is needed to check the configs. Drop it.")
+    pairs = (
+        parameters.items()
+        if isinstance(parameters, Mapping)
+        else (text.partition("=")[::2] if "=" in text else ("", text) for text in parameters)
+    )
+    files = tuple((scope, Path(path).absolute()) for scope, path in pairs)
+    for scope, _ in files:
+        if scope in (IMPORTED, PREPARED_SCOPE):
+            raise ProfilerError(f"the scope {scope} is that of the packed weights. Use another.")
+    return Packaging(tuple(words), files, external_weights or bool(files))
 
 
 def flags_beside(output: Path) -> Path:
     return output.with_suffix(".flags")
 
 
-def _check_outputs(outputs: list[Path], inputs: list[Any]) -> None:
+def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     for output in outputs:
-        check_writable(output)
-        for given in inputs:
-            if (
-                isinstance(given, Path)
-                and output.exists()
-                and given.exists()
-                and output.samefile(given)
-            ):
-                raise ProfilerError(
-                    f"{output} is an input, and would be overwritten. Choose another output."
-                )
-
-
-def _imported(source: Any, folder: Path, sizes: Sizes, function: str | None) -> Model:
-    """`source` is a path, or a program from torch.export."""
-    if isinstance(source, Path):
-        return import_model(source, folder, sizes, function)
-    from ..models.importers.torch_program import import_in_process
-
-    output, name = folder / "imported.mlirbc", "the PyTorch model"
-    with error_context(name):
-        return Model(name, output, *import_in_process(source, output, sizes))
+        check_writable(output, inputs)
 
 
 def tune_model_job(
-    source: Any,
+    request: ModelRequest,
     output_dir: Path,
-    *,
-    dims: Mapping[str, int],
-    samples: Mapping[str, Array],
-    function: str | None,
     options: SearchOptions,
     executor: Executor,
     run_options: RunOptions,
     listener: Listener,
 ) -> ModelResult:
-    setting = executor.setting(run_options)
-    started, outputs = time.monotonic(), [output_dir / name for name in _OUTPUTS]
-    _check_outputs(outputs, [source])
-    sizes = Sizes(dims, {name: array.shape for name, array in samples.items()})
-    with temporary_folder() as folder:
+    started, outputs = time.monotonic(), [output_dir / name for name in OUTPUT_FILES]
+    _check_outputs(outputs, [*request.files, *executor.workspace.kept_files()])
+    setting = (
+        executor.setting(run_options)
+        if options.budget
+        else executor.setting_for_lookup(run_options)
+    )
+    with temporary_folder() as folder, Source(request.source) as source:
         listener.step("Importing the model")
-        model = _imported(source, Path(folder), sizes, function)
-        examples = {
-            each.name: array for each, array in zip(model.inputs, model.examples, strict=False)
-        }
-        with error_context(model.name):
-            inputs = sample_inputs(model.inputs, samples or examples)
+        model = source.model(folder, request.sizes, request.function)
+        _check_outputs(outputs, model.files)
 
         def tune(session: Session, model: Model) -> TunedModel:
-            return ModelTuner(session, options, Path(folder), listener, started).tune(model, inputs)
+            if request.packaging.keeps_weights_outside and not session.runner.is_local:
+                raise ProfilerError("parameter files are not sent to a cluster. Drop --scheduler.")
+            tuner = ModelTuner(
+                session, options, folder, listener, started, request.packaging, request.typical
+            )
+            return tuner.tune(model, request.samples_for(model), source)
 
-        (tuned,) = executor.each(run_options, tune, [model])
-        document = tuned_json(setting, tuned.entries)
-        flags = flag_file(tuned.result.compile_flags)
-        contents: list[Path | str] = [tuned.module, tuned.mlir, flags, document]
-        for output, content in zip(outputs, contents, strict=True):
-            write_atomically(output, content)
-    return replace(tuned.result, seconds=time.monotonic() - started)
+        if options.budget:
+            (tuned,) = executor.each(run_options, tune, [model])
+        else:
+            source.close()
+            compiler = executor.compiler.for_models()
+            builds = ModelBuilds(model, folder, compiler, request.packaging)
+            listener.step("Compiling the model")
+            tuned = untimed_build(
+                builds, compiler, stored_entries_for(executor.workspace.store, setting.key)
+            )
+        write_folder(output_dir, tuned, model, setting)
+    return replace(tuned.result, seconds=time.monotonic() - started, output_dir=output_dir)
 
 
 def annotate_job(
-    source: Any,
-    configs: Configs,
+    request: ModelRequest,
+    configs: ConfigFile,
     output: Path | None,
-    *,
     search_op: str,
-    dims: Mapping[str, int],
     options: CompileOptions,
 ) -> Annotation:
-    """`source` may be MLIR text too. Nothing is written unless a config is applied."""
-    if output:
-        if flags_beside(output) == output:
-            raise ProfilerError(f"{output} is the flag file's name. End the output in .mlir.")
-        _check_outputs([output, flags_beside(output)], [source, Path(configs.name)])
-    with temporary_folder() as name:
-        folder, is_text = Path(name), isinstance(source, str)
+    """The source may be MLIR text too. Nothing is written unless a config is applied."""
+    outputs = [output, flags_beside(output), output.with_suffix(".irpa")] if output else []
+    if len(set(outputs)) < len(outputs):
+        raise ProfilerError(
+            f"{output} is the flag file's name or the weights'. End the output in .mlir."
+        )
+    if request.packaging.keeps_weights_outside and not output:
+        raise ProfilerError("weights that stay outside need an output to be written beside.")
+    _check_outputs(
+        outputs[: 2 + request.packaging.keeps_weights_outside], [*request.files, Path(configs.name)]
+    )
+    with temporary_folder() as folder:
+        given, is_text = request.source, isinstance(request.source, str)
         if is_text:
-            (folder / "model.mlir").write_text(source)
-            source = folder / "model.mlir"
-        if isinstance(source, Path) and format_of(source) == "mlir" and not dims:
-            model = Model(str(source), source, is_as_written=True)
+            given = folder / "model.mlir"
+            given.write_text(request.source)
+        if isinstance(given, Path) and format_of(given) == "mlir" and not request.dims:
+            model = Model(str(given), given, is_as_written=True)
         else:
-            model = _imported(source, folder, Sizes(dims), None)
-        model = replace(model, name="the model") if is_text else model
+            with Source(given) as source:
+                model = source.model(folder, request.sizes)
+        _check_outputs(outputs, model.files)
         compiler = Compiler(folder / "cache", configs.target, options).for_models()
-        annotation, path = annotate_model(model, configs, search_op, compiler, folder)
+        builds = ModelBuilds(
+            replace(model, name="the model") if is_text else model,
+            folder,
+            compiler,
+            request.packaging,
+        )
+        annotation, program = annotate_model(builds, configs, search_op, compiler)
+        assert program.file
         if not output:
-            return replace(annotation, mlir=path.read_text())
-        write_atomically(output, path)
+            return replace(annotation, mlir=program.file.read_text())
+        for path in (path for scope, path in program.parameters if scope == PREPARED_SCOPE):
+            write_atomically(outputs[2], path)
+            note = f"run it with --parameters={PREPARED_SCOPE}={outputs[2]}"
+            annotation = replace(annotation, notes=(*annotation.notes, note))
+        write_atomically(output, program.file)
         write_atomically(flags_beside(output), flag_file(annotation.compile_flags))
     return annotation

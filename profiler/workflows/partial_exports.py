@@ -50,6 +50,11 @@ def _best_that_fit(
         if not winner or not own or own.measurement.status != Status.VERIFIED:
             notes.append(f"{name}: left out, since it has no verified config that {what} can hold")
             continue
+        if default and (own.measurement.seconds or 0) > (default.measurement.seconds or 0):
+            notes.append(
+                f"{name}: left out, since IREE's default beats every config that {what} can hold"
+            )
+            continue
         chosen.append(own.measurement.dispatch)
         note = f"{name}: {own.measurement.dispatch.config.label}" + (
             " wins" if own is winner else ""

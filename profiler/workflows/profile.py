@@ -13,7 +13,6 @@ from ..executors.session import Session, default_among, tuned_and_stock
 from ..generators.sweep import check_fits_memory
 from ..manifest import Manifest
 from ..measure.evaluation import Rounds
-from ..measure.kernel import Numpy
 from ..measure.measurement import Measurement
 from ..measure.trial import Trial
 from ..measure.verdict import Verdict, allowance_for, decide
@@ -23,6 +22,7 @@ from ..recipes.config import Dispatch
 from ..results.store import Phase, Record
 from ..results.tuned_json import TunedEntry
 from ..results.winners import best_entry
+from ..search.final import library_rivals
 from .commands import save_commands
 from .compile import CompileResult, compile_manifest
 from .sources import read_source
@@ -139,7 +139,7 @@ class Profiler:
         while True:
             chosen = dict.fromkeys([*ranked[:count], *baselines])
             finalists, others = [t.reset() for t in chosen], [t for t in ranked if t not in chosen]
-            numpy = [Trial.of("numpy", Numpy())] if ranked and session.runner.runtime.cpus else []
+            numpy = library_rivals(session, ranked[0].label.operation) if ranked else []
             verdict = decide(session, *tuned_and_stock(finalists), self._rounds, allowance, numpy)
             best = verdict.winner.timing.seconds if verdict else inf
             # If the machine slowed down, an older time would top the table: that one runs too.

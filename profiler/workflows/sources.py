@@ -41,9 +41,9 @@ def read_source(
             f"{path} has no `// dispatch:` sections. Run `dispatch-profiler generate` again."
         )
     for dispatch, program in programs.items():
-        if dispatch.name not in sections:  # It was added to the Manifest from Python.
+        if program.function not in sections:  # It was added to the Manifest from Python.
             continue
-        mlir = sections[dispatch.name].rstrip() + "\n"
+        mlir = sections[program.function].rstrip() + "\n"
         # An edit may have changed the tiles, and then the old ones are not to be looked for.
         evidence = [text for text in program.evidence if text in mlir or text not in program.mlir]
         programs[dispatch] = replace(program, mlir=mlir, evidence=tuple(evidence))

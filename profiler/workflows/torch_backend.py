@@ -1,33 +1,41 @@
 """The `dispatch_profiler` backend of torch.compile, for inference."""
 
+import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pydantic import BaseModel, ConfigDict
 
 from ..backends.registry import resolve_target
 from ..core.arrays import Array
-from ..core.errors import error_context
+from ..core.errors import error_context, summary_of
 from ..core.files import Workspace, temporary_folder
 from ..core.json_text import validated
 from ..executors.local import Executor, RunOptions
-from ..measure.kernel import Kernel
-from ..models.importers.torch_program import import_program, to_numpy
-from ..models.model import Model
-from ..models.signature import Sizes
-from ..models.stored_winners import build_with_winners
+from ..models.builds import ModelBuilds, Packaging
+from ..models.delivery import untimed_build
+from ..models.importers.torch_program import declared_inputs, to_numpy, to_tensor
+from ..models.plan import stored_entries_for
+from ..models.signature import DimValue, Sizes
+from ..models.sources import Source
 from ..models.tuning import ModelTuner
 from ..search.loading import caller
 from ..search.search import SearchOptions
 from ..toolchain.compiler import CompileOptions
+from .models import ModelRequest
+
+# What a symbolic size is built for at first. A larger one is built for again, with this margin.
+_FIRST_TOP, _GROWTH = 256, 8
+_Call = Callable[..., Sequence[Any]]
 
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid")
-
     tune: bool = False
     budget: float = 60
     device: str | None = None
@@ -38,14 +46,20 @@ class Options(BaseModel):
 
 
 def backend(
-    graph: Any, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
-) -> Callable[..., Sequence[Any]]:
+    graph: Any,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> _Call:
+    """The modes that begin with `max-autotune` tune, and the others change nothing."""
+    tunes = {"tune": True} if mode and mode.startswith("max-autotune") else {}
     with error_context("the options of torch.compile"):
-        return _Graph(graph, validated(Options, dict(options or {})))
+        return _Graph(graph, validated(Options, {**tunes, **(options or {})}))
 
 
 class _Graph:
-    """Compiled at the first call with each set of shapes.
+    """Compiled at the first call, once for all the values of its symbolic sizes.
 
     Parameters are built in, so that they are packed once. If they ever change, or another
     instance's are passed, those calls go to a second build that takes them as inputs.
@@ -54,56 +68,145 @@ class _Graph:
     def __init__(self, graph: Any, options: Options) -> None:
         self._graph, self._options = graph, options
         self._built_in: list[tuple[Any, int, int]] | None = None
-        self._calls: dict[object, Callable[..., Sequence[Any]]] = {}
+        self._calls: dict[object, _Call] = {}
+        self._tops: dict[str, int] = defaultdict(lambda: _FIRST_TOP)
+        nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
+        self._traced = [node.meta.get("example_value") for node in nodes]
+        self._symbols = [
+            {axis: str(size) for axis, size in enumerate(each.shape) if not str(size).isdigit()}
+            if torch.is_tensor(each)
+            else {}
+            for each in self._traced
+        ]
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
+        # An inference tensor has no version, so a change to it would go unseen.
         weights = [
-            (a, a._version, a.data_ptr()) for a in arguments if isinstance(a, torch.nn.Parameter)
+            (a, a._version, a.data_ptr())
+            for a in arguments
+            if isinstance(a, torch.nn.Parameter) and not a.is_inference()
         ]
         self._built_in = weights if self._built_in is None else self._built_in
         # Holding the first parameters keeps others from taking their addresses.
         is_frozen = [each[1:] for each in weights] == [each[1:] for each in self._built_in]
-        key = is_frozen, *((a.shape, a.dtype) if torch.is_tensor(a) else a for a in arguments)
+        known = set()
+        for argument, symbols in zip(arguments, self._symbols, strict=True):
+            for axis, symbol in symbols.items():
+                known.add(symbol)
+                if argument.shape[axis] > self._tops[symbol]:
+                    self._tops[symbol] = _GROWTH * argument.shape[axis]
+        pairs = zip(arguments, self._traced, strict=True)
+        plain = [a for a, traced in pairs if not torch.is_tensor(a) and str(traced) not in known]
+        key = is_frozen, *self._tops.values(), *plain
         if key not in self._calls:
-            self._calls[key] = self._compile(arguments, is_frozen)
+            self._calls[key] = self._compile(arguments, {id(w[0]) for w in weights if is_frozen})
         return self._calls[key](*arguments)
 
-    def _compile(self, arguments: Sequence[Any], is_frozen: bool) -> Callable[..., Sequence[Any]]:
+    def _compile(self, arguments: Sequence[Any], frozen: Container[int]) -> _Call:
         places = [
-            place
-            for place, each in enumerate(arguments)
-            if torch.is_tensor(each) and not (is_frozen and isinstance(each, torch.nn.Parameter))
+            p
+            for p, each in enumerate(arguments)
+            if torch.is_tensor(each) and id(each) not in frozen
         ]
-        examples = tuple(arguments[place].detach().cpu() for place in places)
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            program = torch.export.export(_Bound(self._graph, arguments, places), examples)
-            outputs = program.run_decompositions({}).graph_signature.output_specs
-        returned = program.graph.output_node().args[0]
-        is_pure = all(spec.kind.name == "USER_OUTPUT" for spec in outputs)
-        if not is_pure or not all(
-            torch.is_tensor(getattr(v, "meta", {}).get("val")) for v in returned
-        ):
-            warnings.warn(
-                "dispatch_profiler leaves to eager a graph that changes its inputs or returns "
-                "more than tensors",
-                stacklevel=2,
-            )
-            return self._graph  # type: ignore[no-any-return]
-        run = _build(program, self._options)
+        sources = {s: (p, axis) for p in reversed(places) for axis, s in self._symbols[p].items()}
+        sizes = {
+            p: sources[str(t)]
+            for p, t in enumerate(self._traced)
+            if isinstance(t, torch.SymInt) and str(t) in sources
+        }
+        bound = _Bound(self._graph, arguments, places, sizes)
+        dynamic = tuple(dict.fromkeys(self._symbols[p], torch.export.Dim.AUTO) for p in places)
+        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            examples = tuple(arguments[p].detach().cpu().clone() for p in places)
+            try:
+                program = torch.export.export(
+                    bound, examples, dynamic_shapes=(dynamic,) if sources else None
+                )
+                reason = _reason_for_eager(program)
+            except (RuntimeError, AssertionError) as error:
+                reason = f"torch.export cannot trace ({summary_of(error)[:150]})"
+        if reason:
+            warnings.warn(f"dispatch_profiler leaves to eager a graph that {reason}", stacklevel=2)
+            return cast(_Call, self._graph)
+        with torch.inference_mode(False):
+            run = _build(program, self._ranges(program, places), self._options)
+        layouts = _Layouts(program)
 
         def call(*given: Any) -> Sequence[Any]:
-            results: Sequence[Any] = _Inference.apply(run, places, *given)
-            return results
+            tensors = [*(given[place] for place in places), *(g for g in given if id(g) in frozen)]
+            return cast(Sequence[Any], _Inference.apply(run, layouts, *tensors))
 
         return call
 
+    def _ranges(self, program: Any, places: Sequence[int]) -> dict[str, DimValue]:
+        """Torch traces sizes of 0 and 1 apart."""
+        declared = zip(declared_inputs(program), places, strict=True)
+        return {
+            name: (2, self._tops[self._symbols[p][axis]])
+            for each, p in declared
+            for axis, name in enumerate(each.dims)
+            if name
+        }
+
+
+def _reason_for_eager(program: Any) -> str:
+    outputs = program.run_decompositions({}).graph_signature.output_specs
+    if any(spec.kind.name != "USER_OUTPUT" for spec in outputs):
+        return "changes its inputs"
+    if any(node.target is torch.ops.aten.item.default for node in program.graph.nodes):
+        return "reads a number that changes from call to call"
+    returned = program.graph.output_node().args[0]
+    is_plain = all(torch.is_tensor(getattr(value, "meta", {}).get("val")) for value in returned)
+    if not is_plain or not returned:
+        return "returns more than tensors"
+    given = [node.meta["val"] for node in program.graph.nodes if node.op == "placeholder"]
+    storages = [
+        each.untyped_storage()._cdata
+        for each in (*given, *(v.meta["val"] for v in returned))
+        if torch.is_tensor(each)
+    ]
+    is_shared = any(
+        storage in storages[:place]
+        for place, storage in enumerate(storages)
+        if place >= len(storages) - len(returned)
+    )
+    return "returns views of its inputs or of other results" if is_shared else ""
+
+
+class _Layouts:
+    """The order in memory of each result's dimensions, as eager would have it."""
+
+    def __init__(self, program: Any) -> None:
+        results = [node.meta["val"] for node in program.graph.output_node().args[0]]
+        self.count = len(declared_inputs(program))
+        strides = (
+            [s if isinstance(s, int) else s.node.hint for s in each.stride()] for each in results
+        )
+        self._orders = [
+            sorted(range(len(own)), key=[-s for s in own].__getitem__) for own in strides
+        ]
+
+    def restored(self, outputs: Sequence[Any]) -> list[Any]:
+        return [
+            output
+            if order == sorted(order)
+            else torch.empty_permuted(output.shape, order, dtype=output.dtype).copy_(output)
+            for output, order in zip(outputs, self._orders, strict=True)
+        ]
+
 
 class _Bound(torch.nn.Module):  # type: ignore[misc]
-    """A graph with all its arguments fixed but those at `places`."""
+    """A graph with all its arguments fixed but those at `places`, and the sizes that they give."""
 
-    def __init__(self, graph: Any, arguments: Sequence[Any], places: Sequence[int]) -> None:
+    def __init__(
+        self,
+        graph: Any,
+        arguments: Sequence[Any],
+        places: Sequence[int],
+        sizes: Mapping[int, tuple[int, int]],
+    ) -> None:
         super().__init__()
-        self.graph, self._places = graph, places
+        self.graph, self._places, self._sizes = graph, places, sizes
         self._plain = [None if torch.is_tensor(each) else each for each in arguments]
         for place, each in enumerate(arguments):
             if torch.is_tensor(each) and place not in places:
@@ -111,45 +214,51 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> Any:
         given = dict(zip(self._places, tensors, strict=True))
+        given |= {place: given[source].shape[axis] for place, (source, axis) in self._sizes.items()}
         fixed = (getattr(self, f"weight{place}", each) for place, each in enumerate(self._plain))
         return self.graph(*(given.get(place, each) for place, each in enumerate(fixed)))
 
 
 class _Inference(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, run: Any, places: Sequence[int], *arguments: Any) -> Any:
-        device = next((each.device for each in arguments if torch.is_tensor(each)), "cpu")
-        outputs = run([to_numpy(arguments[place]) for place in places])
-        return tuple(_tensor(output).to(device) for output in outputs)
+    def forward(context: Any, run: Any, layouts: _Layouts, *tensors: Any) -> Any:
+        outputs = layouts.restored(
+            list(map(to_tensor, run(list(map(to_numpy, tensors[: layouts.count])))))
+        )
+        return tuple(output.to(tensors[0].device if tensors else "cpu") for output in outputs)
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
         raise RuntimeError("the dispatch_profiler backend is for inference, and has no gradients")
 
 
-def _tensor(array: Array) -> Any:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _build(program: Any, options: Options) -> Callable[[list[Array]], list[Array]]:
+def _build(
+    program: Any, ranges: Mapping[str, DimValue], options: Options
+) -> Callable[[list[Array]], list[Array]]:
     target = resolve_target(options.device, cpu_arch=options.cpu_arch, threads=options.threads)
     executor = Executor(
         Workspace.under(options.generated_dir), target, CompileOptions(), options.device
     )
-    run_options = RunOptions("torch.compile")
-    with temporary_folder() as name:
-        folder, path = Path(name), Path(name, "graph.mlirbc")
-        model = Model("a torch.compile graph", path, *import_program(program, path, Sizes()))
+    run_options, packaging = RunOptions("torch.compile"), Packaging(options.flags)
+    sizes = ", ".join(f"{name} in {size}" for name, size in ranges.items())
+    logging.getLogger("dispatch_profiler").warning(
+        "dispatch_profiler is building a graph%s", f" for {sizes}" if sizes else ""
+    )
+    with temporary_folder() as folder:
+        source = Source(program)
+        model = replace(source.model(folder, Sizes(ranges)), name="a torch.compile graph")
         if options.tune:
             with executor.session(run_options) as session:
                 tuner = ModelTuner(
-                    session, SearchOptions(options.budget), folder, flags=options.flags
+                    session, SearchOptions(options.budget), folder, packaging=packaging
                 )
-                module = tuner.tune(model, model.examples).module
+                tuned = tuner.tune(model, ModelRequest(program).samples_for(model), source)
         else:
-            module = build_with_winners(
-                model, folder, executor, executor.setting(run_options), options.flags
+            compiler = executor.compiler.for_models()
+            entries = stored_entries_for(
+                executor.workspace.store, executor.setting(run_options).key
             )
-    return caller(executor.runtime, Kernel(module, "main"))
+            tuned = untimed_build(
+                ModelBuilds(model, folder, compiler, packaging), compiler, entries
+            )
+    return caller(executor.runtime, tuned.kernel)

@@ -153,7 +153,7 @@ def test_compile_flags(folder, tmp_path):
         ("profile --verification-enabled=maybe", "true, false"),
         ("export --threads=7 -o tuned.json", "no results for that target"),
         ("tune matmul_8x8_f32", "not an operation name"),
-        ("tune --budget=0", "positive"),
+        ("tune --budget=-1", "positive"),
         ("tune --strategy=best", "unknown strategy"),
     ],
 )

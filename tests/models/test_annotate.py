@@ -96,7 +96,8 @@ def test_constant_weights_are_packed_ahead_and_the_tail_stays_fused(tmp_path, la
 def test_an_only_config_gets_the_flag_that_it_needs():
     both = Config.of("packed", mc=32, nc=64, mr=4, nr=16, pack="both")
     result = profiler.annotate(two_products(), tuned({FIRST: both}))
-    assert [op.config for op in result.ops if op.applied] == [both]
+    assert [op.config for op in result.ops if not op.origin] == [both]
+    assert result.ops[1].origin.startswith(f"from the nearest shape, {FIRST}")
     assert "--iree-llvmcpu-enable-ukernels=none" in result.compile_flags
 
 

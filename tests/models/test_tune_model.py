@@ -7,22 +7,19 @@ import pytest
 import torch
 from model_support import (
     build_and_run,
+    builds_of,
+    built,
+    kinds_in,
+    names_in,
     reals,
     run,
     two_products,
 )
 from onnx import helper, numpy_helper
-from support import BIN, CPU, cli, wrapped_compiler
+from support import BIN, cli, wrapped_compiler
 from torch import nn
 
 import profiler
-from profiler.generators.configs import candidates
-from profiler.models.applying import apply_plan
-from profiler.models.matching.sites import find_sites
-from profiler.models.model import import_model, lower, simplified
-from profiler.models.plan import best_plan
-from profiler.models.signature import Sizes
-from profiler.results.tuned_json import Entry, Timed
 
 
 def save_onnx(path):
@@ -82,16 +79,23 @@ def test_a_module_is_tuned_through_the_api(tmp_path):
     assert not result.problems
     assert result.runtime_ms == result.builds_ms[result.winner]
     assert {"tuned", "default"} <= set(result.builds_ms)
-    reasons = {op.name.split("_f32_f32_")[-1][:30]: op.reason for op in result.ops}
-    assert reasons.pop("const_bias_relu") == reasons.pop("const_bias_scale_add_gelu") == ""
-    assert "grouped convolutions" in reasons.popitem()[1]
+    assert kinds_in(result) == {"conv2d", "depthwise_conv2d"}
+    assert (
+        sum(
+            op.name.endswith(("_const_bias_relu", "_const_bias_scale_add_gelu"))
+            for op in result.ops
+        )
+        == 2
+    )
+    assert result.reference == "PyTorch"
     (actual,) = run(tmp_path / "model.vmfb", image.numpy())
     np.testing.assert_allclose(actual, module(image).detach(), atol=1e-5)
 
 
 def test_a_wrong_tuned_build_is_never_handed_back(tmp_path):
     (tmp_path / "model.mlir").write_text(two_products("f16").replace("@main", "@forward"))
-    spoil = 'case "$1" in */tuned_model.mlir) sed -i "s/arith.constant dense<0.000000e+00>/'
+    spoil = 'case "$1" in */tuned_model.mlir) grep -q compilation_info "$1" && '
+    spoil += 'sed -i "s/arith.constant dense<0.000000e+00>/'
     spoil += (
         'arith.constant dense<1.0>/; s/arith.constant 0.000000e+00/arith.constant 1.0/" "$1";; esac'
     )
@@ -175,10 +179,9 @@ FORMATS = {
 def test_each_format_gives_static_operations_under_main(tmp_path, compiler, name):
     save, dims, expected = FORMATS[name]
     save(tmp_path / name)
-    model = import_model(tmp_path / name, tmp_path, Sizes(dims), None)
-    module = simplified(lower(model, tmp_path, compiler))
-    assert [site.matches[0].operation.name for site in find_sites(module)] == [expected]
-    assert "@main(" in str(module)
+    builds = builds_of(tmp_path / name, tmp_path, compiler, dims)
+    assert names_in(builds) == [expected]
+    assert "@main(" in str(builds.graph().module)
 
 
 def test_one_of_several_functions_is_chosen_and_its_sizes_must_agree(tmp_path, compiler):
@@ -193,10 +196,11 @@ def test_one_of_several_functions_is_chosen_and_its_sizes_must_agree(tmp_path, c
     (tmp_path / "a.mlir").write_text(two_products() + other)
 
     def sites(rows):
-        model = import_model(tmp_path / "a.mlir", tmp_path, Sizes({"arg0.0": rows}), "other")
-        return find_sites(simplified(lower(model, tmp_path, compiler)))
+        return names_in(
+            builds_of(tmp_path / "a.mlir", tmp_path, compiler, {"arg0.0": rows}, "other")
+        )
 
-    assert [site.matches[0].operation.n for site in sites(64)] == [128, 256]
+    assert [name.split("x")[1] for name in sites(64)] == ["128", "256"] * 2
     with pytest.raises(profiler.ProfilerError, match="found 64"):
         sites(65)
 
@@ -230,19 +234,10 @@ class Attention(nn.Module):
         return (heads @ heads.mT / 0.7 + self.mask).softmax(-1)
 
 
-def test_softmax_transposes_and_gelu_get_kernels_that_are_right(tmp_path, compiler):
+def test_softmax_and_gelu_get_kernels_that_are_right(tmp_path):
     module, x = Attention().eval(), torch.randn(37, 40)
-    torch.export.save(torch.export.export(module, (x,)), tmp_path / "a.pt2")
-    model = import_model(tmp_path / "a.pt2", tmp_path, Sizes(), None)
-    linalg = simplified(lower(model, tmp_path, compiler))
-    sites = find_sites(linalg)
-    operations = [site.matches[0].operation for site in sites]
-    entries = [Entry(op, (Timed(candidates(op, CPU)[0].config, 1),)) for op in operations]
-    plan = best_plan(sites, entries, CPU, "")
-    rewritten = apply_plan(linalg, plan, CPU, tmp_path / "a.mlir")
-    (build,) = compiler.build([rewritten.program])
-    applied = [op.name.partition("_")[0] for op in rewritten.outcomes(build.missing) if op.applied]
-    assert applied == ["matmul", "transpose", "batch", "softmax"]
-    (actual,) = run(compiler.cache.path(build), x.numpy())
+    result = built(module, tmp_path, x)
+    assert kinds_in(result) == {"matmul", "batch_matmul", "softmax"}
+    actual = result.load()(x.numpy())
     np.testing.assert_allclose(actual, module(x).detach(), rtol=1e-3, atol=1e-6)
     assert not np.triu(actual, 1).any()

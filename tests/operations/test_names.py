@@ -40,7 +40,7 @@ def test_short_names(short, full):
 @pytest.mark.parametrize(
     "name",
     ["", "matmul_0x1x1_f32", "matmul_1x2x3x4_f32", "batch_matmul_1x2x3_f32", "gemm_1x2x3_f32",
-     "matmul_1x2x3_f8", "matmul_1x2x3_f32t_f16t_f32t", "matmul_99999x99999x1_f32"],
+     "matmul_1x2x3_f8", "matmul_1x2x3_f16t_f32t_f32t", "matmul_99999x99999x1_f32"],
 )  # fmt: skip
 def test_bad_names_are_refused(name):
     with pytest.raises(ProfilerError):

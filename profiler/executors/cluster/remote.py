@@ -67,6 +67,8 @@ class RemoteCompiler(Compiler):
 class RemoteRunner(Runner):
     """The runner of one worker. A race is one task, so no round waits for the network."""
 
+    is_local = False
+
     def __init__(
         self, connection: Connection, address: str, runtime: Runtime, cold: bool, timeout: float
     ) -> None:

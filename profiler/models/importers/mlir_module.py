@@ -1,26 +1,30 @@
 """MLIR as text or bytecode, in any dialect that IREE takes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 
+from ...core.arrays import Array
 from ...core.errors import ProfilerError, unknown
-from ..bindings import functions_of, parse_file
+from ...core.sizes import Size
+from ...emitters.builder import tensor_type
+from ..bindings import functions_of, parse_file, save_bytecode
+from ..model import MAIN, Model
 from ..signature import Input, Sizes, axis_name
+from ..weights import IMPORTED, parameter_global, write_archive
 
+IMPORTED_FILE, _DISPLACED = "imported.mlirbc", "main_of_the_module"
 _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[(?P<sizes>[-\d?,]*)\],(?P<element>\w+)>")
 _TENSOR = re.compile(r"tensor<(?P<sizes>(?:[\d?]+x)*)(?P<element>\w+)>")
 
 
-def save(module: Any, path: Path) -> None:
-    with path.open("wb") as file:
-        module.operation.write_bytecode(file)
-
-
-def inputs_of(function: Any, names: Sequence[str] = ()) -> list[Input]:
+def inputs_of(function: Any, names: Sequence[str] = (), prefix: str = "") -> list[Input]:
     inputs = []
     for index, kind in enumerate(function.attributes["function_type"].value.inputs):
         name = names[index] if names else f"arg{index}"
@@ -31,14 +35,19 @@ def inputs_of(function: Any, names: Sequence[str] = ()) -> list[Input]:
                 "can be fed."
             )
         sizes = re.findall(r"[-\d?]+", match["sizes"])
-        shape = (int(s) if s.isdigit() else axis_name(name, axis) for axis, s in enumerate(sizes))
-        inputs.append(Input(name, tuple(shape), match["element"].removeprefix("s")))
+        shape = [
+            int(s) if s.isdigit() else axis_name(prefix + name, axis)
+            for axis, s in enumerate(sizes)
+        ]
+        inputs.append(Input.declared(name, shape, match["element"].removeprefix("s")))
     return inputs
 
 
-def entry_point(module: Any, wanted: str | None) -> tuple[str, Any]:
+def entry_point(module: Any, wanted: str | None, *, takes_first: bool = False) -> tuple[str, Any]:
+    """The one that is named, or `main`, or the only one."""
     public = {name: op for name, op in functions_of(module).items() if _is_public(op)}
-    name = wanted or ("main" if len(public) != 1 else next(iter(public)))
+    is_clear = MAIN not in public and (len(public) == 1 or (public and takes_first))
+    name = wanted or (next(iter(public)) if is_clear else MAIN)
     if name not in public:
         if wanted and public:
             raise unknown("function", name, public)
@@ -47,24 +56,80 @@ def entry_point(module: Any, wanted: str | None) -> tuple[str, Any]:
     return name, public[name]
 
 
-def import_mlir(path: Path, output: Path, sizes: Sizes, function_name: str | None) -> list[Input]:
-    """Keep one public function, as `main`."""
+def with_elements(inputs: Sequence[Input], function: Any) -> list[Input]:
+    """With the types that the imported function has."""
+    return [
+        replace(each, element=own.element)
+        for each, own in zip(inputs, inputs_of(function), strict=True)
+    ]
+
+
+def import_model(
+    path: Path, folder: Path, sizes: Sizes, wanted: str | None, exposes_nodes: bool
+) -> Model:
+    """One public function becomes `main`. The others' dimensions have their names in front."""
     module = parse_file(path)
-    name, entry = entry_point(module, function_name)
-    declared = inputs_of(entry)
-    fixed = sizes.fix(declared)
+    (name, entry), declared = (
+        entry_point(module, wanted, takes_first=True),
+        dict[str, list[Input]](),
+    )
+    public = {key: op for key, op in functions_of(module).items() if _is_public(op) and key != name}
+    for other, function in public.items():
+        with suppress(ProfilerError):
+            declared[other] = inputs_of(function, prefix=f"{other}.")
+    own = inputs_of(
+        entry, prefix=f"{name}." if any(d.startswith(f"{name}.") for d in sizes.dims) else ""
+    )
+    dims = [
+        dim for inputs in (own, *declared.values()) for each in inputs for dim in each.dims if dim
+    ]
+    fixed, others = sizes.fix(own, dims), dict[str, list[Input] | None].fromkeys(public)
     with module.context, ir.Location.unknown():
-        for other in functions_of(module).values():
-            if other != entry:
-                other.attributes["sym_visibility"] = ir.StringAttr.get("private")
-        if name != "main":
-            if "main" in functions_of(module):
-                _rename(module, "main", "main_of_the_module")
-            _rename(module, name, "main")
-        if fixed != declared:
-            _specialize(entry, fixed)
-    save(module, output)
-    return fixed
+        for other, inputs in declared.items():
+            with suppress(ProfilerError):
+                others[other] = sized = Sizes(sizes.dims).fix(inputs, dims)
+                _specialize(public[other], sized)
+        _specialize(entry, fixed)
+        if name != MAIN:
+            if MAIN in functions_of(module):
+                _rename(module, MAIN, _DISPLACED)
+                others = {
+                    _DISPLACED if key == MAIN else key: value for key, value in others.items()
+                }
+            _rename(module, name, MAIN)
+    save_bytecode(module, folder / IMPORTED_FILE)
+    return Model(
+        "", folder / IMPORTED_FILE, fixed, alias="" if name == MAIN else name, others=others
+    )
+
+
+def load_weight(module: Any, number: int, kind: Any) -> Any:
+    """At the insertion point: a torch tensor of this type, from the parameter of this number."""
+    match = _TORCH_TENSOR.fullmatch(str(kind))
+    assert match
+    element = re.sub("^[su]i", "i", match["element"])
+    builtin = tensor_type(list(map(int, match["sizes"].split(","))), element)
+    declared = ir.Module.parse(parameter_global(weight_key(number), IMPORTED, builtin))
+    module.body.append(declared.body.operations[0])
+    reference = {"global": ir.FlatSymbolRefAttr.get(weight_key(number))}
+    loaded = ir.Operation.create("util.global.load", [ir.Type.parse(builtin)], [], reference)
+    return ir.Operation.create("torch_c.from_builtin_tensor", [kind], [loaded.result]).result
+
+
+def weight_key(number: int) -> str:
+    return f"weight{number}"
+
+
+def saved(module: Any, weights: Sequence[Array], folder: Path, inputs: Sequence[Input]) -> Model:
+    """A module that has been imported, with the weights that `load_weight` stands for."""
+    save_bytecode(module, folder / IMPORTED_FILE)
+    archive = folder / "imported.irpa"
+    if weights:
+        write_archive(archive, {weight_key(number): each for number, each in enumerate(weights)})
+    inputs = with_elements(inputs, functions_of(module)[MAIN])
+    return Model(
+        "", folder / IMPORTED_FILE, inputs, parameters=((IMPORTED, archive),) * bool(weights)
+    )
 
 
 def _is_public(function: Any) -> bool:
@@ -78,13 +143,20 @@ def _rename(module: Any, old: str, new: str) -> None:
         ir.SymbolTable.replace_all_symbol_uses(old, new, op)
 
 
+def _next_size(sizes: Iterator[Size], _: object) -> str:
+    size = next(sizes)
+    return str(size) if isinstance(size, int) else "?"
+
+
 def _specialize(function: Any, inputs: Sequence[Input]) -> None:
     """Give the arguments static types. Canonicalizing carries them through the body."""
     block = function.regions[0].blocks[0]
     for argument, each in zip(block.arguments, inputs, strict=True):
-        dynamic, text = argument.type, str(argument.type)
-        for size, declared in zip(each.sizes, re.findall(r"[\d?]+", text), strict=False):
-            text = text.replace("?", str(size), declared == "?")
+        dynamic, sizes = argument.type, iter(each.shape)
+        head, bracket, tail = re.split(r"(?<=[<\[])([\d?x,]*)(?![\[])", str(dynamic), maxsplit=1)
+        text = head + re.sub(r"[\d?]+", partial(_next_size, sizes), bracket) + tail
+        if text == str(dynamic):
+            continue
         cast_name = "torch.tensor_static_info_cast" if text.startswith("!") else "tensor.cast"
         argument.set_type(ir.Type.parse(text))
         with ir.InsertionPoint.at_block_begin(block):

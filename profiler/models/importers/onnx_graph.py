@@ -1,80 +1,140 @@
 """ONNX files."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
+from onnx import TensorProto, helper, numpy_helper
 
-from ...core.errors import ProfilerError
+from ...core.arrays import Array
+from ..bindings import functions_of, users_of
+from ..model import MAIN, Model
+from ..samples import Reference
 from ..signature import Input, Sizes, axis_name
-from .mlir_module import inputs_of, save
+from ..weights import SMALLEST_SET_ASIDE
+from .mlir_module import load_weight, saved
+from .onnx_decompositions import decomposed
+from .onnx_files import exposed, load, real_inputs
+from .onnx_reference import reference_of, run
 
 # IREE lowers the ops of this opset and later ones.
 _OLDEST_OPSET = 17
-# Larger tensors are never shapes, so inference does without their data.
-_LARGEST_SHAPE_BYTES = 1024
+_NIBBLES = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
 
 
-def import_onnx(path: Path, output: Path, sizes: Sizes) -> list[Input]:
-    model = onnx.load_model(path, format="protobuf", load_external_data=False)
-    graph = model.graph
-    if not graph.output:
-        raise ProfilerError("it holds no ONNX graph.")
-    constants = {tensor.name for tensor in graph.initializer}
-    values = [value for value in graph.input if value.name not in constants]
-    _fix_shapes(graph, values, sizes)
-    onnx.load_external_data_for_model(model, str(path.parent))
-    names, weights = [value.name for value in values], _take_weights(graph)
+def import_model(
+    path: Path, folder: Path, sizes: Sizes, function: str | None, exposes_nodes: bool
+) -> Model:
+    model, files = load(path)
+    node_types = {node.name: node.op_type for node in model.graph.node}
+    inputs = _fix_shapes(model.graph, sizes)
+    if exposes_nodes:
+        exposed(model)
+    weights = _take_weights(model)
     opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None)
     if opset and opset < _OLDEST_OPSET:
-        with suppress(
-            RuntimeError
-        ):  # Some ops have no upgrade, and IREE may take them as they are.
+        # Some ops have no upgrade, and IREE may take them as they are.
+        with suppress(RuntimeError):
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
-    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    model.graph.name = "main"
+    model = decomposed(model, weights)
+    model.graph.name = MAIN
     info = onnx_importer.ModelInfo(model)
-    for name, tensor in weights.items():
-        info.main_graph.initializer_map[name] = tensor
-        info.main_graph.input_map.pop(name, None)
     module = info.create_module(ir.Context())
     onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
-    save(module, output)
-    return inputs_of(module.body.operations[0], names)
+    arrays = _load_weights(module, [weights.get(name) for name in info.main_graph.input_map])
+    return replace(saved(module, arrays, folder, inputs), node_types=node_types, files=tuple(files))
 
 
-def _fix_shapes(graph: Any, values: list[Any], sizes: Sizes) -> None:
-    def shape(value: Any) -> tuple[int | str, ...]:
-        return tuple(
-            dim.dim_value if dim.dim_value > 0 else dim.dim_param or axis_name(value.name, axis)
+def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
+    return reference_of(path, calls)
+
+
+def node_values(path: Path, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
+    model = load(path)[0]
+    return list(zip(exposed(model).values(), run(model, [arrays])[1][0], strict=True))
+
+
+def _fix_shapes(graph: Any, sizes: Sizes) -> list[Input]:
+    def shape(value: Any) -> list[int | str]:
+        return [
+            dim.dim_value
+            if dim.HasField("dim_value") and dim.dim_value >= 0
+            else dim.dim_param or axis_name(value.name, axis)
             for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-        )
+        ]
 
-    declared = [Input(value.name, shape(value), "") for value in values]
+    values = real_inputs(graph)
+    declared = [Input.declared(value.name, shape(value)) for value in values]
     fixed = sizes.fix(declared)
     if fixed == declared:
-        return
+        return fixed
     for value, each in zip(values, fixed, strict=True):
-        for dim, size in zip(value.type.tensor_type.shape.dim, each.sizes, strict=True):
-            dim.dim_value = size
-    # What the exporter recorded may hold the sizes that it traced with.
+        for dim, size, name in zip(
+            value.type.tensor_type.shape.dim, each.shape, each.dims, strict=True
+        ):
+            setattr(dim, *(("dim_value", size) if isinstance(size, int) else ("dim_param", name)))
+    # What the exporter recorded may hold the sizes that it traced with. Ranks still hold, and
+    # cannot be inferred past an op of another domain.
+    foreign = {name for node in graph.node if node.domain for name in node.output}
+    kept = [value for value in graph.value_info if value.name in foreign]
     del graph.value_info[:]
-    for value in graph.output:
+    graph.value_info.extend(kept)
+    for value in (*graph.value_info, *graph.output):
         for dim in value.type.tensor_type.shape.dim:
             dim.Clear()
+    return fixed
 
 
-def _take_weights(graph: Any) -> dict[str, Any]:
+def _take_weights(model: Any) -> dict[str, Array]:
     """Turn large initializers into inputs. ONNX's tools copy a model, and stop at 2 GB."""
-    weights, declared = {}, {value.name for value in graph.input}
+    graph, weights = model.graph, dict[str, Array]()
+    inputs, widened_names = real_inputs(graph), set()
+    del graph.input[:]
+    graph.input.extend(inputs)
     for index in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[index]
-        if len(tensor.raw_data) > _LARGEST_SHAPE_BYTES:
-            weights[tensor.name] = graph.initializer.pop(index)
-            if tensor.name not in declared:
-                describe = onnx.helper.make_tensor_value_info
-                graph.input.append(describe(tensor.name, tensor.data_type, tensor.dims))
+        if tensor.data_type in _NIBBLES:
+            array = numpy_helper.to_array(tensor).astype(_NIBBLES[tensor.data_type])
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+            widened_names.add(tensor.name)
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if prod(tensor.dims) * dtype.itemsize >= SMALLEST_SET_ASIDE and dtype.kind not in "bO":
+            weights[tensor.name] = numpy_helper.to_array(tensor)
+            graph.input.append(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+            del graph.initializer[index]
+    kept = [
+        each
+        for each in graph.value_info
+        if each.name not in weights and each.name not in widened_names
+    ]
+    del graph.value_info[:]
+    graph.value_info.extend(kept)
     return weights
+
+
+def _load_weights(module: Any, arrays: Sequence[Array | None]) -> list[Array]:
+    """Make parameters of the arguments that have an array. Returns those that are used."""
+    function, used = functions_of(module)[MAIN], list[Array]()
+    block = function.regions[0].blocks[0]
+    with module.context, ir.Location.unknown(), ir.InsertionPoint.at_block_begin(block):
+        for place, array in reversed(list(enumerate(arrays))):
+            if array is None:
+                continue
+            argument = block.arguments[place]
+            if users_of(argument):
+                argument.replace_all_uses_with(load_weight(module, len(used), argument.type))
+                used.append(array)
+            block.erase_argument(place)
+        results = function.attributes["function_type"].value.results
+        kind = ir.FunctionType.get([argument.type for argument in block.arguments], results)
+        function.attributes["function_type"] = ir.TypeAttr.get(kind)
+    return used

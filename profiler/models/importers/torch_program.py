@@ -2,18 +2,26 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from iree.compiler.extras.fx_importer import FxImporter
+from iree.compiler import ir
+from iree.compiler.extras.fx_importer import ContextCache, FxImporter, FxImporterHooks
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from ...core.arrays import NUMPY_TYPES, Array
-from ...core.errors import ProfilerError, summary_of
-from ..signature import Input, Sizes, axis_name
-from .mlir_module import inputs_of, save
+from ...core.errors import ProfilerError, quoted, summary_of
+from ...core.sizes import Polynomial, fits
+from ...emitters.builder import tensor_type
+from ..model import Model
+from ..samples import Reference
+from ..signature import Input, Point, Sizes, axis_name, point_at
+from ..weights import SMALLEST_SET_ASIDE
+from .mlir_module import load_weight, saved
 from .torch_decompositions import decomposed
 
 
@@ -38,45 +46,145 @@ def exported(model: Any, examples: Sequence[Any]) -> ExportedProgram:
         raise ProfilerError(f"torch.export cannot trace the model: {summary_of(error)}") from error
 
 
-def import_in_process(
-    program: ExportedProgram, output: Path, sizes: Sizes
-) -> tuple[list[Input], list[Array]]:
-    try:
-        return import_program(program, output, sizes)
-    except ProfilerError:
-        raise
-    except Exception as error:  # Neither torch nor the importer has one type for what it refuses.
-        raise ProfilerError(f"it cannot be imported: {summary_of(error)}") from error
+def to_tensor(array: Array) -> Any:
+    if array.dtype == NUMPY_TYPES["bf16"]:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
-def import_pt2(path: Path, output: Path, sizes: Sizes) -> tuple[list[Input], list[Array]]:
+def _program_of(source: Path | ExportedProgram) -> ExportedProgram:
+    return _loaded(source) if isinstance(source, Path) else source
+
+
+@cache
+def _loaded(path: Path) -> ExportedProgram:
     with path.open("rb") as file:
-        return import_program(torch.export.load(file), output, sizes)
+        return torch.export.load(file)
 
 
-def import_program(
-    program: ExportedProgram, output: Path, sizes: Sizes
-) -> tuple[list[Input], list[Array]]:
-    """The inputs, and the examples that the program was exported with if they still fit."""
+def declared_inputs(program: ExportedProgram) -> list[Input]:
     nodes = _tensor_inputs(program)
-    declared = [Input(node.name, _shape(node, nodes), "") for node in nodes]
-    fixed = sizes.fix(declared)
+    return [Input.declared(node.name, _shape(node, nodes)) for node in nodes]
+
+
+def import_model(
+    source: Path | ExportedProgram,
+    folder: Path,
+    sizes: Sizes,
+    function: str | None = None,
+    exposes_nodes: bool = False,
+) -> Model:
+    """With the examples that the program was exported with, if they still fit."""
+    program = _program_of(source)
+    nodes, fixed = _tensor_inputs(program), sizes.fix(declared_inputs(program))
     examples = [leaf for leaf in tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
-    if fixed != declared:
-        program = _specialized(program, dict(zip(nodes, fixed, strict=True)))
-    module = to_mlir(program)
-    save(module, output)
-    fit = [tuple(example.shape) for example in examples] == [each.shape for each in fixed]
-    inputs = inputs_of(module.body.operations[0], [node.name for node in nodes])
-    return inputs, [to_numpy(example) for example in examples] if fit else []
+    shown = [node.name for node in _shown_nodes(program)] if exposes_nodes else []
+    if shown or any(
+        name and isinstance(s, int) for e in fixed for name, s in zip(e.dims, e.shape, strict=True)
+    ):
+        program = _specialized(program, dict(zip(nodes, fixed, strict=True)), shown)
+    weights: list[Array] = []
+    module, node_types = _imported(program, weights)
+    model = replace(saved(module, weights, folder, fixed), node_types=node_types)
+    sizes_seen: Point = {}
+    fit = len(examples) == len(fixed) and all(
+        fits(e.shape, x.shape, sizes_seen) for e, x in zip(fixed, examples, strict=True)
+    )
+    return replace(model, examples=[to_numpy(example) for example in examples] if fit else [])
+
+
+def reference(source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]) -> Reference:
+    program = _program_of(source)
+    module, outputs = program.module(check_guards=False), []
+    for arrays in calls:
+        arguments, keywords = _call_of(program, [to_tensor(array.copy()) for array in arrays])
+        with torch.no_grad():
+            leaves = tree_leaves(module(*arguments, **keywords))
+        outputs.append([to_numpy(torch.as_tensor(leaf)) for leaf in leaves if leaf is not None])
+    return Reference("PyTorch", outputs)
+
+
+def node_values(source: Path | ExportedProgram, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
+    program = _program_of(source)
+    nodes, (arguments, keywords) = (
+        _shown_nodes(program),
+        _call_of(program, list(map(to_tensor, arrays))),
+    )
+    with torch.no_grad():
+        values = _module_of(program, [node.name for node in nodes])(*arguments, **keywords)
+    return [
+        (f"{quoted(n.name)}, an {n.target}", to_numpy(v))
+        for n, v in zip(nodes, values, strict=True)
+    ]
+
+
+def _shown_nodes(program: ExportedProgram) -> list[Any]:
+    nodes = program.module(check_guards=False).graph.nodes
+    return [n for n in nodes if n.op == "call_function" and torch.is_tensor(n.meta.get("val"))]
+
+
+def _module_of(program: ExportedProgram, shown: Sequence[str]) -> Any:
+    """One that returns the values of those nodes, if any are named."""
+    module = program.module(check_guards=False)
+    if shown:
+        values = [node for node in module.graph.nodes if node.name in shown]
+        module.graph.output_node().args = (tuple(values),)
+        spec = torch.utils._pytree.tree_structure(tuple(range(len(values))))
+        codegen = module.graph._codegen
+        codegen.pytree_info = codegen.pytree_info._replace(out_spec=spec)
+        module.recompile()
+    return module
+
+
+def _call_of(program: ExportedProgram, tensors: Sequence[Any]) -> tuple[Any, Any]:
+    given, values = iter(tensors), (node.meta.get("val") for node in _user_inputs(program))
+    leaves = [next(given) if torch.is_tensor(value) else value for value in values]
+    arguments, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
+    return arguments, keywords
+
+
+class _Hooks(FxImporterHooks):  # type: ignore[misc]
+    """Sets large weights aside as parameters."""
+
+    def __init__(self, weights: list[Array] | None) -> None:
+        self._weights = weights
+
+    def resolve_literal(self, importer: Any, literal: Any, *_: object) -> Any:
+        if not torch.is_tensor(literal) or literal.dtype == torch.bool:
+            return None
+        # The importer cannot write a single bf16.
+        if literal.dtype == torch.bfloat16 and literal.numel() == 1:
+            kind = importer._cc.tensor_to_vtensor_type(literal)
+            bits = to_numpy(literal).tobytes().hex()
+            data = f'dense<"0x{bits}"> : {tensor_type(literal.shape, "bf16")}'
+            return ir.Operation.create(
+                "torch.vtensor.literal", [kind], [], {"value": ir.Attribute.parse(data)}
+            ).result
+        if self._weights is None or literal.nbytes < SMALLEST_SET_ASIDE:
+            return None
+        self._weights.append(to_numpy(literal))
+        kind = importer._cc.tensor_to_vtensor_type(literal)
+        return load_weight(importer.fx_importer.module, len(self._weights) - 1, kind)
+
+
+class _NamedLocations(ContextCache):  # type: ignore[misc]
+    def get_node_location(self, node: Any) -> Any:
+        return ir.Location.name(node.name, context=self._c)
 
 
 def to_mlir(program: ExportedProgram) -> Any:
     """A torch-dialect module whose `main` takes the program's tensors, with its state frozen."""
+    return _imported(program, None)[0]
+
+
+def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[Any, dict[str, str]]:
+    """The module and each node's op. Large weights are added to `weights`, if that is given."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = decomposed(program)
     graph, signature = program.graph, program.graph_signature
+    if weights is not None:
+        _refuse_state(program)
     # The importer looks for every buffer in the state, and those that aren't persistent are not.
     for name in signature.non_persistent_buffers:
         program.state_dict[name] = program.constants[name]
@@ -95,9 +203,27 @@ def to_mlir(program: ExportedProgram) -> Any:
         if (is_check or is_plain_value) and not node.users:
             graph.erase_node(node)
     graph.eliminate_dead_code()
-    importer = FxImporter()
+    importer = FxImporter(hooks=_Hooks(weights))
+    importer._cc = _NamedLocations(importer._c, py_attr_tracker=importer._py_attr_tracker)
     importer.import_frozen_program(program)
-    return importer.module
+    return importer.module, {node.name: str(node.target) for node in graph.nodes}
+
+
+def _refuse_state(program: ExportedProgram) -> None:
+    """What is written and also read would be lost from one call to the next."""
+    signature = program.graph_signature
+    read = {
+        spec.target or spec.arg.name
+        for spec, node in zip(signature.input_specs, program.graph.nodes, strict=False)
+        if node.users
+    }
+    written = [spec.target for spec in signature.output_specs if "MUTATION" in spec.kind.name]
+    if names := [name for name in written if name in read and "num_batches_tracked" not in name]:
+        raise ProfilerError(
+            f"it updates {', '.join(names[:5])} in place, and a build would not keep that from one "
+            "call to the next. Pass the state in as an input and return it as an output, or call "
+            ".eval() before exporting."
+        )
 
 
 def _user_inputs(program: ExportedProgram) -> list[Any]:
@@ -117,17 +243,27 @@ def _shape(node: Any, nodes: list[Any]) -> tuple[int | str, ...]:
         for other in reversed(nodes)
         for axis, size in reversed(list(enumerate(other.meta["val"].shape)))
     }
-    return tuple(s if isinstance(s, int) else places[str(s)] for s in node.meta["val"].shape)
+    return tuple(int(s) if str(s).isdigit() else places[str(s)] for s in node.meta["val"].shape)
 
 
-def _specialized(program: ExportedProgram, inputs: dict[Any, Input]) -> ExportedProgram:
-    def example(node: Any) -> Any:
-        value = node.meta.get("val")
-        return torch.zeros(inputs[node].sizes, dtype=value.dtype) if node in inputs else value
-
-    leaves = map(example, _user_inputs(program))
-    arguments, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
+def _specialized(
+    program: ExportedProgram, inputs: dict[Any, Input], shown: Sequence[str]
+) -> ExportedProgram:
+    """Traced again, so that only the ranges stay dynamic."""
+    point, dynamic = point_at(inputs.values(), 0.5), torch.export.ShapesCollection()
+    point = {each: min(max(size, 2), each.high) for each, size in point.items()}  # Torch fixes a 1.
+    tensors = [
+        torch.zeros(each.sizes(point), dtype=node.meta["val"].dtype)
+        for node, each in inputs.items()
+    ]
+    for tensor, each in zip(tensors, inputs.values(), strict=True):
+        axes = [axis for axis, size in enumerate(each.shape) if isinstance(size, Polynomial)]
+        dynamic[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     try:
-        return torch.export.export(program.module(check_guards=False), arguments, keywords)
+        return torch.export.export(
+            _module_of(program, shown),
+            *_call_of(program, tensors),
+            dynamic_shapes=dynamic if point else None,
+        )
     except (RuntimeError, AssertionError) as error:
         raise ProfilerError(f"it does not run at those sizes: {str(error)[:200]}") from None

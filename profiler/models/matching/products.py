@@ -1,161 +1,149 @@
-"""Reading a linalg op as one of our operations."""
+"""Reading a contraction as a matmul."""
 
-import itertools
-from dataclasses import dataclass
-from math import prod
-from typing import Any
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
-from iree.compiler.dialects import linalg
+import numpy as np
 
-from ...core.errors import ProfilerError
-from ...operations.conv import Conv
+from ...core.arrays import NUMPY_TYPES
+from ...core.sizes import Size, count_of, lowest, variables_of
+from ...emitters.layouts import Layout
+from ...operations.epilogues import nearest_steps
 from ...operations.matmul import Matmul
-from ...operations.product import TYPE_PAIRS, Product
-from ...operations.window import Pair, Window, image_shape, image_sizes
-from ..bindings import element_of, name_of_producer, producer, static_shape
-from ..indexing import WIDENINGS, Access, accesses, body_of, is_zero, source_of
+from ...operations.product import NARROW_WEIGHTS
+from ..bindings import element_of
+from ..graph.expressions import UnreadableError
+from ..graph.graph import Graph, LoopNest, View
+from .factors import factors_of, only_widens, plain_factor, type_fields_of, values_of
+from .match import BATCH, Match
+from .regions import from_initial_value, fuse
 
-_ARITHMETIC = {"arith.mulf", "arith.addf", "arith.muli", "arith.addi", "linalg.yield", *WIDENINGS}
-# Each one's layout, and the order that turns its filters into that layout's.
-_CONVOLUTIONS = {
-    "linalg.conv_2d_nhwc_hwcf": ("nhwc", (0, 1, 2, 3)),
-    "linalg.conv_2d_nhwc_fhwc": ("nhwc", (1, 2, 3, 0)),
-    "linalg.conv_2d_nchw_fchw": ("nchw", (0, 1, 2, 3)),
-}
+# With so few rows a product is bound by its weights' bytes, and these many do not stay cached.
+_FEW_ROWS, _MANY_WEIGHTS = 4, 1 << 16
 
 
 @dataclass(frozen=True)
-class Source:
-    """A value that becomes an operand once it is transposed by `order`, and reshaped."""
+class Contraction:
+    """The loops of each of a matmul's sizes."""
 
-    value: Any
-    order: tuple[int, ...] = ()
+    b: list[int]
+    m: list[int]
+    n: list[int]
+    k: list[int]
 
+    @classmethod
+    def of(cls, nest: LoopNest, lhs: Layout, rhs: Layout) -> Self:
+        kept = nest.loops_of(-1)
+        m = [loop for loop in kept if not rhs.varies_along(loop)]
+        n = [loop for loop in kept if loop not in m and not lhs.varies_along(loop)]
+        return cls([loop for loop in kept if loop not in m + n], m, n, nest.reduced)
 
-@dataclass(frozen=True)
-class ProductMatch:
-    operation: Product
-    lhs: Source
-    rhs: Source
-
-
-def family_of(op: Any) -> str:
-    """`matmul`, `bmm`, `conv` or `other` for an op that multiplies and sums, else empty."""
-    name = op.name.removeprefix("linalg.")
-    if name.startswith("iree_linalg_ext.") and name.endswith("attention"):
-        return "other"
-    if name == op.name or not len(op.regions):
-        return ""
-    if "conv" in name:
-        return "conv"
-    if "mmt4d" in name or name.startswith("quantized"):
-        return "other"
-    if linalg.isa_contraction_op(op):
-        return "bmm" if len(linalg.infer_contraction_dimensions(op).batch) else "matmul"
-    multiplies = any(inner.name in ("arith.mulf", "arith.muli") for inner in body_of(op))
-    return "conv" if name == "generic" and multiplies and linalg.isa_convolution_op(op) else ""
+    def along(self, view: View, dims: str) -> View:
+        return View(view.base, view.layout.grouped(getattr(self, dim) for dim in dims))
 
 
-def products_of(op: Any, family: str) -> list[ProductMatch]:
-    """Its matches: through the ops that only prepare its operands, and as it is written.
-
-    Raises a `ProfilerError` that says why there is none.
-    """
-    if family == "other" or (family == "conv" and op.name not in _CONVOLUTIONS):
-        grouped = "depthwise" in op.name or "ngc" in op.name or "nhwgc" in op.name
-        raise ProfilerError(f"there is no recipe for {'grouped convolutions' if grouped else 'it'}")
-    if len(op.results) != 1 or any(static_shape(value) is None for value in op.operands):
-        raise ProfilerError("its shapes are not static; --dim gives the inputs their sizes")
-    if not {inner.name for inner in body_of(op)} <= _ARITHMETIC:
-        raise ProfilerError("it does not just multiply signed numbers and add them")
-    if family == "conv":
-        return _convolutions(op)
-    found = accesses(op)
-    if not found:
-        raise ProfilerError("its indices are not plain loops")
-    lhs, rhs, out = found
-    products, reason = [], None
-    looks = [(source_of(x, through_widening=True), source_of(x), x) for x in (lhs, rhs)]
-    for left, right in itertools.product(*looks):
-        try:
-            products.append(_contraction(left, right, out))
-        except ProfilerError as error:
-            reason = error
-    if reason and not products:
-        raise reason
-    # Looking through a transpose is no gain if it has to be made again.
-    direct = [each for each in products if not each.lhs.order and not each.rhs.order]
-    return list(dict.fromkeys(direct or products))
+def product_nest(graph: Graph, op: Any) -> LoopNest:
+    nest = graph.nest(op)
+    if nest is None:
+        is_sized = all(graph.shape(value) is not None for value in op.operands)
+        raise UnreadableError(
+            "it is empty, or its indices are not sums of loops"
+            if is_sized
+            else "its shapes are not known; --dim gives the inputs their sizes or ranges"
+        )
+    if not graph.is_whole(View(op.result, nest.over_result(-1))):
+        raise UnreadableError("it writes only a part of its result")
+    return nest
 
 
-def _types(lhs: Any, rhs: Any, out: Any) -> tuple[str, str]:
-    left, right, result = map(element_of, (lhs, rhs, out))
-    if left != right or (left, result) not in TYPE_PAIRS.values():
-        raise ProfilerError(f"there is no recipe for {left} × {right} → {result}")
-    return left, result
+def is_contraction(nest: LoopNest) -> bool:
+    return all(len(terms) < 2 for indices in nest.maps for terms, _ in indices)
 
 
-def _contraction(lhs: Access, rhs: Access, out: Access) -> ProductMatch:
-    sizes = {
-        loop: size
-        for access in (lhs, rhs, out)
-        for loop, size in zip(access.loops, static_shape(access.value) or (), strict=True)
-    }
-    batch = [loop for loop in out.order if loop in lhs.order and loop in rhs.order]
-    m, n = ([i for i in out.order if i in x.order and i not in batch] for x in (lhs, rhs))
-    if m and n and out.order == batch + n + m:
-        lhs, rhs, m, n = rhs, lhs, n, m
-    k = [loop for loop in lhs.order if loop not in out.order]
-    if out.order != batch + m + n or set(k) != set(rhs.order) - set(out.order):
-        raise ProfilerError("its loops do not group into batch, M, N and K")
-
-    def arranged(access: Access, rows: list[int], columns: list[int]) -> tuple[str, Source]:
-        for letter, order in (("t", batch + rows + columns), ("n", batch + columns + rows)):
-            if access.order == order:
-                return letter, Source(access.value)
-        units = [dim for dim, loop in enumerate(access.loops) if loop is None]
-        moved = [access.loops.index(loop) for loop in batch + rows + columns]
-        return "t", Source(access.value, (*units, *moved))
-
-    (left, first), (right, second) = arranged(lhs, m, k), arranged(rhs, k, n)
-    rows, columns, depth, count = (prod(sizes[loop] for loop in g) for g in (m, n, k, batch))
-    types = _types(lhs.value, rhs.value, out.value)
-    kind = "batch_matmul" if batch else "matmul"
-    return ProductMatch(
-        Matmul(kind, rows, columns, depth, count, *types, left + right), first, second
+def matmul_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Match]:
+    """Through the ops that only prepare its operands, and then as it is written."""
+    nest, problem, has_any = product_nest(graph, op), None, False
+    plain = factors_of(graph, op, nest.views, lambda _: False)
+    *through, combiner = factors_of(graph, op, nest.views, partial(only_widens, graph))
+    (wide_left, wide_right), (left, right) = (
+        [plain_factor(f).loaded for f in each[:2]] for each in (through, plain)
     )
+    readings = [(wide_left, wide_right), (left, wide_right), (left, right), tuple(nest.views[:2])]
+    for lhs, rhs in dict.fromkeys(readings):
+        try:
+            match = _matmul(graph, op, nest, (lhs, rhs), combiner, taken)
+        except UnreadableError as error:
+            problem = error
+            continue
+        has_any, match = True, replace(match, is_as_written=(lhs, rhs) == readings[-1])
+        yield from _narrowed(graph, replace(match, is_as_written=False))
+        yield match
+    if problem and not has_any:
+        raise problem
 
 
-def _convolutions(op: Any) -> list[ProductMatch]:
-    layout, order = _CONVOLUTIONS[op.name]
-    padded, filters, out = op.operands
-    shape = [(static_shape(filters) or ())[dim] for dim in order]
-    count, kernel = (shape[3], shape[:2]) if layout == "nhwc" else (shape[0], shape[2:])
-    stride, dilation = _pair(op, "strides"), _pair(op, "dilations")
-    input_type, result_type = _types(padded, filters, out)
-    products = []
-    for image, padding in dict.fromkeys([_unpadded(padded, layout), (padded, (0, 0))]):
-        sizes = image_sizes(layout, static_shape(image) or ())
-        window = Window(*sizes, (kernel[0], kernel[1]), stride, padding, dilation)
-        operation = Conv.of(window, count, layout, input_type=input_type, result_type=result_type)
-        if operation.result_shape != static_shape(out):
-            raise ProfilerError("it covers only a part of its image")
-        products.append(ProductMatch(operation, Source(image), Source(filters, order)))
-    return products
+def _matmul(
+    graph: Graph,
+    op: Any,
+    nest: LoopNest,
+    views: tuple[View, View],
+    combiner: str,
+    taken: Container[Any],
+) -> Match:
+    (lhs, rhs), out = views, View(op.result, nest.views[-1].layout)
+    loops = Contraction.of(nest, lhs.layout, rhs.layout)
+    if loops.m and loops.n and loops.along(out, "bnm").layout.is_dense:
+        lhs, rhs, loops = rhs, lhs, Contraction.of(nest, rhs.layout, lhs.layout)
+
+    def arranged(view: View, dims: str) -> tuple[str, View]:
+        rows, columns = loops.along(view, f"b{dims}"), loops.along(view, f"b{dims[::-1]}")
+        if not graph.is_whole(rows):
+            raise UnreadableError("it reads only a part of an operand")
+        return (
+            ("n", columns) if columns.layout.is_dense and not rows.layout.is_dense else ("t", rows)
+        )
+
+    (left, first), (right, second) = arranged(lhs, "mk"), arranged(rhs, "kn")
+    frame = loops.along(out, "bmn").layout
+    fusion = fuse(graph, op, frame, from_initial_value(graph, op, frame, combiner), taken)
+    operation = Matmul.sized(
+        Matmul.implied_kind(has_batch=bool(loops.b), has_slices=False),
+        **matmul_sizes(nest, loops),
+        layout=left + right,
+        **type_fields_of(*map(element_of, (lhs.base, rhs.base, op.result))),
+        constant_weights=graph.is_constant(rhs.base) and isinstance(frame.shape[BATCH], int),
+        tail=nearest_steps(fusion.epilogue, element_of(op.result)),
+    )
+    return fusion.match(operation, first, second)
 
 
-def _pair(op: Any, name: str) -> Pair:
-    height, width = op.attributes.get(name, (1, 1))
-    return height, width
+def matmul_sizes(nest: LoopNest, loops: Contraction) -> dict[str, Size]:
+    groups = {"batch": loops.b, "m": loops.m, "n": loops.n, "k": loops.k}
+    sizes = {name: count_of(nest.sizes[loop] for loop in own) for name, own in groups.items()}
+    if variables_of([sizes["n"], sizes["k"]]):
+        raise UnreadableError("its columns or its depth are dynamic")
+    return sizes
 
 
-def _unpadded(image: Any, layout: str) -> tuple[Any, Pair]:
-    """The image before it was given equal margins of zeros, if it was."""
-    if name_of_producer(image) == "tensor.pad":
-        pad = producer(image)
-        low, high = (tuple(pad.attributes[name]) for name in ("static_low", "static_high"))
-        margins = image_sizes(layout, low)[1]
-        is_even = low == high == image_shape(layout, 0, margins, 0) and min(low) >= 0
-        if is_even and static_shape(pad.operands[0]) and is_zero(body_of(pad)[-1].operands[0]):
-            return pad.operands[0], margins
-    return image, (0, 0)
+def _narrowed(graph: Graph, match: Match) -> Iterator[Match]:
+    """Weights that were trained in 16 bits lose nothing by being kept so."""
+    operation = match.operation
+    assert isinstance(operation, Matmul)
+    is_streamed = (
+        lowest(operation.size("m")) <= _FEW_ROWS and operation.n * operation.k >= _MANY_WEIGHTS
+    )
+    if not is_streamed or operation.rhs_type != "f32" or not operation.constant_weights:
+        return
+    weights = values_of(graph, graph.dense_view(match.operands[1].base))
+    for element in NARROW_WEIGHTS[::-1] if weights is not None else ():
+        assert weights is not None
+        with np.errstate(over="ignore"):
+            parts = (weights[:64], weights)  # Most fail at once.
+            if all(
+                (part.astype(NUMPY_TYPES[element]).astype(np.float32) == part).all()
+                for part in parts
+            ):
+                yield replace(match, operation=replace(operation, weight_type=element))
+                return

@@ -7,9 +7,9 @@ from itertools import product
 from ...core.arithmetic import ceil_div, even_block
 from ...core.target import Target
 from ...emitters import linalg
-from ...emitters.builder import Function, Tensor
+from ...emitters.builder import Function, Index, Tensor
 from ...emitters.epilogue import Operands
-from ...emitters.loops import Index, Values
+from ...emitters.loops import Values
 from ...operations.matmul import Matmul
 from ...operations.product import Product
 from ..base import Candidate
@@ -73,7 +73,7 @@ def _dot(
         code.by_size(
             tile, m, mr, lambda height: code.by_size(panel, n, nr, lambda w: multiply(height, w))
         )
-    return workgroup.call(function, operation.result_shape)
+    return workgroup.product(function, operation.result_shape)
 
 
 def _multiply(workgroup: Workgroup, batch: Index, rows: list[Index], columns: list[Index]) -> None:

@@ -1,144 +1,135 @@
-"""The `rows` recipe: explicit loops that work a row of f32 at a time."""
+"""The `rows` recipe: a row's whole program in one dispatch, with a pass for each reduction."""
 
-from collections.abc import Callable, Iterable, Sequence
-from math import prod
+from collections.abc import Iterable
+from functools import reduce
 
 from ...core.target import Target
-from ...emitters.activations import apply, bounded, exp_of_negative, number
-from ...emitters.builder import Function, Tensor
-from ...emitters.epilogue import Operands
-from ...emitters.executable import buffer_of, dispatch_loops
-from ...emitters.loops import Index, Values
-from ...emitters.vectors import Buffer, Vectors
-from ...operations.base import Operation
-from ...operations.softmax import Softmax
-from ...operations.transpose import Transpose
+from ...emitters.activations import fast_ops, larger
+from ...emitters.builder import Function, Index, Tensor
+from ...emitters.epilogue import REDUCE, Fused, Operands, Step, emit_step, identity_literal
+from ...emitters.loops import Values
+from ...emitters.vectors import Vectors, vector_type
+from ...operations.row_operation import RowOperation
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
+from .loop_kernel import LoopKernel, if_several, workgroup_counts
 
-# Below this, waking other threads costs more than they save.
-_ELEMENTS_A_WORKGROUP = 16_384
-_MINUS_INFINITY = "0xFF800000"
+# Independent sums, to hide the latency of adding.
+_SUMS = 4
 
 
-class Rows(Recipe[Softmax | Transpose]):
+class Rows(Recipe[RowOperation]):
     name = "rows"
     help = "explicit loops that work a row at a time"
     backend = "cpu"
-    operation_type = Operation
+    operation_type = RowOperation
     knobs = (Knob("gm", "{} workgroups share the rows"),)
-    is_opaque = True
+    takes_ranges = True
 
-    def supports(self, operation: Softmax | Transpose, target: Target) -> bool:
-        if isinstance(operation, Transpose):
-            return operation.order[-1] == len(operation.order) - 1
-        return isinstance(operation, Softmax)
-
-    def space(
-        self, operation: Softmax | Transpose, target: Target, slices: int
-    ) -> Iterable[Candidate]:
-        elements = prod(operation.inputs[0].shape)
-        for workgroups in {1, max(1, min(target.threads, elements // _ELEMENTS_A_WORKGROUP))}:
-            config = Config.of(self.name, gm=workgroups if workgroups > 1 else 0)
-            yield Candidate(config, elements / workgroups)
+    def space(self, operation: RowOperation, target: Target, slices: int) -> Iterable[Candidate]:
+        elements = operation.inputs[0].count
+        for workgroups in workgroup_counts(target, 6 * elements, elements // operation.length):
+            yield Candidate(Config.of(self.name, gm=if_several(workgroups)), elements / workgroups)
 
     def emit(
-        self,
-        function: Function,
-        dispatch: Dispatch[Softmax | Transpose],
-        target: Target,
-        given: Operands,
+        self, function: Function, dispatch: Dispatch[RowOperation], target: Target, given: Operands
     ) -> list[Tensor]:
-        rows, operation = _Rows(given.tensors[0], target, dispatch.config), dispatch.operation
-        if isinstance(operation, Transpose):
-            _transpose(rows, operation)
-        else:
-            _softmax(rows)
-        return [rows.call(function, operation.outputs[0].shape)]
+        shape, code = dispatch.operation.result_shape, Vectors("f32", target.vector_bytes)
+        sizes = (1, *shape)[-3:]
+        kernel = LoopKernel(code, given, sizes, given.lhs.element, [dispatch.config["gm"]])
+        with code.loop("row", *kernel.share(sizes[0] * sizes[1])) as row:
+            batch, row = code.digits(row, sizes[:2]) if sizes[0] != 1 else (0, row)
+            _Row(kernel, batch, row, dispatch.operation.length).emit()
+        return [kernel.call(function, shape, (1, code.lanes, 0))]
 
 
-class _Rows:
-    def __init__(self, source: Tensor, target: Target, config: Config) -> None:
-        self.code, self.length = Vectors("f32", target.vector_bytes), source.shape[-1]
-        self.source = buffer_of("%source", source)
-        self.result = Buffer("%result", self.source.size, "f32")
-        self._tensor = source
-        self._workgroups = config["gm"] or 1
-        (place,) = self.code.workgroup_coordinates([self._workgroups])
-        self.share = self.code.share(prod(source.shape[:-1]), self._workgroups, place)
+class _Row:
+    def __init__(self, kernel: LoopKernel, batch: Index, row: Index, length: int) -> None:
+        self.kernel, self.code, self.place, self.length = kernel, kernel.code, (batch, row), length
+        operands = [Fused("bmn", kernel.element), *kernel.epilogue.operands]
+        self.operands = list(zip([*kernel.inputs, *kernel.fused], operands, strict=True))
+        self.steps = dict(kernel.epilogue.numbered())
+        self.elements = [each.element for each in operands] + [
+            s.element for s in self.steps.values()
+        ]
+        self.varying = {number for number, each in enumerate(operands) if "n" in each.dims}
+        for number, step in self.steps.items():
+            if step.op != REDUCE and self.varying.intersection(step.arguments):
+                self.varying.add(number)
+        self.uniform: dict[int, str] = {}
+        """The values that are the same all along the row."""
+        self.kept: int | None = None
+        """A costly value, which waits in the result for the last pass."""
 
-    def fold(self, values: Values, step: Callable[[Index, int, Values], Values]) -> Values:
-        """Call `step` with the start of each vector of a row, and its lanes that are in the row."""
-        code, lanes = self.code, self.code.lanes
-        whole, rest = self.length // lanes * lanes, self.length % lanes
-        values = code.carry(
-            "i", (0, whole, lanes), values, code.register, lambda at, v: step(at, lanes, v)
-        )
-        return step(whole, rest, values) if rest else values
+    def emit(self) -> None:
+        for number in range(len(self.elements)):
+            step = self.steps.get(number)
+            if step and step.op == REDUCE:
+                self.uniform[number] = self._reduce(step)
+            elif number not in self.varying:
+                self.uniform[number] = self._value(number, 0, 1, {})
 
-    def copy(self, source: Buffer, start: Index, to: Index, change: Callable[[str], str]) -> None:
+        def finish(column: Index, valid: int) -> None:
+            self._store(self._value(len(self.elements) - 1, column, valid, {}), column, valid)
+
+        self.kernel.each_vector(self.length, finish)
+
+    def _store(self, vector: str, column: Index, valid: int) -> None:
+        at = self.kernel.at("bmn", *self.place, column)
+        self.code.store(vector, self.kernel.result, at, valid, self.code.lanes)
+
+    def _value(self, number: int, column: Index, valid: int, known: dict[int, str]) -> str:
         code = self.code
+        if number in self.uniform or number in known:
+            return self.uniform.get(number) or known[number]
+        if number == self.kept:
+            at = self.kernel.at("bmn", *self.place, column)
+            known[number] = code.load(self.kernel.result, at, valid, code.lanes)
+        elif step := self.steps.get(number):
+            values = [self._value(each, column, valid, known) for each in step.arguments]
+            elements = [self.elements[each] for each in step.arguments]
+            known[number] = emit_step(code, step, values, elements, code.lanes, fast_ops(code))
+        else:
+            buffer, own = self.operands[number]
+            at = self.kernel.at(own.dims, *self.place, column)
+            known[number] = code.operand(
+                buffer, own.element, at, valid if "n" in own.dims else None
+            )
+        return known[number]
 
-        def one(at: Index, valid: int) -> None:
-            vector = change(code.load(source, start + at, valid, code.lanes))
-            code.store(vector, self.result, to + at, valid, code.lanes)
-
-        whole, rest = divmod(self.length, code.lanes)
-        with code.loop("i", 0, whole * code.lanes, code.lanes) as at:
-            one(at, code.lanes)
-        if rest:
-            one(whole * code.lanes, rest)
-
-    def call(self, function: Function, shape: Sequence[int]) -> Tensor:
-        inputs, outputs = {self.source: self._tensor}, {self.result: shape}
-        return dispatch_loops(
-            function, self.code, inputs, outputs, self._workgroups, (1, self.code.lanes, 0)
+    def _reduce(self, step: Step) -> str:
+        code, lanes, (term,) = self.code, self.code.lanes, step.arguments
+        kind, literal = (
+            vector_type(lanes, step.element),
+            identity_literal(step.attribute, step.element),
         )
+        start = code.constant("start", f"dense<{literal}> : {kind}")
+        is_costly = term in self.steps and self.steps[term].op == "math.exp" and self.kept is None
+        keeps = is_costly and step.element == self.kernel.result.element
 
+        def combine(left: str, right: str) -> str:
+            if (step.attribute, step.element) == ("arith.maximumf", "f32"):
+                return larger(code, left, right)
+            return code.value("total", f"{step.attribute} {left}, {right} : {kind}")
 
-def _softmax(rows: _Rows) -> None:
-    code, lanes = rows.code, rows.code.lanes
-    lowest = code.constant("lowest", f"dense<{_MINUS_INFINITY}> : {code.register}")
+        def add(total: str, column: Index, valid: int) -> str:
+            vector = self._value(term, column, valid, {})
+            if keeps:
+                self._store(vector, column, valid)
+            if valid < lanes:
+                picks = [lane if lane < valid else lanes for lane in range(lanes)]
+                vector = code.shuffle(vector, start, kind, picks)
+            return combine(total, vector)
 
-    def larger(left: str, right: str) -> str:
-        return bounded(code, left, "olt", right)
+        def turn(column: Index, sums: Values) -> Values:
+            return [add(total, column + place * lanes, lanes) for place, total in enumerate(sums)]
 
-    def across(vector: str, combine: Callable[[str, str], str]) -> str:
-        """All lanes combined, in every lane."""
-        for bit in range(lanes.bit_length() - 1):
-            picks = [lane ^ (1 << bit) for lane in range(lanes)]
-            vector = combine(vector, code.shuffle(vector, vector, code.register, picks))
-        return vector
-
-    with code.loop("row", *rows.share) as row:
-        start = row * rows.length
-
-        def load(at: Index, valid: int) -> str:
-            vector = code.load(rows.source, start + at, valid, lanes)
-            picks = [lane if lane < valid else lanes for lane in range(lanes)]
-            return code.shuffle(vector, lowest, code.register, picks) if valid < lanes else vector
-
-        def add_powers(at: Index, valid: int, sums: Values) -> Values:
-            powers = exp_of_negative(code, apply(code, "arith.subf", load(at, valid), peak))
-            code.store(powers, rows.result, start + at, valid, lanes)
-            return [code.add(sums[0], powers)]
-
-        (peaks,) = rows.fold([lowest], lambda at, valid, best: [larger(best[0], load(at, valid))])
-        peak = across(peaks, larger)
-        (sums,) = rows.fold([code.zeros(lanes, "f32")], add_powers)
-        scale = apply(code, "arith.divf", number(code, 1), across(sums, code.add))
-        rows.copy(
-            rows.result, start, start, lambda vector: apply(code, "arith.mulf", vector, scale)
+        count = 1 if is_costly or self.length < _SUMS * lanes else _SUMS
+        whole = self.length // (count * lanes) * (count * lanes)
+        total = reduce(
+            combine, code.carry("lane", (0, whole, count * lanes), [start] * count, kind, turn)
         )
-
-
-def _transpose(rows: _Rows, operation: Transpose) -> None:
-    """By an order that keeps the last dimension last."""
-    shape, order = operation.shape, operation.order
-    with rows.code.loop("row", *rows.share) as row:
-        start, rest = row * 0, row
-        for dim in reversed(order[:-1]):
-            outer = rows.code.divide(rest, shape[dim])
-            start += (rest - outer * shape[dim]) * prod(shape[dim + 1 :])
-            rest = outer
-        rows.copy(rows.source, start, row * rows.length, lambda vector: vector)
+        for lane, valid in self.kernel.vectors(self.length - whole):
+            total = add(total, whole + lane, valid)
+        self.kept = term if keeps else self.kept
+        return code.across(total, combine, step.element)

@@ -30,7 +30,8 @@ class Mma(CudaTilingRecipe):
     owner_knobs, owner_threads = ("sm", "sn"), WARP
 
     def supports(self, operation: Product, target: Target) -> bool:
-        return (operation.input_type, operation.result_type) in MMA_INTRINSICS
+        has_instruction = (operation.input_type, operation.result_type) in MMA_INTRINSICS
+        return has_instruction and super().supports(operation, target)
 
     def configs(self, operation: Product, slices: int) -> Iterable[Config]:
         rows, columns = (covering(s, (16, 32, 64, 128, 256)) for s in (operation.m, operation.n))

@@ -27,7 +27,7 @@ class Spirv(GpuTilingRecipe):
     hardware_classes = ("simt", "ffma")
 
     def supports(self, operation: Product, target: Target) -> bool:
-        return operation.input_type == "f32"
+        return operation.input_type == "f32" and super().supports(operation, target)
 
     def space(self, operation: Product, target: Target, slices: int) -> Iterable[Candidate]:
         for wm, wn, tm, kr in product((16, 32, 64), (16, 32, 64), (2, 4, 8), (8, 16, 32)):

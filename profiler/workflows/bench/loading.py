@@ -14,12 +14,13 @@ import numpy as np
 from iree.compiler import ir
 
 from ...core.errors import ProfilerError
-from ...models.applying import f64_flags
 from ...models.bindings import first_diagnostic
+from ...models.builds import elements_of
 from ...models.importers.mlir_module import entry_point, inputs_of
-from ...models.samples import ArrayWorkload, sample_inputs
+from ...models.samples import ModelWorkload, relative_error, sample_inputs
 from ...models.signature import Sizes
-from ...models.tuning import relative_error
+from ...operations.cases import Case
+from ...recipes.programs import KEEP_F64
 from .discovery import PREFIX
 from .run_config import BenchmarkRunConfig
 
@@ -34,7 +35,7 @@ class Prepared:
     mlir: str
     function: str
     flags: tuple[str, ...]
-    workload: ArrayWorkload
+    workload: ModelWorkload
     flops: float | None
     pass_seconds: float
 
@@ -101,12 +102,19 @@ def _prepare(file: ModuleType, name: str) -> Prepared:
     )
     if config.flops is not None and not (isfinite(config.flops) and config.flops >= 0):
         raise ProfilerError("its flops must be a number of 0 or more")
-    workload = ArrayWorkload(
-        _arguments(entry, config), _arrays(config.expected), relative_error(module)
+    arrays, elements = _arguments(entry, config), elements_of(module)
+    case = Case(
+        "the sample inputs", arrays, _arrays(config.expected), relative=relative_error(elements)
     )
+    workload = ModelWorkload([arrays], [case] if case.expected else [])
     flops = None if config.flops is None else float(config.flops)
     return Prepared(
-        mlir, function, (*f64_flags(module), *map(str, flags)), workload, flops, seconds
+        mlir,
+        function,
+        (*[KEEP_F64] * ("f64" in elements), *map(str, flags)),
+        workload,
+        flops,
+        seconds,
     )
 
 
@@ -121,7 +129,7 @@ def _arguments(entry: Any, config: BenchmarkRunConfig) -> list[Any]:
         raise ProfilerError(
             f"its function takes {len(declared)} arguments, and it gives {len(given)}"
         )
-    if not given and any(isinstance(size, str) for each in declared for size in each.shape):
+    if not given and any(name for each in declared for name in each.dims):
         raise ProfilerError("its function has dynamic shapes, so it has to give arguments")
     samples = {each.name: array for each, array in zip(declared, given, strict=False)}
     sizes = Sizes(samples={name: array.shape for name, array in samples.items()})

@@ -67,6 +67,6 @@ class Bench:
         if not trial.is_running:
             return trial.completing(result)
         seconds, workload = prepared.pass_seconds + trial.build.seconds, prepared.workload
-        rounds, verifies = Rounds(self.runs), bool(workload.expected)
+        rounds, verifies = Rounds(self.runs), bool(workload.checks)
         session.evaluate([trial], workload, rounds, verifies=verifies, with_drift_probe=True)
         return trial.completing(replace(result, compile_seconds=seconds, flops=prepared.flops))

@@ -19,6 +19,7 @@ from ...measure.kernel import Kernel, Rival
 from ...measure.measurement import WorkloadResult
 from ...measure.runner import KernelError
 from ...measure.trial import Trial
+from ...models.builds import Packaging
 from ...models.model import Model
 from ...models.tuning import Listener, ModelTuner
 from ...search.search import SearchOptions
@@ -205,12 +206,18 @@ class _KernelRunner:
                     Path(folder),
                     options.listener,
                     started,
-                    self.options.flags,
+                    Packaging(self.options.flags),
                 )
-                tuned = tuner.tune(model, model.examples)
+                tuned = tuner.tune(
+                    model,
+                    {
+                        each.name: array
+                        for each, array in zip(model.inputs, model.examples, strict=True)
+                    },
+                )
             except (ChildError, ProfilerError) as error:
                 raise _FailureError(Status.COMPILE_FAILED, error) from None
-        return _Ready(Kernel(tuned.module, "main"), None, tuned.result.winner)
+        return _Ready(tuned.kernel, None, tuned.result.winner)
 
     def _measured(
         self, result: WorkloadResult, job: Job, converted: Converted, rival: Rival

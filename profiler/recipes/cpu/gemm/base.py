@@ -8,7 +8,7 @@ from ....emitters.words import Word
 from ....operations.product import Product
 from ...base import Candidate, Knob
 from ...config import Config, Dispatch
-from ...products import ProductRecipe
+from ...products import ProductRecipe, copies_patches
 from .machine import Machine
 
 MR = Knob("mr", "the register tile has {} rows", is_required=True)
@@ -32,12 +32,14 @@ class CpuProductRecipe(ProductRecipe):
     def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]: ...
 
     def space(self, operation: Product, target: Target, slices: int) -> Iterable[Candidate]:
-        copying_patches = operation.m * operation.k / 2 if operation.window else 0
+        copying_patches = operation.m * operation.k / 2 if copies_patches(operation) else 0
         for candidate in self.matmul_space(Machine(operation.as_matmul(), target), slices):
             yield Candidate(candidate.config, candidate.cost + copying_patches)
 
     def worthwhile_slices(self, operation: Product, target: Target) -> Sequence[int]:
-        is_deep = operation.k >= 4 * min(operation.m, operation.n) and operation.k >= 1024
+        is_deep = (
+            operation.k >= max(4 * min(operation.m, operation.n), 1024) and not operation.ranges
+        )
         return [target.threads] if target.threads > operation.batch and is_deep else []
 
 

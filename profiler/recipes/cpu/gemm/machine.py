@@ -2,6 +2,7 @@
 
 from ....core.arithmetic import ceil_div, even_block
 from ....core.elements import BYTES
+from ....core.sizes import highest
 from ....core.target import Target
 from ....emitters.words import Word
 from ....operations.product import Product
@@ -11,19 +12,28 @@ _PORTS = 2
 _FMA_LATENCY = 4
 _MEMORY_BYTES_A_CYCLE = 10
 _L2_BYTES_A_CYCLE = 22
+# Rows that are known only at run time need code for every height up to the tile's.
+_TALLEST_DYNAMIC_TILE = 8
 
+FIXED_CYCLES = 10_000
+"""What any call costs."""
 Grid = tuple[int, int, int]
 """Workgroups along the batch, M and N."""
 
 
 class Machine:
     def __init__(self, operation: Product, target: Target) -> None:
-        self.operation, self.target = operation, target
+        """A range of rows is modelled at a size on the way up to its top."""
+        self.rows, self.target = operation.size("m"), target
+        sizes = operation.spread_sizes()
+        self.operation = operation = operation.at(sizes[-2]) if sizes[1:] else operation
         self.word = Word.of(operation.input_type)
         self.lanes = target.vector_bytes // self.word.bytes
         self.l1, self.l2, self.l3 = target.cache_bytes
         self.k_words = ceil_div(operation.k, self.word.depth)
         self.widens = BYTES[operation.input_type] != self.word.bytes
+        self.widest = 0
+        """If not 0, what a tile's width has to divide."""
         self.has_wide_vectors = target.vector_bytes > 32
         # What a vector from beyond the second cache costs: twice the bytes, over a server's mesh.
         self.reach = 4 if self.has_wide_vectors else 1
@@ -34,11 +44,17 @@ class Machine:
         spare = 1 if self.word.element.startswith("f") else 2
         for vectors in (1, 2, 3, 4, 6, 8):
             vectors = min(vectors, ceil_div(operation.n, self.lanes))
+            if self.widest % (vectors * self.lanes):
+                continue
             rows = min(14, (registers - vectors - spare) // vectors)
             # More sums than this gain nothing, and their rows need more pointers than there are.
             rows = min(rows, max(14, registers * 3 // 4) // vectors)
-            if rows:
+            if isinstance(self.rows, int) and rows:
                 tiles.add((even_block(operation.m, rows), vectors * self.lanes))
+            elif rows:
+                tiles.add(
+                    (min(rows, _TALLEST_DYNAMIC_TILE, highest(self.rows)), vectors * self.lanes)
+                )
 
         def merit(tile: tuple[int, int]) -> tuple[float, int, int]:
             return self.fma_cycles(*tile), tile[1] // self.lanes + tile[0], tile[1]
@@ -71,7 +87,7 @@ class Machine:
         if slices > 1:
             cycles += 3000 + slices * operation.batch * operation.m * operation.n / 2
         streaming = operation.bytes / _MEMORY_BYTES_A_CYCLE / threads
-        return max(cycles, streaming) + 0.3 * min(cycles, streaming) + 500 * rounds + 10_000
+        return max(cycles, streaming) + 0.3 * min(cycles, streaming) + 500 * rounds + FIXED_CYCLES
 
     def grids(self, tiles: int, panels: int, slices: int) -> list[Grid]:
         """Ways to share work out: one piece a thread, or several to absorb a late start."""

@@ -15,27 +15,30 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from math import gcd
 
 from ....core.arithmetic import ceil_div
 from ....core.elements import BYTES
+from ....core.sizes import Size
 from ....emitters import linalg
-from ....emitters.builder import Function
+from ....emitters.builder import Function, Index
 from ....emitters.epilogue import Operands
-from ....emitters.loops import Index, Values
+from ....emitters.loops import Values
+from ....emitters.vectors import Buffer
 from ....emitters.words import CACHE_LINE_BYTES, K_GRANULE, Word
 from ....operations.matmul import Matmul
 from ...base import Knob
 from ...config import Dispatch
 from .base import GRID, KR, MR, NR
 from .packing import Packer, Range, packs_ahead, words_across
+from .tiles import Tiles
 from .workgroup import Matrix, Workgroup
 
 LhsWord = Callable[[int, Index], str]
 """From a row of the register tile and a k to that word of lhs, in every lane."""
-
+Sweep = Callable[[Range, LhsWord, Values], Values]
 # With fewer tiles the processor's own prefetching keeps up; with more, one slow tile is no loss.
 _TILES_THAT_PREFETCH = range(3, 65)
-
 
 NEST_KNOBS = (
     MR,
@@ -58,19 +61,19 @@ NEST_KNOBS = (
 )
 
 
-def _reads_panels(dispatch: Dispatch[Matmul]) -> bool:
+def reads_panels(dispatch: Dispatch[Matmul]) -> bool:
     return packs_ahead(dispatch.operation) and dispatch.config.word("pack") in ("rhs", "both")
 
 
 def with_weights_packed(
     function: Function, dispatch: Dispatch[Matmul], given: Operands
 ) -> Operands:
-    if not _reads_panels(dispatch):
+    if not reads_panels(dispatch):
         return given
     operation = dispatch.operation
     depth, dims = Word.of(operation.input_type).depth, operation.operand_dims[1]
     tiles = {"n": dispatch.config["nr"]} | ({"k": depth} if depth > 1 else {})
-    outer = "b" * operation.batched + "nk"
+    outer = "bnk" if operation.batched else "nk"
     panels = linalg.pack(function.weights, given.rhs, dims, outer, tiles)
     return replace(given, tensors=(given.lhs, panels))
 
@@ -82,9 +85,21 @@ class CacheBlock:
     lhs: Matrix
     rhs: Matrix
     batch: Index
+    origin: Index
+    """The result's row that the first of `rows` is."""
+    rows: Tiles
     k: Range
     panels: Range
     tiles: Range
+
+
+@dataclass(frozen=True)
+class Tile:
+    number: Index
+    first_row: Index
+    height: int
+    panel: Index
+    width: int
 
 
 class Nest:
@@ -92,60 +107,47 @@ class Nest:
         """`kc` counts words."""
         self.workgroup, self.code = workgroup, workgroup.code
         self.operation, self.config = operation, config = workgroup.operation, workgroup.config
-        self.nr, self.kr, self.kc = config["nr"], config["kr"], kc
-        # Tiles differ by at most one row, because a sliver would leave the FMA units idle.
-        self.tile_count = ceil_div(operation.m, config["mr"])
-        self.mr = ceil_div(operation.m, self.tile_count)
-        self.tall_tiles = operation.m - self.tile_count * (self.mr - 1)
-        self.block_tiles = ceil_div(config["mc"], config["mr"]) or self.tile_count
+        self.mr, self.nr, self.kr, self.kc = config["mr"], config["nr"], config["kr"], kc
+        self.block_tiles = ceil_div(config["mc"] or operation.m, self.mr)
         self.block_panels = ceil_div(config["nc"], self.nr)
         self.packs_lhs = config.word("pack") in ("lhs", "both")
-        self.reads_panels = _reads_panels(Dispatch(operation, config))
+        self.reads_panels = reads_panels(Dispatch(operation, config))
         self.packs_rhs = config.word("pack") in ("rhs", "both") and not self.reads_panels
         # An odd number of cache lines between rows or panels keeps them in different sets.
         line = CACHE_LINE_BYTES // self.code.word.bytes
         self.row_stride = (ceil_div(self.kc, line) | 1) * line
         self.panel_stride = (ceil_div(self.kc * self.nr, line) | 1) * line
-        rhs_words = self.packs_rhs * self.block_panels * self.panel_stride
-        lhs_words = self.packs_lhs * self.block_tiles * self.mr * self.row_stride
+        rhs_words = self.block_panels * self.panel_stride if self.packs_rhs else 0
+        lhs_words = self.block_tiles * self.mr * self.row_stride if self.packs_lhs else 0
         if lhs_words + rhs_words:
             self.scratch, self.rhs_start = workgroup.scratch(lhs_words + rhs_words)
             self.lhs_start = self.rhs_start + rhs_words
         self.k_range = workgroup.k_range()
+        self._spill: tuple[Buffer, Index] | None = None
 
     def emit(self) -> None:
+        workgroup = self.workgroup
+        with self.code.loop("batch", *workgroup.batch_range()) as batch:
+            self.multiply_rows(workgroup.lhs.in_batch(batch), batch, 0, workgroup.m)
+
+    def multiply_rows(self, lhs: Matrix, batch: Index, origin: Index, count: Size) -> None:
         code, workgroup = self.code, self.workgroup
-        all_tiles = workgroup.m_range(self.tile_count)
+        rows = Tiles(code, count, self.mr)
+        all_tiles = workgroup.m_range(rows.count)
         all_panels = workgroup.n_range(ceil_div(self.operation.n, self.nr))
         with (
-            code.loop("batch", *workgroup.batch_range()) as batch,
             code.blocks("nc", *all_panels, self.block_panels) as panels,
             code.blocks("kc", *self.k_range, self.kc) as k,
         ):
-            lhs, rhs = workgroup.lhs.in_batch(batch), workgroup.rhs.in_batch(batch)
-            block = CacheBlock(lhs, rhs, batch, k, panels, all_tiles)
+            rhs = workgroup.rhs.in_batch(batch)
+            block = CacheBlock(lhs, rhs, batch, origin, rows, k, panels, all_tiles)
             if self.packs_rhs:
                 self._pack_rhs(block)
             with code.blocks("mc", *all_tiles, self.block_tiles) as tiles:
                 block = replace(block, tiles=tiles)
                 if self.packs_lhs:
-                    self._pack_lhs(block)
+                    self.pack_lhs(block)
                 self._sweep(block)
-
-    def _each_tile(self, block: CacheBlock, emit: Callable[[Index, Index, int], None]) -> None:
-        """Call `emit` with each tile's number, first row and height."""
-        with self.code.loop("tile", *block.tiles) as tile:
-
-            def tall() -> None:
-                emit(tile, tile * self.mr, self.mr)
-
-            def short() -> None:
-                emit(tile, tile * (self.mr - 1) + self.tall_tiles, self.mr - 1)
-
-            if self.tall_tiles == self.tile_count:
-                tall()
-            else:
-                self.code.branch(tile, self.tall_tiles, tall, short)
 
     def _each_panel(self, block: CacheBlock, emit: Callable[[Index, int], None]) -> None:
         """Call `emit` with each panel's number and width."""
@@ -155,7 +157,7 @@ class Nest:
     def _packed_panel(self, block: CacheBlock, panel: Index) -> Index:
         return self.rhs_start + (panel - block.panels[0]) * self.panel_stride
 
-    def _packed_tile(self, block: CacheBlock, tile: Index) -> Index:
+    def packed_tile(self, block: CacheBlock, tile: Index) -> Index:
         return self.lhs_start + (tile - block.tiles[0]) * (self.mr * self.row_stride)
 
     def _pack_rhs(self, block: CacheBlock) -> None:
@@ -177,181 +179,165 @@ class Nest:
 
             self._each_panel(block, copy)
 
-    def _pack_lhs(self, block: CacheBlock) -> None:
+    def pack_lhs(self, block: CacheBlock) -> None:
         packer = Packer(self.code, block.lhs, self.scratch, block.k)
         self.code.line("// Pack a block of lhs.")
         if not block.lhs.transposed:
-            self._each_tile(
-                block,
+            block.rows.each(
+                block.tiles,
                 lambda tile, row, height: packer.lines(
-                    row, height, self._packed_tile(block, tile), self.row_stride
+                    row, height, self.packed_tile(block, tile), self.row_stride
                 ),
             )
             return
         with self.code.loop("k", *block.k) as k:
 
             def copy(tile: Index, row: Index, height: int) -> None:
-                to = self._packed_tile(block, tile) + (k - block.k[0]) * self.mr
+                to = self.packed_tile(block, tile) + (k - block.k[0]) * block.rows.tallest
                 packer.step_across(k, row, height, height, to)
 
-            self._each_tile(block, copy)
+            block.rows.each(block.tiles, copy)
 
     def _sweep(self, block: CacheBlock) -> None:
+        each_tile, each_panel = (
+            partial(block.rows.each, block.tiles),
+            partial(self._each_panel, block),
+        )
         if self.config.word("order") == "nm":
-            self._each_panel(
-                block,
-                lambda *panel: self._each_tile(
-                    block, lambda *tile: self._multiply(block, tile, panel)
-                ),
-            )
+            each_panel(lambda *panel: each_tile(lambda *rows: self._multiply(block, rows, panel)))
         else:
-            self._each_tile(
-                block,
-                lambda *tile: self._each_panel(
-                    block, lambda *panel: self._multiply(block, tile, panel)
-                ),
-            )
+            each_tile(lambda *rows: each_panel(lambda *panel: self._multiply(block, rows, panel)))
 
     def _multiply(
         self, block: CacheBlock, rows: tuple[Index, Index, int], columns: tuple[Index, int]
     ) -> None:
         """One register tile, over one block of K."""
-        code, result, lanes = self.code, self.workgroup.result, self.code.lanes
-        (tile, first_row, height), (panel, width) = rows, columns
-        corner = self.workgroup.result_start(block.batch)
-        corner += first_row * self.operation.n + panel * self.nr
-        vectors = [(lane, min(lanes, width - lane)) for lane in range(0, width, lanes)]
+        code, workgroup, lanes, tile = (
+            self.code,
+            self.workgroup,
+            self.code.lanes,
+            Tile(*rows, *columns),
+        )
+        result, n, vectors = workgroup.result, self.operation.n, workgroup.vectors(tile.width)
+        corner = workgroup.result_start(block.batch) + (block.origin + tile.first_row) * n
+        corner += tile.panel * self.nr
         places = [
-            (corner + row * self.operation.n + lane, valid)
-            for row in range(height)
-            for lane, valid in vectors
+            (corner + row * n + at, valid) for row in range(tile.height) for at, valid in vectors
         ]
+        kr = self.kr if block.rows.is_common(tile.height) else gcd(self.kr, 2)
 
         def sweep(k_range: Range, lhs_word: LhsWord, sums: Values) -> Values:
             def step(k: Index, sums: Values) -> Values:
-                rhs = [self._rhs_words(block, panel, k, lane, valid) for lane, valid in vectors]
-                totals, updated = iter(sums), []
-                for row in range(height):
-                    lhs = lhs_word(row, k)
-                    updated += [code.multiply_add(lhs, words, next(totals)) for words in rhs]
-                return updated
+                rhs = [self.rhs_words(block, tile.panel, k, lane, valid) for lane, valid in vectors]
+                return code.multiply_tile(lambda row: lhs_word(row, k), rhs, sums)
 
-            def unrolled(k: Index, sums: Values) -> Values:
-                if self.reads_panels:
-                    self._prefetch_next_weights(block, tile, panel, k)
-                for offset in range(self.kr):
-                    sums = step(k + offset, sums)
-                return sums
-
-            start, stop = k_range
-            ragged = self.workgroup.k_words % self.kr or K_GRANULE % self.kr or self.kc % self.kr
-            is_known = isinstance(stop - start, int)
-            whole = stop
-            if ragged or is_known:
-                whole = start + code.divide(stop - start, self.kr) * self.kr
-            sums = code.carry("k", (start, whole, self.kr), sums, code.register, unrolled)
-            return code.carry("k", (whole, stop, 1), sums, code.register, step)
+            is_whole = not (workgroup.k_words % kr or K_GRANULE % kr or self.kc % kr)
+            prefetch = partial(self._prefetch_next_weights, block, tile, kr)
+            return code.along_k(k_range, kr, sums, step, prefetch, is_whole)
 
         def earlier_sums() -> Values:
-            return [
-                code.convert(
-                    code.load(result, at, valid, lanes), lanes, result.element, code.word.element
-                )
-                for at, valid in places
-            ]
-
-        code.line(f"// A register tile of {height}x{width}.")
-        zeros = [code.zeros(lanes, code.word.element)] * len(places)
-        if self.config["prefetch"]:
-            self._prefetch_next_tile(corner, height, width)
-        sums = code.choose((self.k_range[0], block.k[0]), code.register, earlier_sums, zeros)
-        sums = self.over_k(block, rows, sums, sweep)
-        sums = [code.convert(total, lanes, code.word.element, result.element) for total in sums]
+            loaded = (code.load(result, at, valid, lanes) for at, valid in places)
+            return [code.convert(each, lanes, result.element, code.word.element) for each in loaded]
 
         def store() -> None:
             for total, (at, valid) in zip(sums, places, strict=True):
                 code.store(total, result, at, valid, lanes)
 
-        def finish() -> None:
-            apply, first_column = partial(self.workgroup.finish, block.batch), panel * self.nr
-            if self.workgroup.epilogue.is_light:
-                for total, (row, (lane, valid)) in zip(
-                    sums, product(range(height), vectors), strict=True
-                ):
-                    apply(first_row + row, first_column + lane, valid, total)
-                return
-            store()  # An activation needs the registers that the tile holds.
-            with code.loop("row", first_row, first_row + height) as each_row:
-                for lane, valid in vectors:
-                    apply(each_row, first_column + lane, valid)
-
-        if self.workgroup.epilogue.steps:
-            code.branch(block.k[1], self.workgroup.k_words, store, finish)
+        code.line(f"// A register tile of {tile.height}x{tile.width}.")
+        zeros = [code.zeros(lanes, code.word.element)] * len(places)
+        if self.config["prefetch"]:
+            self._prefetch_next_tile(corner, tile)
+        sums = code.choose((self.k_range[0], block.k[0]), code.register, earlier_sums, zeros)
+        sums = self.over_k(block, tile, sums, sweep)
+        sums = [code.convert(total, lanes, code.word.element, workgroup.element) for total in sums]
+        if workgroup.epilogue.steps:
+            code.branch(
+                block.k[1], workgroup.k_words, store, partial(self._finish, block, tile, sums)
+            )
         else:
             store()
 
-    def over_k(
-        self,
-        block: CacheBlock,
-        rows: tuple[Index, Index, int],
-        sums: Values,
-        sweep: Callable[[Range, LhsWord, Values], Values],
-    ) -> Values:
-        """Add a tile's terms in this block of K to `sums`."""
-        tile, first_row, _ = rows
-        return sweep(block.k, partial(self._lhs_word, block, tile, first_row), sums)
+    def _finish(self, block: CacheBlock, tile: Tile, sums: Values) -> None:
+        code, workgroup = self.code, self.workgroup
+        vectors, first_row = workgroup.vectors(tile.width), block.origin + tile.first_row
+        places = list(zip(sums, product(range(tile.height), vectors), strict=True))
 
-    def _weights_at(self, block: CacheBlock, panel: Index, k: Index) -> Index:
+        def finish(row: Index, lane: int, valid: int, total: str) -> None:
+            workgroup.finish(
+                block.batch, first_row + row, tile.panel * self.nr + lane, valid, total
+            )
+
+        if workgroup.epilogue.is_light and block.rows.is_common(tile.height):
+            for total, (row, (lane, valid)) in places:
+                finish(row, lane, valid, total)
+            return
+        # An activation needs the registers that the tile holds.
+        self._spill = self._spill or workgroup.scratch(self.mr * self.nr, workgroup.element)
+        spill, start = self._spill
+        for total, (row, (lane, _)) in places:
+            code.store(total, spill, start + row * self.nr + lane, code.lanes, code.lanes)
+        with code.loop("row", 0, tile.height) as each_row:
+            for lane, valid in vectors:
+                total = code.load(spill, start + each_row * self.nr + lane, code.lanes, code.lanes)
+                finish(each_row, lane, valid, total)
+
+    def over_k(self, block: CacheBlock, tile: Tile, sums: Values, sweep: Sweep) -> Values:
+        """Add a tile's terms in this block of K to `sums`."""
+        return sweep(block.k, partial(self._lhs_word, block, tile), sums)
+
+    def weights_at(self, batch: Index, panel: Index, k: Index) -> Index:
         """Where word `k` of a panel that was packed ahead of time is."""
         panels, k_words = ceil_div(self.operation.n, self.nr), self.workgroup.k_words
-        return ((block.batch * panels + panel) * k_words + k) * (self.nr * self.code.word.depth)
+        return ((batch * panels + panel) * k_words + k) * (self.nr * self.code.word.depth)
 
-    def _prefetch_next_weights(
-        self, block: CacheBlock, tile: Index, panel: Index, k: Index
-    ) -> None:
+    def packed_weights(self, batch: Index, panel: Index, k: Index, lane: int) -> str:
+        code, at = self.code, self.weights_at(batch, panel, k) + lane * self.code.word.depth
+        return code.words_along_k(
+            self.workgroup.rhs.buffer, at, code.lanes * code.word.depth, code.lanes
+        )
+
+    def _prefetch_next_weights(self, block: CacheBlock, tile: Tile, kr: int, k: Index) -> None:
         """Each tile fetches a share of what will be read after this panel."""
-        tiles = ceil_div(min(self.block_tiles, self.tile_count), self.config["gm"] or 1)
-        if tiles not in _TILES_THAT_PREFETCH:
+        tiles = ceil_div(min(self.block_tiles, block.rows.most), self.config["gm"] or 1)
+        if not isinstance(block.rows.count, int):  # The first few tiles fetch it all.
+            tiles = min(tiles, _TILES_THAT_PREFETCH.start + 1)
+        if not self.reads_panels or tiles not in _TILES_THAT_PREFETCH:
             return
         code, k_words, buffer = self.code, self.workgroup.k_words, block.rhs.buffer
         if self.config.word("order") == "nm":
-            ahead = self._weights_at(block, panel + 1, block.k[0])
+            ahead = self.weights_at(block.batch, tile.panel + 1, block.k[0])
         else:
             is_last = code.divide(block.k[1], k_words)
-            ahead = self._weights_at(block, panel, block.k[1])
+            ahead = self.weights_at(block.batch, tile.panel, block.k[1])
             ahead += is_last * ((self.block_panels - 1) * k_words * self.nr * code.word.depth)
-        stride = ceil_div(self.nr * code.word.depth, tiles)
-        ahead += ((tile - block.tiles[0]) * min(self.kc, k_words) + k - block.k[0]) * stride
-        for offset in range(0, self.kr * stride, CACHE_LINE_BYTES // BYTES[buffer.element]):
+        stride, turn = ceil_div(self.nr * code.word.depth, tiles), tile.number - block.tiles[0]
+        turn = turn if isinstance(block.rows.count, int) else code.minimum(turn, tiles - 1)
+        ahead += (turn * min(self.kc, k_words) + k - block.k[0]) * stride
+        for offset in range(0, kr * stride, CACHE_LINE_BYTES // BYTES[buffer.element]):
             code.prefetch(buffer, ahead + offset, level=2)
 
-    def _rhs_words(self, block: CacheBlock, panel: Index, k: Index, lane: int, valid: int) -> str:
+    def rhs_words(self, block: CacheBlock, panel: Index, k: Index, lane: int, valid: int) -> str:
         code = self.code
         if self.reads_panels:
-            at = self._weights_at(block, panel, k) + lane * code.word.depth
-            return code.words_along_k(
-                block.rhs.buffer, at, code.lanes * code.word.depth, code.lanes
-            )
+            return self.packed_weights(block.batch, panel, k, lane)
         if self.packs_rhs:
             at = self._packed_panel(block, panel) + (k - block.k[0]) * self.nr + lane
             return code.load(self.scratch, at, code.lanes, code.lanes)
         first = panel * self.nr + lane
         return words_across(code, block.rhs, first, k, valid, code.lanes, code.word.depth)
 
-    def _lhs_word(
-        self, block: CacheBlock, tile: Index, first_row: Index, row: int, k: Index
-    ) -> str:
+    def _lhs_word(self, block: CacheBlock, tile: Tile, row: int, k: Index) -> str:
         if not self.packs_lhs:
-            return self.code.splat(block.lhs.buffer, block.lhs.at(first_row + row, k))
+            return self.code.splat(block.lhs.buffer, block.lhs.at(tile.first_row + row, k))
         k -= block.k[0]
-        offset = k * self.mr + row if block.lhs.transposed else k + row * self.row_stride
-        return self.code.splat(self.scratch, self._packed_tile(block, tile) + offset)
+        offset = k * block.rows.tallest + row if block.lhs.transposed else k + row * self.row_stride
+        return self.code.splat(self.scratch, self.packed_tile(block, tile.number) + offset)
 
-    def _prefetch_next_tile(self, corner: Index, height: int, width: int) -> None:
+    def _prefetch_next_tile(self, corner: Index, tile: Tile) -> None:
         """Fetch the part of the result that comes next, while this one is computed."""
         result, n = self.workgroup.result, self.operation.n
-        ahead = height * n if self.config.word("order") == "nm" else self.nr
+        ahead = tile.height * n if self.config.word("order") == "nm" else self.nr
         line = CACHE_LINE_BYTES // BYTES[result.element]
-        for row in range(height):
-            for lane in range(0, width, line):
+        for row in range(tile.height):
+            for lane in range(0, tile.width, line):
                 self.code.prefetch(result, corner + ahead + row * n + lane + line - 1, level=1)

@@ -1,7 +1,8 @@
 """Copying blocks of an input into scratch memory, as words in the order they will be read."""
 
 from ....core.elements import BYTES
-from ....emitters.loops import Index
+from ....core.sizes import lowest
+from ....emitters.builder import Index
 from ....emitters.vectors import Buffer, Vectors
 from ....emitters.words import K_GRANULE, Word
 from ....operations.product import Product
@@ -95,7 +96,9 @@ def packs_ahead(operation: Product) -> bool:
     Those keep their type, so narrow ones are widened at each use: good only for a few rows.
     """
     is_narrow = BYTES[operation.input_type] < Word.of(operation.input_type).bytes
-    return operation.constant_weights and (not is_narrow or operation.m <= _FEW_ROWS)
+    return operation.constant_weights and (
+        not is_narrow or lowest(operation.size("m")) <= _FEW_ROWS
+    )
 
 
 def reads_in_place(operation: Product, pack: str) -> bool:

@@ -28,7 +28,7 @@ class _Blocking:
 
 def nest_space(recipe: str, machine: Machine, slices: int, run: int = 0) -> Iterator[Candidate]:
     """With the `run` of a convolution's window, those that read its image where it lies."""
-    if machine.operation.is_transposed_vector_product:
+    if machine.operation.is_transposed_vector_product and isinstance(machine.rows, int):
         machine = Machine(machine.operation.flipped(), machine.target)
     operation = machine.operation
     if slices > ceil_div(machine.k_words, K_GRANULE):
@@ -39,12 +39,14 @@ def nest_space(recipe: str, machine: Machine, slices: int, run: int = 0) -> Iter
             share = (ceil_div(tiles, grid[1]) * mr, ceil_div(panels, grid[2]) * nr)
             blockings = _blockings(machine, mr, nr, share, slices)
             if run:
-                blockings = (_in_whole_runs(blocking, run, operation.k) for blocking in blockings)
+                blockings = (
+                    _in_whole_runs(blocking, run, machine.k_words) for blocking in blockings
+                )
             for blocking in dict.fromkeys(blockings):
                 pack = ("", "lhs", "rhs", "both")[blocking.packs_lhs + 2 * blocking.packs_rhs]
                 # Panels that are made ahead of time cost nothing, and are read in order.
                 ignores_panels = packs_ahead(operation) and not blocking.packs_rhs
-                if ignores_panels or not reads_in_place(operation, pack):
+                if ignores_panels or not (run or reads_in_place(operation, pack)):
                     continue
                 longest = run or min(blocking.kc, machine.k_words)
                 unrolls = {kr for kr in (1, 4, 8) if kr <= longest}

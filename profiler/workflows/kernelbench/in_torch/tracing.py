@@ -14,8 +14,8 @@ from ....backends.registry import resolve_target
 from ....core.errors import ProfilerError
 from ....core.files import temporary_folder
 from ....core.limits import usable_memory
-from ....models.importers.mlir_module import save
-from ....models.importers.torch_program import import_program, to_mlir, to_numpy
+from ....models.bindings import save_bytecode
+from ....models.importers.torch_program import import_model, to_mlir, to_numpy
 from ....models.model import TO_LINALG, Model
 from ....models.signature import Sizes
 from ....toolchain.compiler import CompileOptions, Compiler
@@ -76,7 +76,7 @@ def convert(request: Request) -> Converted:
 def _in_linalg(program: Any, bin_dir: Path | None) -> str:
     with temporary_folder() as name:
         source, output = Path(name, "torch.mlirbc"), Path(name, "linalg.mlir")
-        save(to_mlir(program), source)
+        save_bytecode(to_mlir(program), source)
         compiler = Compiler(Path(name), resolve_target("cpu"), CompileOptions(bin_dir=bin_dir))
         if problem := compiler.for_models().convert(source, TO_LINALG, output):
             raise ProfilerError(problem)
@@ -89,5 +89,8 @@ def frozen(spec: KernelSpec, path: Path) -> Model:
     """The kernel as a model, with its weights in it."""
     loaded = load(spec, "cpu")
     program = torch.export.export(_Flat(loaded, owns_state=True), tuple(loaded.tensors))
-    model = Model(spec.name, path, import_program(program, path, Sizes())[0])
-    return replace(model, examples=list(map(to_numpy, loaded.tensors)))
+    return replace(
+        import_model(program, path.parent, Sizes()),
+        name=spec.name,
+        examples=list(map(to_numpy, loaded.tensors)),
+    )

@@ -1,0 +1,93 @@
+"""The time of each dispatch inside a model, as IREE's runtime counts it."""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from ..core.arrays import NUMPY_TYPES, Array
+from ..core.child import Child, ChildError
+from ..core.files import temporary_folder
+from ..core.sizes import crossed
+from ..core.target import Runtime
+from .kernel import Kernel
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+_ROW = re.compile(r"(?m)^\s*\w+_execute\s+(\S+)\s+count=(\d+)\s+total=([\d.]+) (\w+)")
+_FEWEST_CALLS, _MOST_CALLS = 3, 300
+_PATIENCE_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class DispatchTimes:
+    seconds: float
+    """Of a call: the median."""
+    dispatches: Mapping[str, tuple[int, float]]
+    """The count and the seconds of each in a call. Empty if the driver does not tell."""
+
+
+def dispatch_times(
+    kernel: Kernel, arrays: Sequence[Array], runtime: Runtime, seconds: float
+) -> DispatchTimes:
+    """Over calls that take about `seconds` in all."""
+    with temporary_folder() as folder:
+        command = [_benchmark_tool(), f"--module={kernel.module}", f"--function={kernel.function}"]
+        command += [
+            *runtime.device_flags,
+            *(f"--parameters={scope}={path}" for scope, path in kernel.parameters),
+        ]
+        for place, array in enumerate(arrays):
+            element = next(name for name, dtype in NUMPY_TYPES.items() if dtype == array.dtype)
+            array.tofile(folder / f"{place}.bin")
+            data = f"=@{folder}/{place}.bin" if array.size else ""
+            command.append(f"--input={crossed(array.shape)}{'x' * bool(array.ndim)}{element}{data}")
+        command += [
+            "--print_device_statistics=true",
+            "--benchmark_min_time=1x",
+            f"--benchmark_out={folder / 'times.json'}",
+        ]
+        times, log = _run(command, _FEWEST_CALLS, folder, runtime)
+        calls = min(_MOST_CALLS, int(seconds / min(times)))
+        if calls > _FEWEST_CALLS:
+            times, log = _run(command, calls, folder, runtime)
+    # The first call, and any that was interrupted, weigh on the totals and not on the median.
+    scale = median(times) / sum(times)
+    rows = {
+        name: (int(count) // len(times), float(total) * _UNITS[unit] * scale)
+        for name, count, total, unit in _ROW.findall(log)
+        if int(count) >= len(times) and not name.startswith("_initializer")
+    }
+    return DispatchTimes(median(times), rows)
+
+
+def _benchmark_tool() -> str:
+    package = importlib.util.find_spec("iree._runtime_libs")
+    folders = (package and package.submodule_search_locations) or []
+    return (
+        shutil.which("iree-benchmark-module", path=os.pathsep.join(folders))
+        or "iree-benchmark-module"
+    )
+
+
+def _run(
+    command: Sequence[str], calls: int, folder: Path, runtime: Runtime
+) -> tuple[list[float], str]:
+    with closing(
+        Child([*command, f"--benchmark_repetitions={calls}"], runtime.memory_bytes)
+    ) as child:
+        child.wait_until(child.has_exited, _PATIENCE_SECONDS)
+        log = child.output()
+        if not child.succeeded:
+            raise ChildError(
+                next((line for line in log.splitlines() if "; " in line), child.fate)[:400]
+            )
+    runs = json.loads((folder / "times.json").read_text())["benchmarks"]
+    return [
+        r["real_time"] * _UNITS[r["time_unit"]] for r in runs if r["run_type"] == "iteration"
+    ], log

@@ -1,0 +1,136 @@
+"""Rewriting an ONNX graph into ops that IREE lowers rightly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, inliner
+from onnx.reference import ReferenceEvaluator
+
+from ...core.arrays import Array
+from ...core.errors import ProfilerError, quoted
+from .onnx_quantized import QUANTIZED_OPS
+from .onnx_writer import NodeWriter
+
+_STANDARD = ("", "ai.onnx")
+# IREE knows the ops that are older than this opset, but for these.
+_FIRST_UNKNOWN_OPSET = 23
+_EXPANDED = ("GroupNormalization", "MeanVarianceNormalization", "AffineGrid", "CenterCropPad")
+_MOST_PASSES = 1000
+_LONGEST_SHAPE = 64
+
+
+def inferred(model: Any) -> Any:
+    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+
+
+def decomposed(model: Any, weights: dict[str, Array]) -> Any:
+    """With its shapes inferred."""
+    model = inferred(inliner.inline_local_functions(model) if model.functions else model)
+    functions = {("", node.op_type) for node in model.graph.node if _is_unknown_function(node)}
+    if functions:
+        names = {node.output[0]: node.name for node in model.graph.node}
+        model = inferred(
+            inliner.inline_selected_functions(
+                model, sorted(functions), inline_schema_functions=True
+            )
+        )
+        name = ""
+        for node in reversed(model.graph.node):
+            node.name = name = names.get(node.output[0], name)
+    for _ in range(
+        _MOST_PASSES
+    ):  # An op's shapes may be known only once those before it are plain.
+        if not _rewrite(NodeWriter(model, weights), folds_shapes=bool(functions)):
+            break
+        model = inferred(model)
+    for node in model.graph.node:
+        if node.domain not in _STANDARD:
+            raise ProfilerError(
+                f"its node {quoted(node.name)} is a {node.domain}.{node.op_type}, which is not "
+                "standard ONNX, and IREE cannot take it. Export the model without ONNX Runtime's "
+                "graph optimizations or custom ops."
+            )
+    return model
+
+
+def _is_unknown_function(node: Any) -> bool:
+    if node.domain not in _STANDARD or not onnx.defs.has(node.op_type):
+        return False
+    schema = onnx.defs.get_schema(node.op_type)
+    is_new = not onnx.defs.has(node.op_type, _FIRST_UNKNOWN_OPSET - 1, "")
+    has_body = schema.has_function or schema.has_context_dependent_function
+    return has_body and (is_new or node.op_type in _EXPANDED)
+
+
+def _rewrite(w: NodeWriter, *, folds_shapes: bool) -> bool:
+    """Whether anything was changed."""
+    has_changed = False
+    for node in w.graph.node:
+        w.node = node
+        rule = _RULES.get(node.op_type) if node.domain in (*_STANDARD, "com.microsoft") else None
+        # It waits until its input's rank is known.
+        if node.op_type == "MatMulNBits" and w.rank(node.input[0]) is None and has_changed:
+            rule = None
+        try:
+            results = rule(w, *node.input) if rule else None
+        except NotImplementedError as error:
+            raise ProfilerError(
+                f"its node {quoted(node.name)}, a {node.op_type}, cannot be imported: {error}. "
+                "Quantise the model in another way."
+            ) from None
+        if not results and folds_shapes and (value := _known_value(w)) is not None:
+            w.nodes.append(w.defining(value))
+        elif not results:
+            w.nodes.append(node)
+            continue
+        for result, name in zip(
+            [results] if isinstance(results, str) else results or (), node.output, strict=False
+        ):
+            w.nodes.append(helper.make_node("Identity", [result], [name], node.name))
+
+        has_changed = True
+    nodes = (
+        [onnx.NodeProto.FromString(node.SerializeToString()) for node in w.nodes]
+        if has_changed
+        else None
+    )
+    if nodes:
+        del w.graph.node[:]
+        w.graph.node.extend(nodes)
+    return has_changed
+
+
+def _known_value(w: NodeWriter) -> Array | None:
+    """A function's body computes with shapes, which IREE does not follow far."""
+    node = w.node
+    if node.op_type == "Shape" and (shape := w.shape(node.input[0])) is not None:
+        return np.array(shape[w.attribute("start", 0) : w.attribute("end")], np.int64)
+    arrays = {name: w.array(name) for name in node.input if name}
+    is_small = all(array is not None and array.size <= _LONGEST_SHAPE for array in arrays.values())
+    is_written = node.op_type == "Constant" and node.attribute[0].name == "value"
+    if not is_small or is_written or len(node.output) > 1 or "Random" in node.op_type:
+        return None
+    (value,) = ReferenceEvaluator(node, opsets={"": w.opset}).run(None, arrays)
+    return np.asarray(value) if np.size(value) <= _LONGEST_SHAPE else None
+
+
+def _matmul(w: NodeWriter, a: str, b: str) -> str | None:
+    """IREE fails on a vector times a batch of matrices."""
+    if w.rank(a) != 1 or (w.rank(b) or 0) < 3:
+        return None
+    return w("Squeeze", w("MatMul", w("Unsqueeze", a, w.integers(0)), b), w.integers(-2))
+
+
+def _concat(w: NodeWriter, *parts: str) -> str | None:
+    """IREE fails on a part that is always empty."""
+    kept = [part for part in parts if 0 not in (w.shape(part) or ())]
+    return w("Concat", *kept, **w.attributes) if 0 < len(kept) < len(parts) else None
+
+
+_RULES: dict[str, Callable[..., str | list[str] | None]] = {
+    **QUANTIZED_OPS,
+    "MatMul": _matmul,
+    "Concat": _concat,
+}

@@ -1,0 +1,103 @@
+"""Where a model's time goes, by dispatch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ..core.arrays import Array
+from ..core.child import ChildError
+from ..core.errors import ProfilerError
+from ..core.target import Runtime
+from ..measure.dispatch_times import dispatch_times
+from ..measure.kernel import Kernel
+from ..recipes.config import Config
+from .description import DescribedDispatch, operation_at
+
+_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class DispatchProfile:
+    """All the runs of one dispatch in one call of the model."""
+
+    name: str
+    count: int
+    total_ms: float
+    share: float
+    operation: str | None = None
+    config: Config | None = None
+    nodes: tuple[str, ...] = ()
+    gflops: float | None = None
+    gigabytes_a_second: float | None = None
+    """Of its operands and results, each counted once."""
+    ceiling_share: float | None = None
+    """Of the machine's f32 peak or of its memory bandwidth, whichever it is nearer to."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "config": self.config and self.config.to_dict()}
+
+
+@dataclass(frozen=True)
+class ModelProfile:
+    """The dispatches, the longest first, and then a row for the rest. They add up to the whole."""
+
+    runtime_ms: float
+    dispatches: tuple[DispatchProfile, ...]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Of the dimensions that are ranges."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def named_share(self) -> float:
+        """Of the time, in operations that are known by name."""
+        return sum(each.share for each in self.dispatches if each.operation)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "dispatches": [each.to_dict() for each in self.dispatches]}
+
+
+REST = "(between dispatches)"
+
+
+def profile_of(
+    kernel: Kernel,
+    arrays: Sequence[Array],
+    runtime: Runtime,
+    known: Mapping[str, DescribedDispatch],
+    sizes: Mapping[str, int],
+    ceilings: Mapping[str, float],
+    seconds: float = _SECONDS,
+) -> ModelProfile:
+    try:
+        times = dispatch_times(kernel, arrays, runtime, seconds)
+    except ChildError as error:
+        raise ProfilerError(f"it cannot be profiled on these inputs: {error}") from None
+    # Threads run some dispatches side by side, so their times may add up to more than the whole.
+    busy = sum(total for _, total in times.dispatches.values())
+    scale, rows = times.seconds / max(busy, times.seconds), []
+    for name, (count, total) in times.dispatches.items():
+        own, total = known.get(name, DescribedDispatch()), max(total * scale, 1e-12)
+        config = Config.from_dict(own.config) if own.config else None
+        row = DispatchProfile(
+            name, count, total * 1e3, total / times.seconds, own.operation, config, tuple(own.nodes)
+        )
+        if operation := operation_at(own, sizes):
+            rates = {
+                "peak": operation.flops * count / total / 1e9,
+                "bandwidth": operation.bytes * count / total / 1e9,
+            }
+            nearest = max((rates[key] / limit for key, limit in ceilings.items()), default=None)
+            row = replace(
+                row,
+                gflops=rates["peak"],
+                gigabytes_a_second=rates["bandwidth"],
+                ceiling_share=nearest,
+            )
+        rows.append(row)
+    rest = max(0.0, times.seconds - busy)
+    rows = [
+        *sorted(rows, key=lambda row: -row.total_ms),
+        DispatchProfile(REST, 1, rest * 1e3, rest / times.seconds),
+    ]
+    notes = () if times.dispatches else (f"the {runtime.driver} driver gave no times by dispatch",)
+    return ModelProfile(times.seconds * 1e3, tuple(rows), sizes, notes)

@@ -1,0 +1,58 @@
+"""Computing ahead of time what no input affects, such as packed weights."""
+
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+
+from ..bindings import element_of, producer, static_shape, users_of
+from ..graph.graph import Graph
+from ..graph.interpreter import Interpreter
+from ..weights import SMALLEST_SET_ASIDE
+from .editor import Editor
+
+_SOURCES = ("arith.constant", "util.global.load", "tensor.empty", "linalg.fill")
+
+
+def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
+    """Of those that have up to so many elements. Returns whether that was all of them."""
+    editor, is_whole = Editor(graph), True
+    foldable = {
+        op.results[0]
+        for op in graph.ops
+        if len(op.results) == 1 and _is_worth_folding(graph, op, largest_count)
+    }
+    arrays = {}
+    for op in graph.ops:
+        value: Any = op.results[0] if len(op.results) == 1 else None
+        if value not in foldable or all(
+            len(u.results) == 1 and u.result in foldable for u in users_of(value)
+        ):
+            continue
+        try:
+            arrays[value] = np.ascontiguousarray(Interpreter(graph).array(value))
+        except (NotImplementedError, IndexError):
+            is_whole = False
+    for value, array in arrays.items():
+        op = producer(value)
+        if array.nbytes < SMALLEST_SET_ASIDE:
+            folded = editor.constant(f'dense<"0x{array.tobytes().hex()}">', value.type, op)
+        else:
+            symbol = graph.weights.declare(graph.module, array, str(value.type))
+            reference = {"global": ir.FlatSymbolRefAttr.get(symbol, graph.module.context)}
+            folded = editor.create("util.global.load", value.type, [], op, **reference)
+
+        value.replace_all_uses_with(folded)
+    return is_whole
+
+
+def _is_worth_folding(graph: Graph, op: Any, largest_count: float) -> bool:
+    """A broadcast would only grow, and IREE has no plain bytes for booleans."""
+    value, shape = op.result, static_shape(op.result)
+    if op.name in _SOURCES or shape is None or not graph.is_constant(value):
+        return False
+    if element_of(value) in ("i1", "index") or not 0 < prod(shape) <= largest_count:
+        return False
+    layout = graph.origins(graph.dense_view(value))[-1].layout
+    return not layout.is_broadcast or prod(shape) <= SMALLEST_SET_ASIDE

@@ -1,0 +1,124 @@
+"""Adding ops to a model, from text, while its graph stays true."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from iree.compiler import ir
+
+from ...core.sizes import Size, Variable, variables_of
+from ...emitters.builder import Block, Function, Tensor, tensor_type
+from ..bindings import body_arguments, body_of, element_of, run_passes
+from ..graph.graph import Graph
+
+_TIDY = "util.func(canonicalize,cse),func.func(canonicalize,cse),symbol-dce"
+
+
+def tidy(module: Any) -> None:
+    run_passes(module, _TIDY)
+
+
+def tidied(graph: Graph) -> Graph:
+    """Dead and repeated ops are removed, so the old graph is no longer of use."""
+    tidy(graph.module)
+    return Graph(graph.module, graph.weights, graph.argument_shapes)
+
+
+class Editor:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._module = graph, graph.module
+        self._parsed: dict[str, Any] = {}
+        self._variables: dict[tuple[str, Variable], Any] = {}
+
+    def splice(self, text: str, arguments: Sequence[Any], before: Any) -> list[Any]:
+        """Put the body of the text's function before an op, and return its results.
+        What follows the function in the text is added to the module."""
+        if text not in self._parsed:
+            parsed = ir.Module.parse(text, self._module.context)
+            symbols = ir.SymbolTable(self._module.operation)
+            for other in list(parsed.body.operations)[1:]:
+                if other.attributes["sym_name"].value not in symbols:
+                    other.clone(ir.InsertionPoint(self._module.body))
+            self._parsed[text] = parsed
+        function = self._parsed[text].body.operations[0].clone(ip=False)
+        for argument, value in zip(body_arguments(function), arguments, strict=True):
+            argument.replace_all_uses_with(value)
+        *body, end = body_of(function)
+        results = list(end.operands)
+        end.erase()
+        for op in body:
+            op.move_before(before)
+            op.location = before.location
+            self.graph.learn(op)
+        return results
+
+    def emit(self, write: Callable[..., Tensor], values: Sequence[Any], before: Any) -> Any:
+        """`write` gets a function and a tensor for each value."""
+        function = Function("added")
+        tensors = [
+            Tensor(function.fresh("given"), self.graph.shape(value) or (), element_of(value))
+            for value in values
+        ]
+        result = write(function, *tensors)
+        variables = variables_of(size for each in (*tensors, result) for size in each.shape)
+        text = function.definition(function.symbol, tensors, [result], variables)
+        return self.splice(text, [*values, *self.values_of(variables, before)], before)[0]
+
+    def index(self, size: Size, before: Any) -> Any:
+        block, variables = Block(), variables_of([size])
+        name, parameters = block.index(size), ", ".join(f"{each.name}: index" for each in variables)
+        body = f"{block.text(2)}\n  return {name} : index"
+        text = f"func.func @size({parameters}) -> index {{\n{body}\n}}"
+        return self.splice(text, self.values_of(variables, before), before)[0]
+
+    def values_of(self, variables: Sequence[Variable], within: Any) -> list[Any]:
+        """Each is read from the first argument that has it, at the start of the op's function."""
+        function = within
+        while function.parent.name != "builtin.module":
+            function = function.parent
+        name = function.attributes["sym_name"].value
+        for argument, shape in zip(
+            body_arguments(function), self.graph.argument_shapes.get(name, ()), strict=False
+        ):
+            for axis, size in enumerate(shape):
+                for each in set(variables_of([size])).intersection(variables):
+                    if (name, each) not in self._variables:
+                        self._variables[name, each] = self.dimension(
+                            argument, axis, body_of(function)[0]
+                        )
+        return [self._variables[name, each] for each in variables]
+
+    def dimension(self, value: Any, axis: int, before: Any) -> Any:
+        text = f"""func.func @dimension(%of: {value.type}) -> index {{
+          %axis = arith.constant {axis} : index
+          %size = tensor.dim %of, %axis : {value.type}
+          return %size : index
+        }}"""
+        return self.splice(text, [value], before)[0]
+
+    def constant(self, literal: str, kind: Any, before: Any) -> Any:
+        attribute = ir.Attribute.parse(f"{literal} : {kind}", self._module.context)
+        return self.create("arith.constant", kind, [], before, value=attribute)
+
+    def create(
+        self, name: str, kind: Any, operands: Sequence[Any], before: Any, **attributes: Any
+    ) -> Any:
+        place = ir.InsertionPoint(before)
+        op = ir.Operation.create(name, [kind], operands, attributes, loc=before.location, ip=place)
+        self.graph.learn(op.operation)
+        return op.result
+
+    def replace(self, old: Any, new: Any, before: Any) -> Any:
+        """The model's type may know fewer or more of the sizes than ours."""
+        if new.type != old.type:
+            new = self.create("tensor.cast", old.type, [new], before)
+        old.replace_all_uses_with(new)
+        return new
+
+    def typed(self, value: Any, before: Any) -> Any:
+        """With every static size in its type."""
+        text = tensor_type(self.graph.shape(value) or (), element_of(value))
+        if text == str(value.type):
+            return value
+        return self.create(
+            "tensor.cast", ir.Type.parse(text, self._module.context), [value], before
+        )

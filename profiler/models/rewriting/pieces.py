@@ -1,0 +1,76 @@
+"""Putting recipes in the place of a model's ops."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from ...core.program import Program
+from ...core.target import Target
+from ...recipes.config import Config
+from ...recipes.programs import Held, Piece, emit_piece
+from ..bindings import element_of
+from ..graph.graph import Graph, View
+from ..matching.match import Match
+from .channels_last import sink_transposes
+from .editor import Editor
+
+
+def piece_of(graph: Graph, match: Match, views: Sequence[View] = ()) -> Piece:
+    """`views` say where its operands are now, if they have moved since it was matched."""
+    operands = tuple(
+        Held(
+            graph.shape(view.base) or (),
+            element_of(view.base),
+            view.layout,
+            place in match.in_place,
+        )
+        for place, view in enumerate(views or match.operands)
+    )
+    shape = graph.shape(match.result) or ()
+    return Piece(match.operation, match.epilogue, operands, shape, match.result_layout)
+
+
+def put_pieces(
+    graph: Graph, configs: Sequence[tuple[Match, Config]], target: Target
+) -> list[Program]:
+    """In program order, so that each reads through the transposes that earlier ones left."""
+    editor, emit = Editor(graph), cache(emit_piece)
+    # An op's hash changes with its operands, and a value's does not.
+    places = {match.result: place for place, (match, _) in enumerate(configs)}
+    replaced = {value for match, _ in configs for op in match.ops for value in op.results}
+    programs: dict[int, Program] = {}
+    moved: dict[Any, Any] = {}
+    ours: set[Any] = set()
+    for op, value in [(each, value) for each in graph.ops for value in each.results]:
+        if value in places:
+            match, config = configs[places[value]]
+            views = [
+                _nearest(
+                    graph,
+                    View(moved.get(view.base, view.base), view.layout),
+                    place in match.in_place,
+                )
+                for place, view in enumerate(match.operands)
+            ]
+            piece = piece_of(graph, match, views)
+            programs[places[value]] = program = emit(piece, config, target)
+            arguments = [editor.typed(view.base, op) for view in views]
+            (result,) = editor.splice(
+                program.mlir, arguments + editor.values_of(piece.variables, op), op
+            )
+            ours.update(view.base for view in graph.origins(graph.dense_view(result)))
+            moved[match.result] = editor.replace(match.result, result, op)
+        elif value not in replaced and ours and (sunk := sink_transposes(editor, op, ours)):
+            ours.add(sunk[0])
+            moved[op.result] = sunk[1]
+    return [programs[place] for place in range(len(configs))]
+
+
+def _nearest(graph: Graph, view: View, is_read_in_place: bool) -> View:
+    """The earliest value that has the operand as the kernel wants it."""
+    if not is_read_in_place:
+        return graph.whole_origin(view) or view
+    origins = graph.origins(view)
+    dense = [each for each in origins if each.layout.is_dense and graph.is_whole(each)]
+    alike = [each for each in origins if each.layout.axes[-1] == view.layout.axes[-1]]
+    return max(reversed(dense + alike), key=lambda each: (origins.index(each), each in dense))

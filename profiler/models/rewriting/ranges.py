@@ -1,0 +1,60 @@
+"""Making use of the ranges of a model's dynamic dimensions, and holding callers to them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...core.sizes import Polynomial, Size, highest, lowest, size_label
+from ..bindings import body_arguments, body_of, functions_of, producer
+from ..graph.graph import Graph
+from ..signature import Input
+from .editor import Editor, tidied
+
+_MOST_PASSES = 4
+
+
+def with_known_sizes(graph: Graph) -> Graph:
+    """Sizes are computed from the inputs' own, and checks that always hold are dropped."""
+    for _ in range(_MOST_PASSES if graph.sizes.integers else 0):
+        editor, count = Editor(graph), len(graph.ops)
+        for value, size in list(graph.sizes.integers.items()):
+            op = producer(value)
+            if op.name != "arith.constant" and isinstance(size, int):
+                value.replace_all_uses_with(editor.constant(str(size), value.type, op))
+            elif op.name == "tensor.dim" and producer(op.operands[0]) is not None:
+                value.replace_all_uses_with(editor.index(size, op))
+        graph = tidied(graph)
+        if len(graph.ops) == count:
+            break
+    return graph
+
+
+def guard_ranges(graph: Graph, inputs: Mapping[str, Sequence[Input]]) -> None:
+    """A call outside the ranges fails before any kernel runs."""
+    editor = Editor(graph)
+    for name, function in functions_of(graph.module).items():
+        start, firsts = body_of(function)[0], dict[Size, Any]()
+        for argument, each in zip(body_arguments(function), inputs.get(name, ()), strict=False):
+            for axis, size in enumerate(each.shape):
+                if not isinstance(size, Polynomial):
+                    continue
+                value = editor.dimension(argument, axis, start)
+                message = (
+                    f"dimension {axis} of {each.name} must be in {size_label(size)}, and equal "
+                    "to those that share its name"
+                )
+                editor.splice(_guard(size, message), [value, firsts.setdefault(size, value)], start)
+
+
+def _guard(size: Size, message: str) -> str:
+    escaped = "".join(f"\\{byte:02X}" for byte in message.encode())
+    return f"""func.func @guard(%size: index, %first: index) {{
+      %low = arith.constant {lowest(size)} : index
+      %high = arith.constant {highest(size)} : index
+      %is_above = arith.cmpi sge, %size, %low : index
+      %is_below = arith.cmpi sle, %size, %high : index
+      %is_same = arith.cmpi eq, %size, %first : index
+      %is_within = arith.andi %is_above, %is_below : i1
+      %is_valid = arith.andi %is_within, %is_same : i1
+      cf.assert %is_valid, "{escaped}"
+      return
+    }}"""

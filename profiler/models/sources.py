@@ -1,0 +1,87 @@
+"""Where a model comes from: it is imported from there, and checked against what runs there.
+
+Importers and other runtimes can crash, so a file's are kept in a child process.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+from ..core.arrays import Array
+from ..core.child import ChildError
+from ..core.errors import ProfilerError, error_context, require_extra, summary_of
+from ..core.helper import Helper
+from .model import Model, format_of
+from .samples import Reference
+from .signature import Sizes
+
+_PATIENCE_SECONDS = 1800
+
+
+class Source:
+    def __init__(self, given: Any) -> None:
+        """From a path, or a program from torch.export."""
+        is_file = isinstance(given, Path)
+        self._given, self._kind = given, format_of(given) if is_file else "torch"
+        self.name = str(given) if is_file else "the PyTorch model"
+        if self._kind != "mlir":
+            require_extra(self._kind, self._kind)
+        self._helper = Helper("importer") if is_file else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """A later call starts afresh."""
+        if self._helper:
+            self._helper.close()
+
+    def model(
+        self,
+        folder: Path,
+        sizes: Sizes,
+        function: str | None = None,
+        *,
+        exposes_nodes: bool = False,
+    ) -> Model:
+        """With `exposes_nodes`, its results are those of each node, as in `node_values`."""
+        folder.mkdir(exist_ok=True)
+        with error_context(self.name):
+            model: Model = self._call(
+                "cannot be read as a model", "import_model", folder, sizes, function, exposes_nodes
+            )
+        return replace(model, name=self.name)
+
+    def reference(self, calls: Sequence[Sequence[Array]]) -> Reference | None:
+        """None for MLIR, which has no runtime but IREE. Raises if the model does not run."""
+        return None if self._kind == "mlir" else self._call("it does not run", "reference", calls)
+
+    def node_values(self, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
+        return list(self._call("it does not run", "node_values", arrays))
+
+    def _call(self, failure: str, name: str, *arguments: Any) -> Any:
+        request = (self._kind, name, self._given, *arguments)
+        try:
+            return (
+                self._helper.call(_PATIENCE_SECONDS, _perform, *request)
+                if self._helper
+                else _perform(*request)
+            )
+        except ProfilerError:
+            raise
+        except ChildError as error:
+            raise ProfilerError(f"{failure}: {error}") from None
+        except (
+            Exception
+        ) as error:  # Neither torch nor its importer has one type for what it refuses.
+            raise ProfilerError(f"{failure}: {summary_of(error)}") from error
+
+
+def _perform(kind: str, name: str, *arguments: Any) -> Any:
+    modules = {"torch": "torch_program", "onnx": "onnx_graph", "mlir": "mlir_module"}
+    return getattr(import_module(f".importers.{modules[kind]}", __package__), name)(*arguments)

@@ -1,0 +1,81 @@
+"""What the kinds that work a row at a time share. Their epilogue is all that they compute."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Self
+
+from ..core.errors import unknown
+from ..core.sizes import Shape, count_of, crossed
+from ..emitters import linalg
+from ..emitters.builder import Function, Tensor
+from ..emitters.epilogue import CONSTANT, REDUCE, Operands, elementwise, emit_step
+from .base import SHAPE_PATTERN, Fusing, Operand, parse_sizes_of_name
+
+
+@dataclass(frozen=True)
+class RowOperation(Fusing):
+    rows: int
+    length: int
+    element: str = "f32"
+
+    default_suite = "bert"
+    dynamic_fields: ClassVar[tuple[str, ...]] = ("rows",)
+
+    def __post_init__(self) -> None:
+        if self.element != "f32":
+            raise unknown(f"type for {self.kind}", self.element, ["f32"])
+        super().__post_init__()
+
+    @classmethod
+    def from_name(cls, kind: str, rest: str) -> Self | None:
+        match = re.fullmatch(rf"({SHAPE_PATTERN})_([a-z0-9]+)", rest, re.ASCII)
+        if not match:
+            return None
+        *leading, length = parse_sizes_of_name(match[1])
+        return cls.sized(kind, rows=count_of(leading), length=length, element=match[2])
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}_{crossed(self.result_shape)}_{self.element}"
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.size("rows"), self.length
+
+    @property
+    def result_dims(self) -> str:
+        return "mn"
+
+    @property
+    def inputs(self) -> list[Operand]:
+        return [Operand("source", self.result_shape, self.element)]
+
+    @property
+    def outputs(self) -> list[Operand]:
+        return [Operand("result", self.result_shape, self.element)]
+
+    def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
+        """An op for each step, as a framework writes them."""
+        dims = self.result_dims
+        values = [(given.lhs, dims)]
+        values += zip(given.fused, (each.dims for each in given.epilogue.operands), strict=True)
+        for step in given.epilogue.steps:
+            if step.op == REDUCE:
+                source = values[step.arguments[0]][0]
+                total = linalg.reduce(function, source, len(dims) - 1, step.attribute)
+                values.append((total, dims[:-1]))
+            elif step.op == CONSTANT:
+                text = f"arith.constant dense<{step.attribute}> :"
+                values.append((function.tensor("number", text, (), step.element), ""))
+            else:
+                taken = [values[index] for index in step.arguments]
+                own = "".join(dim for dim in dims if any(dim in along for _, along in taken))
+                inputs = [(t, [own.index(d) for d in along if d in own]) for t, along in taken]
+                body = partial(emit_step, function, step, elements=[t.element for t, _ in taken])
+                result = elementwise(function, inputs, self.shape_along(own), step.element, body)
+                values.append((result, own))
+        return [values[-1][0]]
+
+    def with_types(self, text: str) -> Self:
+        return replace(self, element=text)

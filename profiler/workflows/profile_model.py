@@ -1,0 +1,116 @@
+"""`profile-model`: a model, a folder from `tune-model`, or a compiled module."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..backends.registry import conflicts
+from ..core.arrays import Array
+from ..core.errors import ProfilerError, error_context, unknown
+from ..core.files import temporary_folder
+from ..executors.local import Executor, RunOptions
+from ..executors.options import ExecutorOptions
+from ..measure.kernel import Kernel
+from ..measure.measurement import best_ceilings
+from ..models.builds import ModelBuilds, Placed
+from ..models.delivery import described_dispatches
+from ..models.description import DescribedDispatch, read_description
+from ..models.matching.sites import BEST_RATING, find_sites
+from ..models.model import MAIN, Model, format_of, refusal
+from ..models.profiling import ModelProfile, profile_of
+from ..models.result import ModelOp
+from ..models.samples import fitted, sample_inputs
+from ..models.signature import Input, Point, parse_typical, point_at, ranges_of, sample_keys
+from ..models.sources import Source
+from ..results.tuned_json import target_of
+from .ceilings import measure_ceilings
+from .models import ModelRequest
+
+
+def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelProfile:
+    path = request.source if isinstance(request.source, Path) else None
+    description = read_description(path) if path and path.is_dir() else None
+    target = target_of(description.target) if description else None
+    if target and (wrong := " ".join(conflicts(target, options.target_flags))):
+        raise ProfilerError(f"{path} was built for {target}, which {wrong} contradicts. Drop that.")
+    with options.open(target) as executor, temporary_folder() as folder:
+        function, known = request.function or MAIN, dict[str, DescribedDispatch]()
+        inputs: list[Input] | None = None
+        if path and description:
+            if function not in description.functions:
+                raise unknown("function", function, description.functions)
+            kernel, inputs, known = (
+                description.kernel(path, function),
+                description.inputs(function),
+                description.dispatches,
+            )
+        elif path and path.suffix.lower() == ".vmfb":
+            format_of(path)  # Refuses one that cannot be read.
+            kernel = Kernel(path.absolute(), function, parameters=request.packaging.parameters)
+        else:
+            kernel, model, known = _untuned(request, executor, folder)
+            request, inputs = (
+                replace(request, samples=request.samples_for(model), dims={}),
+                model.inputs,
+            )
+        with error_context(path or "the PyTorch model"):
+            arrays, sizes = _call(request, inputs)
+            ceilings = _ceilings(executor) if known else {}
+            with executor.compiler.lock(exclusive=True):
+                return profile_of(kernel, arrays, executor.runtime, known, sizes, ceilings)
+
+
+def _untuned(
+    request: ModelRequest, executor: Executor, folder: Path
+) -> tuple[Kernel, Model, dict[str, DescribedDispatch]]:
+    with Source(request.source) as source:
+        model = source.model(folder, request.sizes, request.function)
+    compiler = executor.compiler.for_models()
+    builds = ModelBuilds(model, folder, compiler, request.packaging)
+    graph = builds.graph()
+    sites = find_sites(
+        graph, lambda match: 1 if getattr(match.operation, "weight_type", "") else BEST_RATING
+    )
+    placed = [
+        Placed(ModelOp(s.name, 1, None, False), s.match.operation if s.match else None, s.nodes)
+        for s in sites
+    ]
+    (build,) = compiler.build([program := builds.labelled(graph, sites)])
+    if build.failure:
+        raise ProfilerError(f"{model.name}: {refusal(model, build.reason)}")
+    kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
+    return kernel, model, described_dispatches(model, build, placed)
+
+
+def _call(
+    request: ModelRequest, inputs: Sequence[Input] | None
+) -> tuple[list[Array], dict[str, int]]:
+    """The arrays, and the sizes that they give the ranges."""
+    if inputs is None:
+        return list(request.samples.values()), {}
+    (given,) = parse_typical([",".join(f"{name}={size}" for name, size in request.dims.items())])
+    point: Point = {}
+    for each, key in zip(inputs, sample_keys(inputs, list(request.samples)), strict=False):
+        fitted(each, request.samples[key], point)
+    named = {name: point[each] for name, each in ranges_of(inputs).items() if each in point}
+    point = point_at(inputs, 0.5, named | given)
+    return sample_inputs(inputs, request.samples, point), {
+        n: point[v] for n, v in ranges_of(inputs).items()
+    }
+
+
+def _ceilings(executor: Executor) -> dict[str, float]:
+    """Measured once for each machine, where there is a compiler."""
+    with suppress(ProfilerError), executor.session(RunOptions("profile-model")) as session:
+        return best_ceilings(session.store.workloads(session.run.setting)) or best_ceilings(
+            measure_ceilings(session)
+        )
+    return {}
+
+
+def suite_of(profile: ModelProfile) -> str:
+    names = dict.fromkeys(each.operation for each in profile.dispatches if each.operation)
+    if not names:
+        raise ProfilerError("none of its dispatches is an operation that a suite can name.")
+    return "operations:\n" + "".join(f"  - {name}\n" for name in names)
