@@ -98,13 +98,14 @@ def exp_of_negative(code: Vectors, x: str) -> str:
     return apply(code, "arith.mulf", _polynomial(code, _EXP, x), power)
 
 
-def larger(code: Vectors, left: str, right: str) -> str:
-    """A NaN in either stays one. This is three instructions on x86, where LLVM's own is six."""
+def larger(code: Vectors, left: str, right: str, predicate: str = "olt") -> str:
+    """With `ogt`, the smaller. A NaN in either stays one. This is three instructions on x86,
+    where LLVM's own is six."""
     integers = (code.lanes, "i32")
     is_nan = code.value("nan", f"arith.cmpf uno, {right}, {right} : {_reals(code)}")
     ones = code.cast("arith.extsi", is_nan, (code.lanes, "i1"), integers)
     bits = code.cast(
-        "arith.bitcast", bounded(code, left, "olt", right), (code.lanes, "f32"), integers
+        "arith.bitcast", bounded(code, left, predicate, right), (code.lanes, "f32"), integers
     )
     bits = code.value("v", f"arith.ori {bits}, {ones} : {vector_type(*integers)}")
     return code.cast("arith.bitcast", bits, integers, (code.lanes, "f32"))

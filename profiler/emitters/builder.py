@@ -221,3 +221,21 @@ class Function(Block):
             f"outs({empty.name} : {empty.type})"
         )
         return self.tensor("zeros", f"{fill} ->", shape, element)
+
+
+def conversion(source: str, result: str) -> list[tuple[str, str]]:
+    """The ops that keep a number which both types hold, each with the type that it gives."""
+    sign, given, wanted = (
+        "ui" if source.startswith("u") else "si",
+        signless(source),
+        signless(result),
+    )
+    if given == wanted:
+        return []
+    if is_float(given) and not is_float(wanted):
+        return [("arith.fptosi", "i32"), *conversion("i32", wanted)]
+    if is_float(wanted) and not is_float(given):
+        return [(f"arith.{sign}tofp", wanted)]
+    widens = int(given.lstrip("bfi")) < int(wanted.lstrip("bfi"))
+    ops = ("truncf", "extf") if is_float(given) else ("trunci", f"ext{sign}")
+    return [(f"arith.{ops[widens]}", wanted)]

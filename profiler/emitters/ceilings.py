@@ -68,7 +68,7 @@ def _summing(target: Target, length: int, steps: int, stride: int) -> str:
     )
     for index, total in enumerate(sums):
         code.store(total, result, (thread * _SUMS + index) * lanes, lanes, lanes)
-    made = dispatch_loops(
+    (made,) = dispatch_loops(
         function, code, {source: given}, {result: [result.size]}, target.threads, (1, lanes, 1)
     )
     return "\n".join([function.definition("main", [given], [made]), *function.executables])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -11,30 +12,18 @@ from ..core.arrays import NUMPY_TYPES
 from ..core.elements import is_float
 from ..core.sizes import Shape
 from . import linalg
-from .builder import Block, Function, Tensor, names_of, signless, types_of, zero_literal
+from .builder import Block, Function, Tensor, conversion, names_of, signless, types_of, zero_literal
 from .layouts import Layout
 
 _BINARY = "addf subf mulf divf maximumf minimumf maxnumf minnumf negf addi subi muli maxsi minsi"
 _MATH = "absf ceil erf exp exp2 expm1 floor fma log log1p powf round roundeven rsqrt sqrt tanh"
-_CASTS = [
-    f"arith.{name}"
-    for name in [
-        "extf",
-        "truncf",
-        "sitofp",
-        "fptosi",
-        "uitofp",
-        "fptoui",
-        "extsi",
-        "extui",
-        "trunci",
-    ]
-]
+_CONVERSIONS = "extf truncf sitofp fptosi uitofp fptoui extsi extui trunci bitcast"
+_CASTS = [f"arith.{name}" for name in _CONVERSIONS.split()]
 FUSABLE = frozenset(
     [
         *(f"arith.{name}" for name in f"{_BINARY} andi ori xori cmpf cmpi select".split()),
         *(f"math.{name}" for name in f"{_MATH} fpowi".split()),
-        *_CASTS,
+        *_CASTS[:-1],
     ]
 )
 """Ops that are safe on the unused lanes of a vector."""
@@ -67,6 +56,8 @@ class Epilogue:
     operands: tuple[Fused, ...] = ()
     steps: tuple[Step, ...] = ()
     """The last gives the result."""
+    further_results: tuple[int, ...] = ()
+    """Values that follow from a reduction, and are results too."""
 
     @property
     def is_light(self) -> bool:
@@ -92,6 +83,11 @@ class EpilogueWriter:
         literal = f"{value:.9e}" if is_float(self.element) else str(int(value))
         return self.do(CONSTANT, attribute=literal)
 
+    def convert(self, value: int, source: str, result: str) -> int:
+        for op, element in conversion(source, result):
+            value = self.do(op, value, element=element)
+        return value
+
     @property
     def epilogue(self) -> Epilogue:
         return Epilogue(self._operands, tuple(self._steps))
@@ -116,6 +112,19 @@ def with_reciprocals(epilogue: Epilogue) -> Epilogue:
             reciprocal = f"{1 / float(divisor.attribute):.9e}"
             steps[step.arguments[1] - first] = replace(divisor, attribute=reciprocal)
             steps[number - first] = replace(step, op="arith.mulf")
+    return replace(epilogue, steps=tuple(steps))
+
+
+def on_whole_reals(epilogue: Epilogue) -> Epilogue:
+    """One that takes its main value as f32, from one that takes it as i32."""
+    first = len(epilogue.operands) + 1
+    steps = [Step("arith.fptosi", (0,), "i32")]
+    for step in epilogue.steps:
+        if step == Step("arith.sitofp", (0,), "f32"):
+            steps.append(replace(step, op="arith.bitcast"))
+        else:
+            arguments = (n + 1 if n >= first else n or first for n in step.arguments)
+            steps.append(replace(step, arguments=tuple(arguments)))
     return replace(epilogue, steps=tuple(steps))
 
 
@@ -239,6 +248,39 @@ def elementwise(
         function.line(f"linalg.yield {body(scalars[:-1])} : {signless(element)}")
     function.defined.append(Tensor(result, shape, element))
     return function.defined[-1]
+
+
+def mapped(function: Function, source: Tensor, epilogue: Epilogue, *others: Tensor) -> Tensor:
+    """The others run along the source's last dimensions."""
+    if not epilogue.steps:
+        return source
+    rank, element = len(source.shape), epilogue.result_element(source.element)
+    inputs = [(each, range(rank - len(each.shape), rank)) for each in (source, *others)]
+    body = partial(evaluate, function, epilogue, element=source.element)
+    return elementwise(function, inputs, source.shape, element, body)
+
+
+def converted(function: Function, source: Tensor, element: str, offset: int = 0) -> Tensor:
+    """With `offset` added to each element."""
+    writer = EpilogueWriter((), signless(element))
+    value = writer.convert(0, source.element, element)
+    if offset:
+        writer.do("arith.addf" if is_float(element) else "arith.addi", value, writer.number(offset))
+    return replace(mapped(function, source, writer.epilogue), element=element)
+
+
+def centred(function: Function, source: Tensor, zero: Tensor | float, element: str) -> Tensor:
+    """Quantised values less their zero point, which runs along their last dimensions."""
+    zeros = [zero] if isinstance(zero, Tensor) else []
+    writer = EpilogueWriter([Fused("", each.element) for each in zeros], element)
+    writer.do(
+        "arith.subf" if is_float(element) else "arith.subi",
+        writer.convert(0, source.element, element),
+        writer.convert(1, zero.element, element)
+        if isinstance(zero, Tensor)
+        else writer.number(zero),
+    )
+    return mapped(function, source, writer.epilogue, *zeros)
 
 
 IDENTITIES = {

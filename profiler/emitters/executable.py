@@ -22,14 +22,13 @@ def dispatch_loops(
     outputs: Mapping[Buffer, Sequence[Size]],
     workgroups: int,
     tile: tuple[int, int, int],
-) -> Tensor:
-    """On a CPU. Returns the first output. The pipeline leaves loops alone, so `tile` only
-    describes them."""
+) -> list[Tensor]:
+    """On a CPU. The pipeline leaves loops alone, so `tile` only describes them."""
     parallel, reduction = {"m": tile[0], "n": tile[1]}, {"k": tile[2]}
     info = cpu_info(
         function, "mnk", "Default", vector_common_parallel=parallel, vector_reduction=reduction
     )
-    return dispatch_code(function, code, inputs, outputs, lambda _: workgroups, info)[0]
+    return dispatch_code(function, code, inputs, outputs, lambda _: workgroups, info)
 
 
 def dispatch_code(

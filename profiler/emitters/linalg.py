@@ -72,7 +72,7 @@ def pack(
     into = function.empty(shape, source.element)
     padding = ""
     if any(sizes[dim] % tile for dim, tile in tiles.items()):
-        padding = f" padding_value({function.zero(source.element)} : {source.element})"
+        padding = f" padding_value({function.zero(source.element)} : {signless(source.element)})"
     text = (
         f"linalg.pack {source.name}{padding} "
         f"outer_dims_perm = {int_list([dims.index(dim) for dim in outer])} "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..core.elements import is_float
 from ..core.sizes import Size
-from .builder import Index, zero_literal
+from .builder import Index, conversion, signless, zero_literal
 from .loops import Loops, Values
 from .words import Word
 
@@ -71,10 +71,10 @@ class Vectors(Loops):
         )
 
     def convert(self, vector: str, lanes: int, source: str, result: str) -> str:
-        if source == result:
-            return vector
-        op = "extsi" if not is_float(source) else "extf" if result == "f32" else "truncf"
-        return self.cast(f"arith.{op}", vector, (lanes, source), (lanes, result))
+        for op, element in conversion(source, result):
+            vector = self.cast(op, vector, (lanes, signless(source)), (lanes, element))
+            source = element
+        return vector
 
     def words_along_k(self, buffer: Buffer, at: Index, valid: int, lanes: int) -> str:
         """`lanes` words made of `valid` elements that follow each other along K."""
@@ -110,7 +110,7 @@ class Vectors(Loops):
         if self.word.depth == 1:
             product = self.value("v", f"arith.muli {left}, {right} : {self.register}")
         else:
-            product = self._pairwise_product(left, right)
+            product = self.pairwise_product(left, right)
         return self.add(total, product)
 
     def add(self, left: str, right: str) -> str:
@@ -253,7 +253,7 @@ class Vectors(Loops):
         halves = self.convert(vector, 2 * lanes, element, "i16")
         return self.cast("vector.bitcast", halves, (2 * lanes, "i16"), (lanes, "i32"))
 
-    def _pairwise_product(self, left: str, right: str) -> str:
+    def pairwise_product(self, left: str, right: str) -> str:
         # LLVM turns this sequence into one pmaddwd, or one vpdpwssd with VNNI. The bitcast
         # is LLVM's because IREE 3.14 loses the sign when it rewrites extsi of a vector.bitcast.
         count = 2 * self.lanes

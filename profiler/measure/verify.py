@@ -65,12 +65,13 @@ def calls_of(workload: Workload) -> list[list[Array]]:
 
 def widened(array: Array) -> Array:
     is_half = array.dtype in (NUMPY_TYPES["f16"], NUMPY_TYPES["bf16"])
-    return array.astype(np.float32) if is_half else array
+    is_byte = array.dtype in (NUMPY_TYPES["i8"], NUMPY_TYPES["ui8"])
+    return array.astype(np.float32) if is_half else array.astype(np.int16) if is_byte else array
 
 
 def _bound(case: Case, expected: Array) -> Array | float:
     if not case.relative or expected.dtype.kind != "f":
-        return case.tolerance
+        return case.steps or case.tolerance
     sizes = abs(expected)
     # Zeros and the huge values that masks leave say nothing of the scale that was computed at.
     sample = sizes.ravel()[:: max(1, sizes.size // 100_003)]
@@ -100,6 +101,8 @@ def mismatch(case: Case, outputs: Sequence[Array]) -> str:
     if shapes[0] != shapes[1]:
         return f"the results have shapes {shapes[0]}, not {shapes[1]}"
     for place, (output, expected) in enumerate(zip(outputs, case.expected, strict=True)):
+        if expected.dtype.kind in "ub" and output.itemsize == expected.itemsize:
+            output = output.view(expected.dtype)  # IREE's integers have no sign.
         if case.spread:
             if not (apart := distance(output, expected)) <= case.spread[place]:
                 return (
@@ -108,8 +111,6 @@ def mismatch(case: Case, outputs: Sequence[Array]) -> str:
                 )
             continue
         with np.errstate(invalid="ignore", over="ignore"):
-            if expected.dtype.kind in "ub" and output.itemsize == expected.itemsize:
-                output = output.view(expected.dtype)  # IREE's integers have no sign.
             actual, expected = widened(output), widened(expected)
             bound = _bound(case, expected)
             right = np.asarray(actual == expected)  # Both tests are false for a NaN.

@@ -84,12 +84,13 @@ def _cases(graph: Graph, match: Match, piece: Piece) -> list[Case]:
             *map(interpreter.array, bases),
             *(np.zeros(point[v], np.int8) for v in piece.variables),
         ]
-        expected = interpreter.array(match.result)
+        expected = list(map(interpreter.array, (match.result, *match.further_results)))
         elements = {
             piece.operation.outputs[0].element,
+            element_of(match.result),
             *(step.element for step in piece.epilogue.steps),
         }
         relative = relative_error(elements)
         flips = _FLIPS if match.feeds_step_function else 0
-        cases.append(Case(label, inputs, [expected], relative=relative, flips=flips))
+        cases.append(Case(label, inputs, expected, relative=relative, flips=flips))
     return cases

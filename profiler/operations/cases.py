@@ -19,6 +19,8 @@ class Case:
     relative: float = 0.0
     """A real element may also be off by this share of its own size and its output's typical one.
     Then it may be a NaN or infinite where that is expected."""
+    steps: int = 0
+    """How far off an integer may be that was rounded from a real."""
     sum_size: float = 0.0
     """The typical size of a product's sums, of which a recipe's own error bound is a share."""
     spread: Sequence[float] = ()

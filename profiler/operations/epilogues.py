@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.elements import is_float
+from ..core.arrays import NUMPY_TYPES, Array
+from ..core.elements import is_float, range_of
 from ..core.errors import ProfilerError, unknown
 from ..emitters.epilogue import Epilogue, EpilogueWriter, Fused
 
@@ -94,6 +94,22 @@ def write_steps(
     for name in names:
         value = forms[name](value)
     return value
+
+
+def write_rounding(writer: EpilogueWriter, value: int, zero: int | None, element: str) -> int:
+    """To the nearest integer, moved by a zero point and clamped to an 8-bit type."""
+    value, ends = writer.do("math.roundeven", value), range_of(element)
+    value = value if zero is None else writer.do("arith.addf", value, zero)
+    value = writer.do("arith.maximumf", value, writer.number(ends[0]))
+    return writer.convert(
+        writer.do("arith.minimumf", value, writer.number(ends[-1])), "f32", element
+    )
+
+
+def rounded(value: Array, zero: Array | int, element: str) -> Array:
+    """The same in numpy."""
+    ends = range_of(element)
+    return np.asarray(np.clip(np.rint(value) + zero, ends[0], ends[-1]), NUMPY_TYPES[element])
 
 
 def nearest_steps(epilogue: Epilogue, element: str) -> tuple[str, ...]:

@@ -9,10 +9,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.elements import is_float
 from ..core.sizes import Polynomial, Shape, Size, crossed, highest, largest
 from ..emitters import linalg
 from ..emitters.builder import MINUS_INFINITY, Function, Tensor
-from ..emitters.epilogue import Epilogue, EpilogueWriter, Operands, after
+from ..emitters.epilogue import Epilogue, EpilogueWriter, Operands, after, converted
 from .base import (
     RANGE_PATTERN,
     SIZE_PATTERN,
@@ -34,7 +35,7 @@ from .window import (
 
 _NAME = re.compile(
     f"nhwc_(?P<image>{RANGE_PATTERN}(?:x{SIZE_PATTERN}){{3}})"
-    f"_(?P<kernel>{SIZE_PATTERN}x{SIZE_PATTERN}){STEPS_OF_WINDOW}_f32",
+    f"_(?P<kernel>{SIZE_PATTERN}x{SIZE_PATTERN}){STEPS_OF_WINDOW}_(?P<element>f32|u?i8)",
     re.ASCII,
 )
 
@@ -44,6 +45,8 @@ class Pool(Fusing):
     """An average counts the padding. A window of the image's size gives each channel's mean."""
 
     window: Window
+    element: str = "f32"
+    """Of the image. The result is f32."""
 
     kinds = ("max_pool2d", "avg_pool2d")
     example = "max_pool2d_nhwc_1x112x112x64_3x3_s2_p1_f32: image, window, stride, padding and type"
@@ -52,9 +55,9 @@ class Pool(Fusing):
     dynamic_fields = ("images",)
 
     @classmethod
-    def of(cls, window: Window, images: Size, *, takes_maximum: bool) -> Self:
+    def of(cls, window: Window, images: Size, element: str, *, takes_maximum: bool) -> Self:
         ranges = (("images", images),) if isinstance(images, Polynomial) else ()
-        return cls(cls.kinds[0 if takes_maximum else 1], window, ranges=ranges)
+        return cls(cls.kinds[0 if takes_maximum else 1], window, element, ranges=ranges)
 
     @classmethod
     def from_name(cls, kind: str, rest: str) -> Self | None:
@@ -66,7 +69,7 @@ class Pool(Fusing):
         window = Window.between(
             images=highest(images), channels=image[2], **fields, **steps_in_name(match)
         )
-        return cls.of(window, images, takes_maximum=kind == cls.kinds[0])
+        return cls.of(window, images, match["element"], takes_maximum=kind == cls.kinds[0])
 
     @classmethod
     def from_suite(cls, kind: str, values: Mapping[str, str]) -> Operation:
@@ -87,12 +90,12 @@ class Pool(Fusing):
     @property
     def name(self) -> str:
         sizes = map(crossed, (self.inputs[0].shape, self.window.kernel))
-        return "_".join([self.kind, "nhwc", *sizes, self.window.label, "f32"])
+        return "_".join([self.kind, "nhwc", *sizes, self.window.label, self.element])
 
     @property
     def inputs(self) -> list[Operand]:
         shape = (self.size("images"), *self.window.size, self.window.channels)
-        return [Operand("image", shape, "f32")]
+        return [Operand("image", shape, self.element)]
 
     @property
     def result_shape(self) -> Shape:
@@ -119,9 +122,10 @@ class Pool(Fusing):
         return self.window.pixels * self.window.depth
 
     def reference(self, arrays: Sequence[Array]) -> list[Array]:
+        image = arrays[0] if is_float(self.element) else arrays[0].astype(np.float32)
         if self.takes_maximum:
-            return [windows_of(arrays[0], self.window, -np.inf).max((3, 4))]
-        return [windows_of(arrays[0], self.window).mean((3, 4))]
+            return [windows_of(image, self.window, -np.inf).max((3, 4))]
+        return [windows_of(image, self.window).mean((3, 4))]
 
     def cases(self) -> list[Case]:
         """The roundings of a sum of uniform terms, in any order, stay far below this bound."""
@@ -135,7 +139,9 @@ class Pool(Fusing):
                 "linalg.pooling_nhwc_max",
                 function.constant("lowest", f"{MINUS_INFINITY} : f32"),
             )
-        image = padded_image(function, given.lhs, self.window, fill=start)
+        image = padded_image(
+            function, converted(function, given.lhs, "f32"), self.window, fill=start
+        )
         kernel, out = (
             function.empty(self.window.kernel, "f32"),
             function.filled(self.result_shape, "f32", start),

@@ -9,7 +9,7 @@ from ..core.errors import unknown
 from ..core.sizes import Shape, count_of, crossed
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
-from ..emitters.epilogue import CONSTANT, REDUCE, Operands, elementwise, emit_step
+from ..emitters.epilogue import CONSTANT, REDUCE, Operands, elementwise, emit_step, identity_literal
 from .base import SHAPE_PATTERN, Fusing, Operand, parse_sizes_of_name
 
 
@@ -48,6 +48,10 @@ class RowOperation(Fusing):
         return "mn"
 
     @property
+    def reduces_all_rows(self) -> bool:
+        return False
+
+    @property
     def inputs(self) -> list[Operand]:
         return [Operand("source", self.result_shape, self.element)]
 
@@ -62,9 +66,16 @@ class RowOperation(Fusing):
         values += zip(given.fused, (each.dims for each in given.epilogue.operands), strict=True)
         for step in given.epilogue.steps:
             if step.op == REDUCE:
-                source = values[step.arguments[0]][0]
-                total = linalg.reduce(function, source, len(dims) - 1, step.attribute)
-                values.append((total, dims[:-1]))
+                total, kept = (
+                    values[step.arguments[0]][0],
+                    "" if self.reduces_all_rows else dims[:-1],
+                )
+                start = f"{identity_literal(step.attribute, step.element)} : {step.element}"
+                for axis in reversed(range(len(kept), len(dims))):
+                    total = linalg.reduce(
+                        function, total, axis, step.attribute, function.constant("start", start)
+                    )
+                values.append((total, kept))
             elif step.op == CONSTANT:
                 text = f"arith.constant dense<{step.attribute}> :"
                 values.append((function.tensor("number", text, (), step.element), ""))
@@ -75,7 +86,7 @@ class RowOperation(Fusing):
                 body = partial(emit_step, function, step, elements=[t.element for t, _ in taken])
                 result = elementwise(function, inputs, self.shape_along(own), step.element, body)
                 values.append((result, own))
-        return [values[-1][0]]
+        return [values[number][0] for number in (-1, *given.epilogue.further_results)]
 
     def with_types(self, text: str) -> Self:
         return replace(self, element=text)

@@ -3,17 +3,18 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
 from ..backends.registry import backend_of
+from ..core.elements import is_float
 from ..core.program import PREPARE, PREPARED, Program
 from ..core.sizes import Polynomial, Shape, Variable, variables_of
 from ..core.target import Target
 from ..emitters import linalg
-from ..emitters.builder import Function, Tensor, signless
-from ..emitters.epilogue import Epilogue, Operands, Step, elementwise, emit_step
+from ..emitters.builder import Function, Tensor
+from ..emitters.epilogue import Epilogue, Operands, converted
 from ..emitters.layouts import Layout
 from ..operations.base import Operand, Operation
 from .base import check_config, recipe_of
@@ -102,6 +103,7 @@ class Piece:
     result_shape: Shape
     result_layout: Layout
     """Of the model's value, in the operation's result."""
+    further_shapes: tuple[Shape, ...] = ()
 
     @property
     def variables(self) -> list[Variable]:
@@ -128,27 +130,24 @@ def emit_piece(
             layouts[place] = held.layout
         else:
             tensor = linalg.laid_out(function, tensor, held.layout, wanted.shape)
-        tensors.append(
-            tensor if held.element == signless(wanted.element) else _cast(function, tensor, wanted)
-        )
-    (result,) = _apply(function, dispatch, target, piece.epilogue, tensors, layouts)
-    result = linalg.laid_out(function, result, piece.result_layout, piece.result_shape)
+        # A constant may be held in a wider type than it needs, and integers have no sign there.
+        if wanted.element.startswith("u") and not is_float(held.element):
+            tensor = replace(tensor, element=f"u{held.element}")
+        tensors.append(converted(function, tensor, wanted.element))
+    result, *further = _apply(function, dispatch, target, piece.epilogue, tensors, layouts)
+    results = [
+        linalg.laid_out(function, result, piece.result_layout, piece.result_shape),
+        *map(partial(linalg.reshape, function), further, piece.further_shapes),
+    ]
     if stands_alone:
         arguments += [
             Tensor(function.fresh("length"), (Polynomial.of(v),), "i8") for v in piece.variables
         ]
     text = function.definition(
-        function.symbol, arguments, [result], [] if stands_alone else piece.variables
+        function.symbol, arguments, results, [] if stands_alone else piece.variables
     )
     mlir = "\n".join([text, *function.executables]) + "\n"
     return Program(mlir, function.symbol, (), tuple(function.evidence))
-
-
-def _cast(function: Function, tensor: Tensor, wanted: Operand) -> Tensor:
-    """Weights are narrowed where that changes none of them."""
-    step, inputs = Step("arith.truncf", (0,), wanted.element), [(tensor, range(len(tensor.shape)))]
-    body = partial(emit_step, function, step, elements=[tensor.element])
-    return elementwise(function, inputs, tensor.shape, wanted.element, body)
 
 
 def _arguments(function: Function, operands: Sequence[Operand]) -> list[Tensor]:

@@ -6,12 +6,13 @@ from typing import Any
 
 from ...core.sizes import count_of
 from ...emitters.epilogue import CONSTANT, FUSABLE, IDENTITIES, REDUCE, Epilogue, Fused, Step
+from ...emitters.layouts import Layout
 from ..bindings import body_arguments, body_of, element_of, predicate_of, producer, splat_literal
 from .graph import Graph, LoopNest, View
 from .scalars import scalar_of
 
 LOAD, SOFTMAX = "load", "linalg.softmax"
-_ELEMENTS = ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "i1")
+_ELEMENTS = ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "i4", "i1")
 
 
 class UnreadableError(Exception):
@@ -84,6 +85,12 @@ class Expressions:
         """From now on, this view is loaded."""
         self._of_views[view] = self.node(LOAD, (), element_of(view.base), view=view)
         return self._of_views[view]
+
+    def moved(self, node: Node, relayout: Callable[[Layout], Layout]) -> Node:
+        """A node that was read in another space."""
+        view = node.view and View(node.view.base, relayout(node.view.layout))
+        arguments = [self.moved(each, relayout) for each in node.arguments]
+        return self.node(node.op, arguments, node.element, node.attribute, view)
 
     def define(self, view: View, node: Node) -> None:
         self._of_views[view] = node
@@ -183,7 +190,9 @@ def reduction_of(op: Any, yielded: Any, accumulator: int) -> tuple[Any, str]:
     return terms[0], combiner.name
 
 
-def epilogue_from(result: Node, main: Node, operands: Mapping[Node, Fused]) -> Epilogue:
+def epilogue_from(
+    result: Node, main: Node, operands: Mapping[Node, Fused], further: Sequence[Node] = ()
+) -> Epilogue:
     """`main` and `operands` are given, and all else that the result needs becomes steps."""
     numbers = {node: number for number, node in enumerate([main, *operands])}
     steps: list[Step] = []
@@ -197,4 +206,4 @@ def epilogue_from(result: Node, main: Node, operands: Mapping[Node, Fused]) -> E
 
     if number_of(result) and not steps:
         raise UnreadableError
-    return Epilogue(tuple(operands.values()), tuple(steps))
+    return Epilogue(tuple(operands.values()), tuple(steps), tuple(numbers[n] for n in further))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import gcd
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -16,6 +17,7 @@ _LIMITS = {
     TensorProto.UINT16: (0, 65535),
     TensorProto.INT16: (-32768, 32767),
 }
+_SHORTEST_BLOCK = 16
 _QUANTIZED_ACTIVATIONS = 4
 """MatMulNBits's accuracy level."""
 
@@ -52,7 +54,12 @@ def quantized(
     steps = w("Round", w("Div", x, _along(w, scale, x, axis)))
     steps = w("Add", steps, _along(w, w.cast(zero, real), x, axis)) if zero else steps
     low, high = (w.constant(end, helper.tensor_dtype_to_np_dtype(real)) for end in _LIMITS[element])
-    return w("Cast", w("Min", w("Max", steps, low), high), to=element)
+    return _stored(w, w("Min", w("Max", steps, low), high), element)
+
+
+def _stored(w: NodeWriter, whole: str, element: int) -> str:
+    """IREE casts a real to an unsigned type as if that had a sign."""
+    return w("Cast", w("Cast", whole, to=INT32), to=element)
 
 
 def _in_blocks(
@@ -60,6 +67,10 @@ def _in_blocks(
 ) -> str:
     """Constants, dequantised with a scale for each block along an axis."""
     axis %= x.ndim
+    if (common := gcd(x.shape[axis], block)) >= _SHORTEST_BLOCK:  # So that the last is whole too.
+        places = np.arange(0, x.shape[axis], common) // block
+        scale, zero = scale.take(places, axis), None if zero is None else zero.take(places, axis)
+        block = common
     margins = [
         (0, scale.shape[axis] * block - size if a == axis else 0) for a, size in enumerate(x.shape)
     ]
@@ -68,6 +79,8 @@ def _in_blocks(
     scales, zeros = (
         "" if a is None else w.constant(np.expand_dims(a, axis + 1)) for a in (scale, zero)
     )
+    if zero is not None and zero.min() == zero.max():
+        zeros = w.constant(zero.flat[0])
     whole = w.reshape(dequantized(w, blocks, scales, zeros), *padded.shape)
     if padded.shape == x.shape:
         return whole
@@ -91,11 +104,12 @@ def quantize_linear(w: NodeWriter, x: str, scale: str, zero: str = "") -> str:
 
 
 def dynamic_quantize_linear(w: NodeWriter, x: str) -> list[str]:
-    zero, one, top = (w.constant(number, np.float32) for number in (0, 1, 255))
-    low, high = w("Min", w.reduce("ReduceMin", x), zero), w("Max", w.reduce("ReduceMax", x), zero)
+    zero, one, top = map(w.number, (0, 1, 255))
+    flat = w.reshape(x, -1)  # IREE reduces one axis at a time.
+    low, high = (w(op, w.reduce(f"Reduce{op}", flat), zero) for op in ("Min", "Max"))
     scale = w("Where", w("Equal", low, high), one, w("Div", w("Sub", high, low), top))
     point = w("Round", w("Min", w("Max", w("Sub", zero, w("Div", low, scale)), zero), top))
-    point = w("Cast", point, to=TensorProto.UINT8)
+    point = _stored(w, point, TensorProto.UINT8)
     return [quantized(w, x, scale, point), scale, point]
 
 
@@ -195,10 +209,10 @@ def _through_int8(w: NodeWriter, a: str, k: int, block: int) -> str:
     """Each block is rounded to 127 steps either side of zero."""
     leading = [0] * ((w.rank(a) or 0) - 1)
     blocks = w("Cast", w.reshape(a, *leading, k // block, block), to=FLOAT)
-    top, least = (w.constant(number, np.float32) for number in (127, 1e-30))
-    peaks = w("Max", w.reduce("ReduceMax", w("Abs", blocks), [-1], 1), least)
-    steps = w("Cast", w("Round", w("Mul", blocks, w("Div", top, peaks))), to=TensorProto.INT8)
-    rounded = w("Mul", w("Cast", steps, to=FLOAT), w("Div", peaks, top))
+    one, top, least = (w.number(each) for each in (1, 127, 1e-30))
+    scales = w("Div", w("Max", w.reduce("ReduceMax", w("Abs", blocks), [-1], 1), least), top)
+    steps = _stored(w, w("Round", w("Mul", blocks, w("Div", one, scales))), TensorProto.INT8)
+    rounded = w("Mul", w("Cast", steps, to=FLOAT), scales)
     return w("Cast", w.reshape(rounded, *leading, k), to=w.element(a) or FLOAT)
 
 

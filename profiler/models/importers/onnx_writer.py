@@ -88,6 +88,10 @@ class NodeWriter:
         key = ("integers", values)
         return self._made.get(key) or self._made.setdefault(key, self.constant(values, np.int64))
 
+    def number(self, value: float) -> str:
+        key = ("number", value)
+        return self._made.get(key) or self._made.setdefault(key, self.constant(value, np.float32))
+
     def __call__(self, op: str, *inputs: str, **attributes: Any) -> str:
         """An equal node is made once."""
         key = (op, inputs, repr(attributes))

@@ -31,6 +31,9 @@ class Match:
     feeds_step_function: bool = False
     """If so, a recipe that rounds otherwise than the model does could flip a result."""
 
+    further_results: tuple[Any, ...] = ()
+    """Dense, and used only after `result` is there."""
+
 
 def layout_of_value(frame: Layout, own: Layout | None = None) -> Layout:
     """`own` is how the frame's axes lie in the operation's result, if that is not dense."""

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ...emitters.epilogue import IDENTITIES, Epilogue
@@ -13,6 +14,7 @@ from ..bindings import element_of, producer, users_of
 from ..graph.expressions import SOFTMAX, Expressions, Node, UnreadableError, epilogue_from
 from ..graph.graph import Graph, View
 from ..graph.sizes import RESHAPES
+from .dequantizing import through_dequantizing
 from .match import Match, fused_operands, layout_of_value
 
 # Longer chains gain little, and every kernel repeats its epilogue many times.
@@ -127,11 +129,15 @@ def fuse(graph: Graph, op: Any, frame: Layout, start: Start, taken: Container[An
     """The longest epilogue that can be read, after an op whose result has this frame."""
     root, regions = View(op.result, frame), regions_after(graph, op, taken)
     frames = frames_in(graph, regions[0].ops, root) if regions else {}
+    # What has been quantised stays so, and its readers take the integers.
+    regions.sort(key=lambda region: element_of(region.result) != "i8")
+    dequantizes = through_dequantizing(graph)
     for region in [*regions, Region(frozenset([op]), op.result)]:
         own = frames.get(region.result) if region.result != op.result else frame
         if own is None or element_of(region.result) == "i1" or graph.copied_view(region.result):
             continue
-        expressions = Expressions(graph, (region.ops - {op}).__contains__)
+        inside = region.ops - {op}
+        expressions = Expressions(graph, partial(_is_spelled_out, graph, inside, dequantizes))
         with suppress(UnreadableError):
             main, first = start(expressions)
             expressions.define(root, first)
@@ -145,6 +151,13 @@ def fuse(graph: Graph, op: Any, frame: Layout, start: Start, taken: Container[An
                 views = tuple(view for _, view in fused.values())
                 return Fusion(epilogue, views, region.result, own, region.ops)
     raise UnreadableError("what it starts from cannot be read")
+
+
+def _is_spelled_out(
+    graph: Graph, inside: Container[Any], dequantizes: Callable[[Any], bool], op: Any
+) -> bool:
+    """A residual is read as the integers that it is stored as."""
+    return op in inside or (dequantizes(op) and not graph.is_constant(op.result))
 
 
 def from_initial_value(

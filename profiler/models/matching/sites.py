@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.errors import ProfilerError, unknown
 from ...operations.conv import Conv
-from ..bindings import body_of, node_names, producer, users_of
+from ..bindings import body_of, element_of, node_names, producer, users_of
 from ..graph.affine import ATTENTION, linear_maps
 from ..graph.expressions import SOFTMAX, UnreadableError
 from ..graph.graph import Graph
@@ -15,6 +15,8 @@ from .attention import attention_matches
 from .factors import is_sum_of_products
 from .match import Match
 from .products import matmul_matches
+from .quantized import quantized_conv_matches, quantized_matmul_matches
+from .quantizing import quantize_matches
 from .regions import is_reduction
 from .rows import channel_scale_matches, row_matches
 from .windows import conv_matches, pool_matches
@@ -60,7 +62,11 @@ class Site:
         if as_written:
             return self.family != "other" and search_op in ("all", self.family)
         # A batch of one, or a batch that shares its weights, is a matmul too.
-        return search_op in ("all", self.family, _FAMILIES.get(self.kind, self.kind))
+        return search_op in (
+            "all",
+            self.family,
+            _FAMILIES.get(self.kind, self.kind.rpartition("_")[2]),
+        )
 
 
 def find_sites(graph: Graph, rate: Rating) -> list[Site]:
@@ -95,7 +101,7 @@ def find_sites(graph: Graph, rate: Rating) -> list[Site]:
         if named := best or first:
             if best:
                 taken |= best.ops
-                results.add(best.result)
+                results.update([best.result, *best.further_results])
             operation = named.operation
             sites.append(Site(family or "other", operation.name, best, "", nodes, operation.kind))
         elif family:
@@ -114,16 +120,22 @@ def _kind_of(graph: Graph, op: Any) -> tuple[str, list[Matcher]]:
     if is_sum_of_products(graph, op):
         maps = linear_maps(op) or []
         if "conv" in op.name or any(len(terms) > 1 for each in maps for terms, _ in each):
-            return "conv", [conv_matches]
+            return "conv", [quantized_conv_matches, conv_matches]
         loops = [{loop for terms, _ in each for loop, _ in terms} for each in maps]
         is_batched = bool(loops and loops[0] & loops[1] & loops[-1])
         family = "other" if "mmt4d" in op.name else "bmm" if is_batched else "matmul"
-        return family, [] if "mmt4d" in op.name else [attention_matches, matmul_matches]
+        return family, [] if "mmt4d" in op.name else [
+            quantized_matmul_matches,
+            attention_matches,
+            matmul_matches,
+        ]
     if is_reduction(graph, op):
         return "", [row_matches] if op.name == SOFTMAX else [row_matches, pool_matches]
     if op.name.startswith("linalg.pooling"):
         return "", [pool_matches]
-    return "", [channel_scale_matches] if graph.is_elementwise(op) else []
+    if not graph.is_elementwise(op):
+        return "", []
+    return "", [quantize_matches if element_of(op.result) == "i8" else channel_scale_matches]
 
 
 def _before_step_functions(graph: Graph) -> set[Any]:

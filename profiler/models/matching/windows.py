@@ -5,10 +5,12 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from math import prod
 from typing import Any
 
+from ...core.elements import BITS
 from ...core.sizes import Size, count_of, highest, largest, variables_of
-from ...emitters.epilogue import IDENTITIES
+from ...emitters.epilogue import CONSTANT, IDENTITIES
 from ...emitters.layouts import Layout
 from ...operations.conv import Conv
 from ...operations.epilogues import nearest_steps
@@ -16,16 +18,17 @@ from ...operations.pool import Pool
 from ...operations.product import NARROW_WEIGHTS
 from ...operations.window import Window
 from ..bindings import body_arguments, body_of, element_of, name_of_producer, producer
-from ..graph.expressions import Expressions, UnreadableError, reduction_of
+from ..graph.expressions import Expressions, Node, UnreadableError, reduction_of
 from ..graph.graph import Graph, LoopNest, View
 from ..graph.scalars import scalar_of
+from .dequantizing import Quantized, quantized_in, through_dequantizing
 from .factors import factors_of, is_sum_of_products, only_widens, plain_factor, type_fields_of
 from .match import COLUMNS, Match
 from .products import is_contraction, product_nest
-from .regions import from_initial_value, fuse
+from .regions import Start, from_initial_value, fuse
 
 # An image with so few channels is read where it lies, and not transposed first.
-_FEW_CHANNELS = 4
+FEW_CHANNELS = 4
 _POOLING = {"arith.maximumf": True, "arith.addf": False}
 
 
@@ -177,7 +180,7 @@ def conv_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Match
             constant_weights=graph.is_constant(view.base),
             tail=nearest_steps(fusion.epilogue, element_of(op.result)),
         )
-        in_place = [0] if sliding.window.channels <= _FEW_CHANNELS else []
+        in_place = [0] if sliding.window.channels <= FEW_CHANNELS else []
         yield replace(fusion.match(operation, sliding.image, view), in_place=frozenset(in_place))
 
 
@@ -210,5 +213,28 @@ def pool_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Match
             nest.views[-1].layout.grouped([[], [0], kept[1:]]),
         )
     if window.spread == (1, 1) and graph.is_whole(image):
-        fusion = fuse(graph, op, frame, from_initial_value(graph, op, frame, combiner), taken)
-        yield fusion.match(Pool.of(window, images, takes_maximum=_POOLING[combiner]), image)
+        element, sums, takes_maximum = "f32", None, _POOLING[combiner]
+        stored = quantized_in(Expressions(graph, through_dequantizing(graph)).of(image))
+        if stored and graph.is_whole(stored.values) and (takes_maximum or not window.is_padded):
+            terms = 1 if takes_maximum else prod(window.kernel)
+            if sums := _after_pooling(stored, terms):
+                element, image = stored.element, stored.values
+        fusion = fuse(graph, op, frame, from_initial_value(graph, op, frame, combiner, sums), taken)
+        yield fusion.match(Pool.of(window, images, element, takes_maximum=takes_maximum), image)
+
+
+def _after_pooling(stored: Quantized, terms: int) -> Start | None:
+    """Dequantising by positive numbers can wait until the integers have been pooled."""
+    zero, scale = stored.zero.number if stored.zero else 0, stored.scale and stored.scale.number
+    if zero is None or not scale or scale < 0 or BITS[stored.element] != 8 or terms * 255 >= 2**24:
+        return None
+
+    def start(nodes: Expressions) -> tuple[Node, Node]:
+        total = main = nodes.node("sums", (), "f32")
+        for name, number in (("arith.subf", zero * terms), ("arith.mulf", scale)):
+            total = nodes.node(
+                name, [total, nodes.node(CONSTANT, (), "f32", f"{number:.9e}")], "f32"
+            )
+        return main, total
+
+    return start

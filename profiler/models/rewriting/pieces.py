@@ -27,7 +27,14 @@ def piece_of(graph: Graph, match: Match, views: Sequence[View] = ()) -> Piece:
         for place, view in enumerate(views or match.operands)
     )
     shape = graph.shape(match.result) or ()
-    return Piece(match.operation, match.epilogue, operands, shape, match.result_layout)
+    return Piece(
+        match.operation,
+        match.epilogue,
+        operands,
+        shape,
+        match.result_layout,
+        tuple(graph.shape(value) or () for value in match.further_results),
+    )
 
 
 def put_pieces(
@@ -55,11 +62,13 @@ def put_pieces(
             piece = piece_of(graph, match, views)
             programs[places[value]] = program = emit(piece, config, target)
             arguments = [editor.typed(view.base, op) for view in views]
-            (result,) = editor.splice(
+            result, *further = editor.splice(
                 program.mlir, arguments + editor.values_of(piece.variables, op), op
             )
             ours.update(view.base for view in graph.origins(graph.dense_view(result)))
             moved[match.result] = editor.replace(match.result, result, op)
+            for old, new in zip(match.further_results, further, strict=True):
+                moved[old] = editor.replace(old, new, op)
         elif value not in replaced and ours and (sunk := sink_transposes(editor, op, ours)):
             ours.add(sunk[0])
             moved[op.result] = sunk[1]

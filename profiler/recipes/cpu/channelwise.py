@@ -8,17 +8,20 @@ from functools import cache
 from itertools import product
 
 from ...core.arithmetic import ceil_div, even_block
+from ...core.elements import is_float
 from ...core.sizes import count_of
 from ...core.target import Target
-from ...emitters.activations import larger, minus_infinity
+from ...emitters.activations import bounded, larger, minus_infinity
 from ...emitters.builder import Function, Index, Tensor
-from ...emitters.epilogue import Operands
+from ...emitters.bytes import zero_point
+from ...emitters.epilogue import Operands, centred, on_whole_reals
 from ...emitters.loops import Values
-from ...emitters.vectors import Vectors
+from ...emitters.vectors import Vectors, vector_type
 from ...emitters.words import CACHE_LINE_BYTES, Word
 from ...operations.base import Operand, Operation
 from ...operations.conv import Conv
 from ...operations.pool import Pool
+from ...operations.quantized import QuantizedProduct
 from ...operations.window import Window
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
@@ -33,7 +36,12 @@ CHANNELWISE_KNOBS = (
 _WIDEST_UNROLLED = 11
 
 
-class Channelwise(Recipe[Conv | Pool]):
+# Sums of so many products of centred bytes are exact in f32.
+_MOST_QUANTIZED_TAPS = 2**24 // 255**2
+Windowed = Conv | Pool | QuantizedProduct
+
+
+class Channelwise(Recipe[Windowed]):
     name = "channelwise"
     help = "explicit loops with vectors along the channels, and no padded copy"
     backend = "cpu"
@@ -41,32 +49,52 @@ class Channelwise(Recipe[Conv | Pool]):
     knobs = CHANNELWISE_KNOBS
     takes_ranges = True
 
-    def supports(self, operation: Conv | Pool, target: Target) -> bool:
+    def supports(self, operation: Windowed, target: Target) -> bool:
+        if isinstance(operation, QuantizedProduct):
+            conv = operation.product
+            return isinstance(conv, Conv) and conv.is_depthwise and conv.k <= _MOST_QUANTIZED_TAPS
         if isinstance(operation, Conv):
             is_real = Word.of(operation.input_type).element == "f32"
             return operation.is_depthwise and is_real
         return isinstance(operation, Pool)
 
-    def space(self, operation: Conv | Pool, target: Target, slices: int) -> Iterable[Candidate]:
-        assert operation.window
-        return channelwise_space(self.name, operation.window, target)
+    def space(self, operation: Windowed, target: Target, slices: int) -> Iterable[Candidate]:
+        return channelwise_space(self.name, _window_of(operation), target)
 
     def emit(
-        self, function: Function, dispatch: Dispatch[Conv | Pool], target: Target, given: Operands
+        self, function: Function, dispatch: Dispatch[Windowed], target: Target, given: Operands
     ) -> list[Tensor]:
-        operation, window = dispatch.operation, dispatch.operation.window
-        assert window
-        kind = (
-            Slider if isinstance(operation, Conv) else _Maximum if operation.takes_maximum else _Sum
-        )
-        slider = kind(
-            Vectors("f32", target.vector_bytes),
-            window,
-            dispatch.config,
-            given,
-            operation.outputs[0],
-        )
+        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes)
+        shared = code, _window_of(operation), dispatch.config
+        if isinstance(operation, QuantizedProduct):
+            lhs, zero, rhs, rhs_zero = operation.split(given.tensors)
+            tensors = (
+                lhs,
+                centred(function.weights, rhs, rhs_zero, "f32"),
+                *([zero] if isinstance(zero, Tensor) else []),
+            )
+            epilogue = on_whole_reals(given.epilogue)
+            slider = Slider(
+                *shared, Operands(tensors, epilogue, given.fused), operation.outputs[0], "f32"
+            )
+            own = slider.kernel.inputs[2] if isinstance(zero, Tensor) else zero
+            slider.zero = zero_point(code, own, lhs.element, "i32")
+        else:
+            kind = (
+                Slider
+                if isinstance(operation, Conv)
+                else _Maximum
+                if operation.takes_maximum
+                else _Sum
+            )
+            slider = kind(*shared, given, operation.outputs[0])
         return [slider.call(function)]
+
+
+def _window_of(operation: Windowed) -> Window:
+    window = (operation.product if isinstance(operation, QuantizedProduct) else operation).window
+    assert window
+    return window
 
 
 def channelwise_space(recipe: str, window: Window, target: Target) -> Iterator[Candidate]:
@@ -108,11 +136,22 @@ class Slider:
         sizes = (1, count_of(result.shape[:-1]), window.channels)
         self.kernel = LoopKernel(code, given, sizes, element or result.element, [config["gm"]])
 
+        self.zero = ""
+        """The zero point of a quantised image."""
+
     def start(self) -> str:
         return self.code.zeros(self.code.lanes, self.code.word.element)
 
     def pixel(self, at: Index, valid: int) -> str:
-        return self.code.words_along_k(self.kernel.inputs[0], at, valid, self.code.lanes)
+        code, element, lanes = self.code, self.kernel.given.lhs.element, self.code.lanes
+        vector = code.load(self.kernel.inputs[0], at, valid, lanes)
+        if not is_float(element):
+            vector, element = code.convert(vector, lanes, element, "i32"), "i32"
+        if self.zero:
+            vector = code.value(
+                "v", f"arith.subi {vector}, {self.zero} : {vector_type(lanes, element)}"
+            )
+        return code.convert(vector, lanes, element, "f32")
 
     def weight(self, tap: Index, channel: Index, valid: int) -> str:
         at = tap * self.window.channels + channel
@@ -249,4 +288,6 @@ class _Maximum(_Sum):
         return minus_infinity(self.code)
 
     def add_tap(self, total: str, pixel: str, weight: str) -> str:
-        return larger(self.code, total, pixel)
+        if is_float(self.kernel.given.lhs.element):
+            return larger(self.code, total, pixel)
+        return bounded(self.code, total, "olt", pixel)

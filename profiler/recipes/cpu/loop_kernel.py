@@ -12,6 +12,7 @@ from ...emitters.builder import Function, Index, Tensor, signless
 from ...emitters.epilogue import Operands, evaluate, with_reciprocals
 from ...emitters.executable import buffer_of, dispatch_loops
 from ...emitters.layouts import dense_strides
+from ...emitters.loops import Values
 from ...emitters.vectors import Buffer, Vectors
 
 # Below this many multiply-adds, waking other threads costs more than they save.
@@ -46,6 +47,8 @@ class LoopKernel:
         self.place = code.workgroup_coordinates(self.grid)
         self.number: Index = sum(map(operator.mul, self.place, dense_strides(self.grid)))
         self._scratches: list[Buffer] = []
+        self._further: list[Buffer] = []
+        self._spills: dict[int, tuple[Buffer, Index]] = {}
 
     def share(self, total: Size, axis: int = 0) -> tuple[Index, Index]:
         """This workgroup's range of `total`, which is shared along one axis of the grid."""
@@ -59,6 +62,10 @@ class LoopKernel:
             Buffer(name, count * prod(self.grid), element or self.code.word.element)
         )
         return self._scratches[-1], self.number * count
+
+    def further_result(self, count: Size, element: str) -> Buffer:
+        self._further.append(Buffer(f"%further{len(self._further)}", count, element))
+        return self._further[-1]
 
     def at(self, dims: str, batch: Index, row: Index, column: Index) -> Index:
         """The place in an operand that varies along `dims`."""
@@ -85,21 +92,50 @@ class LoopKernel:
         finished = evaluate(code, self.epilogue, values, self.element, code.lanes, fast_ops(code))
         code.store(finished, self.result, self.at("bmn", batch, row, column), valid, code.lanes)
 
+    def finish_tile(
+        self, corner: tuple[Index, Index, Index], width: int, sums: Values, capacity: int
+    ) -> None:
+        """Its sums are row after row. They go through memory, since an activation needs their
+        registers. Tiles of the same `capacity` share that memory."""
+        code, vectors, (batch, first_row, column) = self.code, self.vectors(width), corner
+        if capacity not in self._spills:
+            self._spills[capacity] = self.scratch(capacity, self.element)
+        spill, start = self._spills[capacity]
+        for place, total in enumerate(sums):
+            code.store(total, spill, start + place * code.lanes, code.lanes, code.lanes)
+        with code.loop("row", 0, len(sums) // len(vectors)) as row:
+            for lane, valid in vectors:
+                at = start + row * (len(vectors) * code.lanes) + lane
+                self.finish(
+                    batch,
+                    first_row + row,
+                    column + lane,
+                    valid,
+                    code.load(spill, at, code.lanes, code.lanes),
+                )
+
     def call(self, function: Function, shape: Shape, tile: tuple[int, int, int]) -> Tensor:
         """Add the executable to the module and dispatch it."""
+        return self.call_for_all(function, shape, tile)[0]
+
+    def call_for_all(
+        self, function: Function, shape: Shape, tile: tuple[int, int, int]
+    ) -> list[Tensor]:
+        """With the further results too, which are flat."""
         tensors = (*self.given.tensors, *self.given.fused)
         inputs = dict(zip([*self.inputs, *self.fused], tensors, strict=True))
-        outputs = {self.result: shape} | {each: (each.size,) for each in self._scratches}
-        return dispatch_loops(function, self.code, inputs, outputs, prod(self.grid), tile)
+        outputs = {self.result: shape} | {b: (b.size,) for b in (*self._further, *self._scratches)}
+        results = dispatch_loops(function, self.code, inputs, outputs, prod(self.grid), tile)
+        return results[: 1 + len(self._further)]
 
     def vectors(self, width: int) -> list[tuple[int, int]]:
         """The first lane of each vector of `width` columns, and how many of its lanes there are."""
         lanes = self.code.lanes
         return [(lane, min(lanes, width - lane)) for lane in range(0, width, lanes)]
 
-    def each_vector(self, length: int, emit: Callable[[Index, int], None]) -> None:
+    def each_vector(self, length: int, emit: Callable[[Index, int], None], lanes: int = 0) -> None:
         """The same in a loop."""
-        lanes = self.code.lanes
+        lanes = lanes or self.code.lanes
         whole = length // lanes * lanes
         if whole:
             with self.code.loop("lane", 0, whole, lanes) as first:

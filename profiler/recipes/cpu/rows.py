@@ -1,9 +1,10 @@
 """The `rows` recipe: a row's whole program in one dispatch, with a pass for each reduction."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 
 from ...core.target import Target
+from ...emitters import linalg
 from ...emitters.activations import fast_ops, larger
 from ...emitters.builder import Function, Index, Tensor
 from ...emitters.epilogue import REDUCE, Fused, Operands, Step, emit_step, identity_literal
@@ -16,6 +17,7 @@ from .loop_kernel import LoopKernel, if_several, workgroup_counts
 
 # Independent sums, to hide the latency of adding.
 _SUMS = 4
+_EXTREMES = {"arith.maximumf": "olt", "arith.minimumf": "ogt"}
 
 
 class Rows(Recipe[RowOperation]):
@@ -28,8 +30,13 @@ class Rows(Recipe[RowOperation]):
 
     def space(self, operation: RowOperation, target: Target, slices: int) -> Iterable[Candidate]:
         elements = operation.inputs[0].count
-        for workgroups in workgroup_counts(target, 6 * elements, elements // operation.length):
+        pieces = 1 if operation.reduces_all_rows else elements // operation.length
+        for workgroups in workgroup_counts(target, 6 * elements, pieces):
             yield Candidate(Config.of(self.name, gm=if_several(workgroups)), elements / workgroups)
+
+    def problem(self, dispatch: Dispatch[RowOperation], target: Target) -> str:
+        is_shared = dispatch.operation.reduces_all_rows and dispatch.config["gm"] > 1
+        return "rows that are reduced together cannot be shared" if is_shared else ""
 
     def emit(
         self, function: Function, dispatch: Dispatch[RowOperation], target: Target, given: Operands
@@ -37,15 +44,32 @@ class Rows(Recipe[RowOperation]):
         shape, code = dispatch.operation.result_shape, Vectors("f32", target.vector_bytes)
         sizes = (1, *shape)[-3:]
         kernel = LoopKernel(code, given, sizes, given.lhs.element, [dispatch.config["gm"]])
-        with code.loop("row", *kernel.share(sizes[0] * sizes[1])) as row:
-            batch, row = code.digits(row, sizes[:2]) if sizes[0] != 1 else (0, row)
-            _Row(kernel, batch, row, dispatch.operation.length).emit()
-        return [kernel.call(function, shape, (1, code.lanes, 0))]
+        operation, epilogue = dispatch.operation, kernel.epilogue
+        together = sizes[1] if operation.reduces_all_rows else 1
+        groups = 1 if operation.reduces_all_rows else sizes[0] * sizes[1]
+        further = {
+            number: kernel.further_result(groups, dict(epilogue.numbered())[number].element)
+            for number in epilogue.further_results
+        }
+        with code.loop("row", *kernel.share(groups)) as group:
+            batch, row = code.digits(group, sizes[:2]) if sizes[0] != 1 else (0, group)
+            program = _Row(kernel, batch, (row, row + together), operation.length)
+            program.emit()
+            for number, buffer in further.items():
+                code.store(program.uniform[number], buffer, group, 1, code.lanes)
+        result, *others = kernel.call_for_all(function, shape, (1, code.lanes, 0))
+        shapes = (shape[:-1] if not operation.reduces_all_rows else (),) * len(others)
+        return [result, *map(partial(linalg.reshape, function), others, shapes)]
 
 
 class _Row:
-    def __init__(self, kernel: LoopKernel, batch: Index, row: Index, length: int) -> None:
-        self.kernel, self.code, self.place, self.length = kernel, kernel.code, (batch, row), length
+    """Or several, if they are reduced together."""
+
+    def __init__(
+        self, kernel: LoopKernel, batch: Index, rows: tuple[Index, Index], length: int
+    ) -> None:
+        self.kernel, self.code, self.rows, self.length = kernel, kernel.code, rows, length
+        self.place = batch, rows[0]
         operands = [Fused("bmn", kernel.element), *kernel.epilogue.operands]
         self.operands = list(zip([*kernel.inputs, *kernel.fused], operands, strict=True))
         self.steps = dict(kernel.epilogue.numbered())
@@ -72,7 +96,9 @@ class _Row:
         def finish(column: Index, valid: int) -> None:
             self._store(self._value(len(self.elements) - 1, column, valid, {}), column, valid)
 
-        self.kernel.each_vector(self.length, finish)
+        with self.code.loop("row", *self.rows) as row:
+            self.place = self.place[0], row
+            self.kernel.each_vector(self.length, finish)
 
     def _store(self, vector: str, column: Index, valid: int) -> None:
         at = self.kernel.at("bmn", *self.place, column)
@@ -108,8 +134,8 @@ class _Row:
         keeps = is_costly and step.element == self.kernel.result.element
 
         def combine(left: str, right: str) -> str:
-            if (step.attribute, step.element) == ("arith.maximumf", "f32"):
-                return larger(code, left, right)
+            if step.attribute in _EXTREMES and step.element == "f32":
+                return larger(code, left, right, _EXTREMES[step.attribute])
             return code.value("total", f"{step.attribute} {left}, {right} : {kind}")
 
         def add(total: str, column: Index, valid: int) -> str:
@@ -126,10 +152,15 @@ class _Row:
 
         count = 1 if is_costly or self.length < _SUMS * lanes else _SUMS
         whole = self.length // (count * lanes) * (count * lanes)
-        total = reduce(
-            combine, code.carry("lane", (0, whole, count * lanes), [start] * count, kind, turn)
-        )
-        for lane, valid in self.kernel.vectors(self.length - whole):
-            total = add(total, whole + lane, valid)
+
+        def one_row(row: Index, sums: Values) -> Values:
+            self.place = self.place[0], row
+            first, *others = code.carry("lane", (0, whole, count * lanes), sums, kind, turn)
+            for lane, valid in self.kernel.vectors(self.length - whole):
+                first = add(first, whole + lane, valid)
+            return [first, *others]
+
+        total = reduce(combine, code.carry("row", (*self.rows, 1), [start] * count, kind, one_row))
+        self.place = self.place[0], self.rows[0]
         self.kept = term if keeps else self.kept
         return code.across(total, combine, step.element)

@@ -24,7 +24,6 @@ from ....emitters import linalg
 from ....emitters.builder import Function, Index
 from ....emitters.epilogue import Operands
 from ....emitters.loops import Values
-from ....emitters.vectors import Buffer
 from ....emitters.words import CACHE_LINE_BYTES, K_GRANULE, Word
 from ....operations.matmul import Matmul
 from ...base import Knob
@@ -123,7 +122,6 @@ class Nest:
             self.scratch, self.rhs_start = workgroup.scratch(lhs_words + rhs_words)
             self.lhs_start = self.rhs_start + rhs_words
         self.k_range = workgroup.k_range()
-        self._spill: tuple[Buffer, Index] | None = None
 
     def emit(self) -> None:
         workgroup = self.workgroup
@@ -258,28 +256,19 @@ class Nest:
             store()
 
     def _finish(self, block: CacheBlock, tile: Tile, sums: Values) -> None:
-        code, workgroup = self.code, self.workgroup
-        vectors, first_row = workgroup.vectors(tile.width), block.origin + tile.first_row
-        places = list(zip(sums, product(range(tile.height), vectors), strict=True))
-
-        def finish(row: Index, lane: int, valid: int, total: str) -> None:
-            workgroup.finish(
-                block.batch, first_row + row, tile.panel * self.nr + lane, valid, total
+        workgroup, first_row, column = (
+            self.workgroup,
+            block.origin + tile.first_row,
+            tile.panel * self.nr,
+        )
+        if not workgroup.epilogue.is_light or not block.rows.is_common(tile.height):
+            workgroup.finish_tile(
+                (block.batch, first_row, column), tile.width, sums, self.mr * self.nr
             )
-
-        if workgroup.epilogue.is_light and block.rows.is_common(tile.height):
-            for total, (row, (lane, valid)) in places:
-                finish(row, lane, valid, total)
             return
-        # An activation needs the registers that the tile holds.
-        self._spill = self._spill or workgroup.scratch(self.mr * self.nr, workgroup.element)
-        spill, start = self._spill
-        for total, (row, (lane, _)) in places:
-            code.store(total, spill, start + row * self.nr + lane, code.lanes, code.lanes)
-        with code.loop("row", 0, tile.height) as each_row:
-            for lane, valid in vectors:
-                total = code.load(spill, start + each_row * self.nr + lane, code.lanes, code.lanes)
-                finish(each_row, lane, valid, total)
+        places = product(range(tile.height), workgroup.vectors(tile.width))
+        for total, (row, (lane, valid)) in zip(sums, places, strict=True):
+            workgroup.finish(block.batch, first_row + row, column + lane, valid, total)
 
     def over_k(self, block: CacheBlock, tile: Tile, sums: Values, sweep: Sweep) -> Values:
         """Add a tile's terms in this block of K to `sums`."""

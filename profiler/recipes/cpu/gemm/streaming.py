@@ -16,10 +16,11 @@ from ....emitters.words import CACHE_LINE_BYTES
 from ...base import Knob
 from .nest import Nest
 
+AHEAD = Knob("ahead", "each panel of weights is prefetched {} bytes ahead", is_minor=True)
 STREAMING_KNOBS = (
     Knob("few", "up to {} rows stream the weights instead", highest=8),
     Knob("streams", "they read {} panels at once", highest=16),
-    Knob("ahead", "they prefetch {} bytes ahead in each panel", is_minor=True),
+    AHEAD,
 )
 
 

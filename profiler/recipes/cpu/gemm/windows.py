@@ -1,6 +1,6 @@
 """The loop nest over a convolution's windows, and its configs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +8,8 @@ from ....core.arithmetic import ceil_div
 from ....core.sizes import Size, lowest
 from ....core.target import Target
 from ....emitters.builder import Index
-from ....emitters.loops import Values
+from ....emitters.loops import Loops, Values
+from ....emitters.vectors import Buffer
 from ....operations.conv import Conv
 from ....operations.window import Window
 from ...base import Candidate
@@ -53,52 +54,32 @@ class WindowNest(Nest):
     """K is a series of runs, in each of which the image's elements lie side by side."""
 
     def __init__(self, workgroup: Workgroup, window: Window, images: Size) -> None:
-        depth = workgroup.code.word.depth
-        super().__init__(workgroup, workgroup.config["kc"] // depth)
+        super().__init__(workgroup, workgroup.config["kc"])
         self.window, self.images = window, images
-        self.height = min(self.config["strip"] or window.output[0], window.output[0])
-        # These count words.
-        self.run, self.pixel_length = window.run // depth, window.channels // depth
-        self.row_length = window.padded[1] * self.pixel_length
-
-    def new_strip(self) -> Strip | None:
-        """None if the image can be read where it lies."""
-        workgroup, window = self.workgroup, self.window
-        is_ready = (
-            workgroup.lhs.buffer.element == self.code.word.element and not workgroup.given.layouts
-        )
-        if is_ready and not window.is_padded:
-            return None
-        return Strip(workgroup, window, self.rows_read(self.height), window.padded[1])
-
-    def rows_read(self, height: int) -> int:
-        return (height - 1) * self.window.stride[0] + self.window.span[0]
 
     def emit(self) -> None:
-        workgroup, window, strip = self.workgroup, self.window, self.new_strip()
-        rows, width = window.output
+        workgroup, window = self.workgroup, self.window
+        is_ready = workgroup.lhs.buffer.element == self.code.word.element
 
-        def convolve(image: Index, row: Index, height: int) -> None:
-            top = row * window.stride[0]
-            lhs = replace(workgroup.lhs, start=(image * window.size[0] + top) * self.row_length)
-            if strip:
-                strip.fill(image, top, self.rows_read(height))
-                lhs = replace(lhs, buffer=strip.buffer, start=strip.start)
-            self.multiply_rows(lhs, 0, (image * rows + row) * width, height * width)
+        def multiply(buffer: Buffer, start: Index, origin: Index, count: int) -> None:
+            self.multiply_rows(replace(workgroup.lhs, buffer=buffer, start=start), 0, origin, count)
 
-        share = partial(workgroup.share, axis=1)
-        each_strip(workgroup, share, (self.images, rows, self.height), convolve)
+        new_strip = partial(Strip, workgroup, window)
+        each_window_strip(workgroup, window, self.images, new_strip, multiply, is_ready=is_ready)
 
     def word(self, image: Matrix, at: Index) -> str:
         return self.code.splat(image.buffer, image.start + at)
 
     def over_k(self, block: CacheBlock, tile: Tile, sums: Values, sweep: Sweep) -> Values:
-        code, run, groups = self.code, self.run, self.window.groups
+        code, run, groups = self.code, self.window.run, self.window.groups
         group = code.divide(tile.panel * self.nr, self.operation.n // groups) if groups > 1 else 0
-        corners = [self._corner(tile.first_row + row) + group * run for row in range(tile.height)]
+        corners = [
+            window_corner(code, self.window, tile.first_row + row) + group * run
+            for row in range(tile.height)
+        ]
 
         def one_run(start: Index, sums: Values) -> Values:
-            offset = self._offset(code.divide(start, run)) - start
+            offset = run_offset(code, self.window, code.divide(start, run)) - start
             return sweep(
                 (start, start + run),
                 lambda row, k: self.word(block.lhs, corners[row] + offset + k),
@@ -107,19 +88,44 @@ class WindowNest(Nest):
 
         return code.carry("run", (*block.k, run), sums, code.register, one_run)
 
-    def _corner(self, pixel: Index) -> Index:
-        """Where a pixel's window starts in its strip."""
-        (down, across), width = self.window.stride, self.window.output[1]
-        line = self.code.divide(pixel, width)
-        return line * (down * self.row_length) + (pixel - line * width) * (
-            across * self.pixel_length
-        )
 
-    def _offset(self, run: Index) -> Index:
-        """From a window's corner to one of its runs."""
-        window = self.window
-        runs_a_row = window.depth // window.kernel[0] // window.run
-        row, (down, across) = self.code.divide(run, runs_a_row), window.dilation
-        return row * (down * self.row_length) + (run - row * runs_a_row) * (
-            across * self.pixel_length
-        )
+def each_window_strip(
+    workgroup: Workgroup,
+    window: Window,
+    images: Size,
+    new_strip: Callable[[int, int], Strip],
+    multiply: Callable[[Buffer, Index, Index, int], None],
+    *,
+    is_ready: bool,
+) -> None:
+    """`multiply` gets where a strip's padded rows start, its first pixel of the result, and how
+    many it has. An image that `is_ready` is not copied unless it needs padding."""
+    (rows, width), down = window.output, window.stride[0]
+    tallest, strip = min(workgroup.config["strip"] or rows, rows), None
+    if not is_ready or window.is_padded or workgroup.given.layouts:
+        strip = new_strip((tallest - 1) * down + window.span[0], window.padded[1])
+
+    def convolve(image: Index, row: Index, height: int) -> None:
+        buffer = workgroup.inputs[0]
+        start = (image * window.size[0] + row * down) * (window.size[1] * window.channels)
+        if strip:
+            strip.fill(image, row * down, (height - 1) * down + window.span[0])
+            buffer, start = strip.buffer, strip.start
+        multiply(buffer, start, (image * rows + row) * width, height * width)
+
+    each_strip(workgroup, partial(workgroup.share, axis=1), (images, rows, tallest), convolve)
+
+
+def window_corner(code: Loops, window: Window, pixel: Index) -> Index:
+    """Where a pixel's window starts in its strip."""
+    (down, across), (line, column) = window.stride, code.digits(pixel, window.output)
+    return (line * (down * window.padded[1]) + column * across) * window.channels
+
+
+def run_offset(code: Loops, window: Window, run: Index) -> Index:
+    """From a window's corner to one of its runs."""
+    row, column = code.digits(
+        run, (window.kernel[0], window.depth // window.kernel[0] // window.run)
+    )
+    down, across = window.dilation
+    return (row * (down * window.padded[1]) + column * across) * window.channels

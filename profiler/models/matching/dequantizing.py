@@ -1,0 +1,123 @@
+"""Reading a value as 8-bit integers, less a zero point, times a scale."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import NUMPY_TYPES
+from ...operations.block_matmul import byte_type
+from ..bindings import body_of, element_of, producer
+from ..graph.expressions import LOAD, Node, UnreadableError
+from ..graph.graph import Graph, View
+from .factors import values_of
+
+_SIGNED, _UNSIGNED = ("arith.extsi", "arith.sitofp"), ("arith.extui", "arith.uitofp")
+_CASTS = ("arith.extf", *_SIGNED, *_UNSIGNED)
+_SUBTRACTIONS = ("arith.subf", "arith.subi")
+_STORED = ("i8", "i4")
+
+
+@dataclass(frozen=True)
+class Quantized:
+    values: View
+    element: str
+    """With its sign."""
+    zero: Node | None = None
+    scale: Node | None = None
+
+    def zero_as(self, graph: Graph, types: Sequence[str]) -> tuple[float | View, str]:
+        """A number or a view, and the first of the types that is sure to hold it."""
+        number = self.zero.number if self.zero else 0
+        load = None if self.zero is None or number is not None else _uncast(self.zero)
+        if load and load.element in _STORED and (own := _cast_load(self.zero)):
+            if byte_type(own.element) not in types:
+                raise UnreadableError("its zero point has another sign than its values")
+            return load.loaded, byte_type(own.element)
+        is_load = load and load is self.zero and load.op == LOAD
+        values = (
+            values_of(graph, load.loaded)
+            if load and is_load
+            else None
+            if load
+            else np.array(number)
+        )
+        for element in types if values is not None else ():
+            assert values is not None
+            if np.array_equal(values.astype(NUMPY_TYPES[element]), values):
+                is_same = load is None or values.min() == values.max()
+                return float(values.flat[0]) if is_same or not load else load.loaded, element
+        raise UnreadableError("its zero point is not of the type of its values")
+
+
+def only_dequantizes(graph: Graph, op: Any) -> bool:
+    """Whether it is a step from stored integers to the numbers that they stand for."""
+    if not graph.is_elementwise(op) or element_of(op.result) in _STORED:
+        return False
+    steps = {inner.name for inner in body_of(op)[:-1]}
+    if not steps or not steps <= {*_CASTS, *_SUBTRACTIONS, "arith.mulf"}:
+        return False
+    nest = graph.nest(op)
+    assert nest
+    whole = [
+        graph.origins(view)[-1].base
+        for view in (
+            View(value, nest.over_result(place)) for place, value in enumerate(op.operands)
+        )
+    ][:-1]
+    whole = [value for value in whole if graph.count(value) == graph.count(op.result)]
+    earlier = producer(whole[0]) if whole else None
+    return (
+        len(whole) > 0
+        and (len(whole) == 1 or graph.count(op.result) == 1)
+        and (
+            element_of(whole[0]) in _STORED
+            or (earlier is not None and only_dequantizes(graph, earlier))
+        )
+    )
+
+
+def through_dequantizing(graph: Graph) -> Callable[[Any], bool]:
+    """For `Expressions`. Ops that only move elements stand between the steps."""
+    return cache(lambda op: only_dequantizes(graph, op))
+
+
+def quantized_in(node: Node) -> Quantized | None:
+    while node.op == "arith.extf":
+        node = node.arguments[0]
+    if node.op != "arith.mulf":
+        return _centred(node)
+    readings = (
+        (_centred(values), scale) for values, scale in (node.arguments, node.arguments[::-1])
+    )
+    return next((replace(own, scale=scale) for own, scale in readings if own), None)
+
+
+def _centred(node: Node) -> Quantized | None:
+    if plain := _cast_load(node):
+        return plain
+    while node.op in ("arith.extf", *_SIGNED):
+        node = node.arguments[0]
+    plain = _cast_load(node.arguments[0]) if node.op in _SUBTRACTIONS else None
+    return plain and replace(plain, zero=node.arguments[1])
+
+
+def _uncast(node: Node) -> Node:
+    while node.op in _CASTS:
+        node = node.arguments[0]
+    return node
+
+
+def _cast_load(node: Node | None) -> Quantized | None:
+    """Stored integers that are only widened. The first cast says what their sign is."""
+    casts = []
+    while node and node.op in _CASTS:
+        casts.append(node.op)
+        node = node.arguments[0]
+    if not node or not casts or node.op != LOAD or node.element not in _STORED:
+        return None
+    if casts[-1] in _UNSIGNED:
+        return Quantized(node.loaded, f"u{node.element}")
+    return None if set(casts) & set(_UNSIGNED) else Quantized(node.loaded, node.element)
