@@ -1,0 +1,119 @@
+"""AArch64 kernels, run for their values under qemu."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+from importlib.metadata import version
+
+import numpy as np
+import pytest
+from model_support import (
+    assert_close,
+    built,
+    iree_compile,
+    kinds_in,
+    node,
+    onnx_model,
+    reals,
+    source_outputs,
+)
+
+from profiler.backends.cpu.architectures import ARCHITECTURES
+from profiler.backends.registry import backend_of, resolve_target
+from profiler.generators.configs import candidates
+from profiler.measure.verify import mismatch
+from profiler.operations.base import Operation
+from profiler.recipes.base import RECIPES
+from profiler.recipes.config import Dispatch
+from profiler.recipes.programs import program_for
+from profiler.toolchain.compiler import CompileOptions, Compiler
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not shutil.which("qemu-aarch64") and not os.getenv("CI"), reason="needs qemu-user"
+    ),
+]
+ARM = resolve_target(cpu_arch="cortex-a76")
+NAMES = [
+    "matmul_3x37x50_f32_const_bias_gelu",
+    "conv2d_nhwc_1x9x9x8_12x3x3_p1_f32_const_bias_relu",
+    "depthwise_conv2d_nhwc_1x9x9x10_3x3_s2_p1_f32",
+    "attention_1x2x9x13x8_f32_causal",
+    "layer_norm_5x37_f32",
+    "quantized_conv2d_nhwc_1x9x9x3_12x3x3_p1_ui8_i8_ui8_zp_const",
+    "block_matmul_3x20x64_i8_ui4_b32",
+]
+
+
+@pytest.fixture(scope="module")
+def on_arm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("arm")
+    wanted = f"iree-base-runtime=={version('iree-base-runtime')}"
+    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--quiet", wanted]
+    subprocess.run([*download, "--platform=manylinux_2_28_aarch64"], cwd=folder, check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        tool = wheel.extract("iree/_runtime_libs/iree-run-module", folder)
+    os.chmod(tool, 0o755)
+
+    def run(module, function, arrays, like):
+        command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", tool, "--device=local-sync"]
+        command += [f"--module={module}", f"--function={function}", f"--output=@{folder}/out.bin"]
+        for place, array in enumerate(arrays):
+            array.tofile(path := folder / f"{place}.bin")
+            element = "f32" if array.dtype == np.float32 else "i8"
+            command.append(f"--input={'x'.join([*map(str, array.shape), element])}=@{path}")
+        subprocess.run(command, check=True)
+        return np.fromfile(folder / "out.bin", like.dtype if like.itemsize == 1 else "f4").reshape(
+            like.shape
+        )
+
+    return run
+
+
+def test_every_recipe_is_right(tmp_path, on_arm):
+    best = {
+        c.config.recipe: Dispatch(op, c.config)
+        for op in map(Operation.parse, NAMES[::-1])
+        for c in candidates(op, ARM)[::-1]
+    }
+    assert set(best) == {name for name, recipe in RECIPES.items() if recipe.backend == "cpu"}
+    compiler, programs = (
+        Compiler(tmp_path, ARM, CompileOptions()),
+        [program_for(each, ARM) for each in best.values()],
+    )
+    for dispatch, program, build in zip(
+        best.values(), programs, compiler.build(programs), strict=True
+    ):
+        case = dispatch.operation.cases()[-1]
+        output = on_arm(compiler.cache.path(build), program.function, case.inputs, case.expected[0])
+        bound = case.tolerance + program.error_bound * case.sum_size
+        assert mismatch(replace(case, tolerance=bound), [output]) == "", dispatch.name
+
+
+def test_a_model_is_cross_compiled(tmp_path, on_arm):
+    nodes, x = [node("MatMul", "x weights", "p"), node("Softmax", "p")], reals(9, 40)
+    path = onnx_model(tmp_path / "model.onnx", nodes, {"x": x}, {"weights": reals(40, 50)})
+    result = built(path, tmp_path, cpu_arch="cortex-a76")
+    assert kinds_in(result) == {"matmul", "softmax"}
+    assert "neither verified nor timed" in result.notes[0]
+    expected = source_outputs(path, x=x)
+    assert_close(on_arm(tmp_path / "out/model.vmfb", "main", [x], expected[0]), expected)
+
+
+def test_the_compiler_knows_each_processor_as_we_do(tmp_path):
+    (tmp_path / "empty.mlir").write_text("module {}")
+    spellings = {"asimd": "neon", "asimddp": "dotprod"}
+    for name, known in ARCHITECTURES.items():
+        target = resolve_target(cpu_arch=name)
+        described = iree_compile(
+            tmp_path,
+            "empty.mlir",
+            *backend_of(target).target_flags(target),
+            "--compile-to=preprocessing",
+        )
+        for feature in known.features if name != "neon" else ():
+            assert f"+{spellings.get(feature, feature.replace('_', ''))}" in described, name
