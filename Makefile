@@ -8,7 +8,7 @@ PIP_FLAGS := --quiet --no-compile
 # The tests start hundreds of interpreters, so what the first one compiles is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint install gpu-bundle
 
 demo: install
 	$(BIN)/dispatch-profiler generate --suite=smoke
@@ -26,6 +26,10 @@ lint: $(VENV)/.dev-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-bundle: install
+	rm -rf gpu-bundle
+	$(BIN)/python benchmarks/gpu_bundle.py gpu-bundle $(BUNDLE_FLAGS)
 
 install: $(VENV)/.installed
 

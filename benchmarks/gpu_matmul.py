@@ -6,15 +6,9 @@ PyTorch, and left out where that has no CUDA.
 
 import argparse
 import sys
+import time
 from pathlib import Path
 from statistics import geometric_mean
-
-from profiler.measure.evaluation import Rounds
-from profiler.measure.trial import Trial
-
-sys.path.append(str(Path(__file__).parents[1]))  # So that a checkout needs no install.
-
-from rivals import CuBlas, torch_has_cuda
 
 from profiler.backends.registry import runtime_for
 from profiler.core.errors import ProfilerError
@@ -22,32 +16,35 @@ from profiler.core.files import Workspace
 from profiler.core.program import Status
 from profiler.executors.session import Session, setting_of
 from profiler.manifest import Manifest
+from profiler.measure.evaluation import Rounds
 from profiler.measure.runner import Runner
 from profiler.measure.statistics import speedup
 from profiler.recipes.config import DEFAULT_CONFIG, Dispatch
 from profiler.results.store import Store
+from profiler.search.final import library_rivals
 from profiler.toolchain.compiler import CompileOptions, Compiler
 from profiler.workflows.profile import Profiled, ProfileOptions, Profiler
 from profiler.workflows.sources import read_source
 
 
 def race_winner(
-    session: Session, workspace: Workspace, profiled: Profiled, rounds: int, cublas: bool
+    session: Session, workspace: Workspace, profiled: Profiled, rounds: int
 ) -> dict[str, list[float]]:
     """Each rival's seconds for one product, in every round."""
     dispatches = [profiled.measurements[0].dispatch, Dispatch(profiled.operation, DEFAULT_CONFIG)]
     trials = session.build(read_source(workspace, session.target, dispatches))
-    repeats = trials[0].program.repeats
-    rival = Trial.of("cuBLAS", CuBlas(session.runner.runtime.index, repeats))
-    session.race([*trials, rival] if cublas else trials, Rounds(rounds))
-    library = rival.timing
-    if library.error:
-        print(f"cuBLAS failed on {profiled.operation.name}: {library.error}", file=sys.stderr)
-    times = {
-        "tuned": trials[0].timing.samples,
-        "default": trials[-1].timing.samples,
-        "cuBLAS": [seconds / repeats for seconds in library.samples],
-    }
+    libraries = [
+        each for each in library_rivals(session, profiled.operation) if each.label == "cublas"
+    ]
+    session.race([*trials, *libraries], Rounds(rounds))
+    times = {"tuned": trials[0].timing.samples, "default": trials[-1].timing.samples}
+    for library in libraries:
+        times["cuBLAS"] = library.timing.samples
+        if library.timing.error:
+            print(
+                f"cuBLAS failed on {profiled.operation.name}: {library.timing.error}",
+                file=sys.stderr,
+            )
     return {name: samples for name, samples in times.items() if len(samples) == rounds}
 
 
@@ -56,33 +53,50 @@ def main() -> int:
     parser.add_argument("generated_dir", help="the folder that holds generated/")
     parser.add_argument("--device", help="cuda:N")
     parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--seconds", type=float, default=420, help="start no operation after this")
+    parser.add_argument("--only", default="", help="take the operations whose names hold this")
+    parser.add_argument("--output", type=Path, help="also write each line here as it comes")
     options = parser.parse_args()
+    deadline = time.monotonic() + options.seconds
+
+    def say(line: str) -> None:
+        print(line, flush=True)
+        if options.output:
+            with options.output.open("a") as file:
+                print(line, file=file)
+
     manifest = Manifest.load(options.generated_dir).with_defaults()
     workspace, runtime = (
         Workspace.under(options.generated_dir),
         runtime_for(manifest.target, options.device),
     )
     compiler = Compiler(workspace.cache, manifest.target, CompileOptions())
-    cublas = manifest.target.backend == "cuda" and torch_has_cuda()
-    print(f"{runtime.device_name}, built for {manifest.target}. Speeds are GFLOP/s.")
-    print(
-        "IREE accumulates in the result's type. "
-        "cuBLAS accumulates f16 and bf16 in f32; TF32 is off.\n"
-    )
-    print("| Operation | Verified | tuned | default | cuBLAS | vs default | vs cuBLAS | Winner |")
-    print("|---|---|---|---|---|---|---|---|")
+    say(f"{runtime.device_name}, built for {manifest.target}. Speeds are GFLOP/s.\n")
+    say("| Operation | Verified | tuned | default | cuBLAS | vs default | vs cuBLAS | Winner |")
+    say("|---|---|---|---|---|---|---|---|")
     ratios: dict[str, list[float]] = {"default": [], "cuBLAS": []}
     failures = []
     with Store(workspace.store) as store, Runner(runtime) as runner:
         run = store.begin_run(setting_of(compiler, runtime, cold=False), "profile")
         session = Session(compiler, runner, store, run)
         profiler = Profiler(workspace, session, ProfileOptions(repetitions=3))
-        for profiled in map(profiler.profile, manifest.by_operation().values()):
-            operation, measured = profiled.operation, profiled.measurements
+        for operation, dispatches in manifest.by_operation().items():
+            if options.only not in operation.name or time.monotonic() > deadline:
+                say(f"| {operation.name} | not run | | | | | | |")
+                continue
+            profiled = profiler.profile(dispatches)
+            # IREE's default does not compile for every type.
+            measured = [
+                m
+                for m in profiled.measurements
+                if not m.dispatch.config.is_stock or m.status != Status.COMPILE_FAILED
+            ]
             failed = [each for each in measured if each.status != Status.VERIFIED]
             failures += failed
+            for each in failed:
+                print(f"{each.status}: {each.dispatch.name}: {each.reason}", flush=True)
             times = (
-                race_winner(session, workspace, profiled, options.rounds, cublas)
+                race_winner(session, workspace, profiled, options.rounds)
                 if measured != failed
                 else {}
             )
@@ -94,13 +108,12 @@ def main() -> int:
                 is_known = {"tuned", name} <= set(times)
                 values += [speedup(times["tuned"], times[name]).ratio] if is_known else []
                 cells.append(f"{values[-1]:.2f}" if is_known else "-")
-            print(f"| {' | '.join(cells)} | {measured[0].dispatch.config.label} |", flush=True)
+            say(f"| {' | '.join(cells)} | {measured[0].dispatch.config.label} |")
     for name, label in (("default", "IREE's default"), ("cuBLAS", "cuBLAS")):
         mean = f"{geometric_mean(ratios[name]):.2f}× {label}" if ratios[name] else f"no {label}"
-        print(f"\nGeometric mean: {mean}", end="")
-    print()
+        say(f"\nGeometric mean: {mean}")
     for each in failures:
-        print(f"{each.status}: {each.dispatch.name}: {each.reason}")
+        say(f"{each.status}: {each.dispatch.name}: {each.reason}")
     return 1 if failures else 0
 
 

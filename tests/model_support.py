@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 from support import BIN, CPU
 
@@ -138,5 +139,25 @@ def built(model, folder, *examples, **options):
 
 
 def kinds_in(result):
-    assert [op.reason for op in result.ops if not op.applied] == []
+    assert [op.reason for op in result.ops if not op.applied] == [], result.ops
     return {Operation.parse(op.name).kind for op in result.ops}
+
+
+def node(op, inputs, outputs="y", **attributes):
+    """Names are separated by spaces, and - is one that is left out."""
+    names = ([name.strip("-") for name in each.split()] for each in (inputs, outputs))
+    return helper.make_node(op, *names, **attributes)
+
+
+def source_outputs(path, **arrays):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options).run(None, arrays)
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    """Lists of arrays, each to within a share of its largest element."""
+    for own, wanted in zip(actual if type(actual) is list else [actual], expected, strict=True):
+        wanted = np.asarray(wanted)
+        assert own.shape == wanted.shape
+        np.testing.assert_allclose(own, wanted, atol=tolerance * abs(wanted).max(initial=0))

@@ -34,7 +34,8 @@ def print_kernel_tables(manifest: Manifest, builds: Mapping[Dispatch, CompileRes
         "Config",
         "Threads",
         "Shared(B)",
-        "Tensor cores",
+        "Stages",
+        "Instruction",
         "Registers",
         "Spills(B)",
         "Occupancy",
@@ -45,7 +46,8 @@ def print_kernel_tables(manifest: Manifest, builds: Mapping[Dispatch, CompileRes
             [
                 dispatch.config.name,
                 *(number(facts[name], "d") for name in ("threads", "shared_bytes")),
-                "yes" if facts["mma"] else "no",
+                str(dispatch.config["stages"] or "-"),
+                "wgmma" if facts.get("wgmma") else "mma.sync" if facts["mma"] else "fma",
                 *(number(facts.get(name), "d") for name in ("registers", "spill_bytes")),
                 number(facts.get("occupancy"), "d", "%"),
             ]

@@ -118,6 +118,10 @@ def _describe(tuned: "Tuned", cold: bool) -> list[str]:
             )
         elif result.best_stock:
             lines.append("  vs stock    nothing beat IREE's best stock mode, so that is the winner")
+        if result.cublas_ms:
+            lines.append(
+                f"  vs cuBLAS   {result.speedup_vs_cublas}, it took {result.cublas_ms:.4f} ms"
+            )
         if result.numpy_ms:
             lines.append(
                 f"  vs numpy    {result.speedup_vs_numpy}, numpy took {result.numpy_ms:.4f} ms"

@@ -44,8 +44,8 @@ class Target:
 
     @property
     def allocator(self) -> str:
-        """IREE's Vulkan driver fails under the caching allocator, and CUDA's has its own pools."""
-        return "caching" if self.backend == "cpu" else "default"
+        """IREE's Vulkan driver fails under the caching allocator."""
+        return "default" if self.backend == "vulkan" else "caching"
 
     @property
     def key(self) -> str:
@@ -53,6 +53,7 @@ class Target:
 
     def __str__(self) -> str:
         details = [self.model] if self.model else []
+        details += self.features if self.backend == "cuda" else ()
         if self.backend == "cpu":
             details.append(f"{self.threads} thread{'s' * (self.threads != 1)}")
         return f"{self.backend} {self.arch}" + (f" ({', '.join(details)})" if details else "")
@@ -76,12 +77,17 @@ class Runtime:
     @property
     def device_flags(self) -> list[str]:
         """For IREE's own tools."""
-        if self.cpus:
-            return [f"--device={self.driver}", "--device_allocator=caching", *self.flags]
-        return [f"--device={self.driver}://{self.index}"]
+        device = f"--device={self.driver}" + ("" if self.cpus else f"://{self.index}")
+        return [device, *["--device_allocator=caching"] * self.caches_allocations, *self.flags]
+
+    @property
+    def caches_allocations(self) -> bool:
+        return self.driver != "vulkan"
 
     @property
     def flags(self) -> list[str]:
+        if self.driver == "cuda":  # Its own pool keeps nothing, so each call would allocate.
+            return ["--cuda_async_allocations=false"]
         if self.driver != "local-task":
             return []
         if not self.pinned:

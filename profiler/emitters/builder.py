@@ -19,8 +19,8 @@ def variable(name: str) -> Polynomial:
 
 
 def signless(element: str) -> str:
-    """In linalg it is the ops that have a sign, and not the types."""
-    return element.removeprefix("u")
+    """As MLIR stores it. There it is the ops that have a sign or a precision, and not the types."""
+    return element.removeprefix("u").removeprefix("t")
 
 
 def tensor_type(shape: Sequence[Size], element: str) -> str:
@@ -57,6 +57,8 @@ def _result_types(tensors: Sequence[Tensor]) -> str:
 
 class Block:
     """The body of one function."""
+
+    index_type = "index"
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -109,7 +111,7 @@ class Block:
     def index(self, index: Index) -> str:
         """The value that holds it. A variable's name is that of its value."""
         if isinstance(index, int):
-            return self.constant(f"c{index}".replace("-", "_"), f"{index} : index")
+            return self.constant(f"c{index}".replace("-", "_"), f"{index} : {self.index_type}")
         if index not in self._indices:
             self._indices[index] = self._compute(index)
         return self._indices[index]
@@ -127,7 +129,9 @@ class Block:
         return self._binary("muli", Polynomial([(monomial[:-1], 1)]), Polynomial.of(monomial[-1]))
 
     def _binary(self, op: str, left: Index, right: Index) -> str:
-        return self.value("i", f"arith.{op} {self.index(left)}, {self.index(right)} : index")
+        return self.value(
+            "i", f"arith.{op} {self.index(left)}, {self.index(right)} : {self.index_type}"
+        )
 
     def dynamic_sizes(self, shape: Sequence[Size]) -> str:
         return ", ".join(self.index(size) for size in shape if not isinstance(size, int))

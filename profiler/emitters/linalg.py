@@ -1,6 +1,7 @@
 """Forms of linalg and tensor ops that recipes are put together from."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..core.arithmetic import ceil_div
 from ..core.elements import is_float
@@ -101,12 +102,37 @@ def merge_last_dims(function: Function, source: Tensor) -> Tensor:
     return function.tensor("merged", text, (*outer, panels * lanes), source.element)
 
 
-def pad(function: Function, source: Tensor, shape: Shape) -> Tensor:
-    """Add zeros at the end of each dimension, in a dispatch of its own."""
+def resized(function: Function, source: Tensor, shape: Shape) -> Tensor:
+    """Cut or padded with zeros at the end of each dimension, in a dispatch of its own.
+
+    A build that is timed repeats its dispatches, but not the fill and the copy of a `tensor.pad`.
+    """
     if source.shape == shape:
         return source
-    high = [new - old for new, old in zip(largest(shape), largest(source.shape), strict=True)]
-    return keep_apart(function, surround(function, source, [0] * len(shape), high))
+    into, element, result = (
+        function.empty(shape, source.element),
+        signless(source.element),
+        function.fresh("resized"),
+    )
+    header = (
+        f"{result} = linalg.map outs({into.name} : {into.type}) "
+        f"({function.fresh('unused')}: {element}) {{"
+    )
+    with function.nested(header):
+        places, inside = [], function.constant("always", "true")
+        for dim, size in enumerate(source.shape):
+            at, last = function.value("at", f"linalg.index {dim} : index"), function.index(size - 1)
+            places.append(function.value("at", f"arith.minui {at}, {last} : index"))
+            holds = function.value("holds", f"arith.cmpi ule, {at}, {last} : index")
+            inside = function.value("holds", f"arith.andi {inside}, {holds} : i1")
+        read = function.value(
+            "read", f"tensor.extract {source.name}[{', '.join(places)}] : {source.type}"
+        )
+        chosen = function.value(
+            "read", f"arith.select {inside}, {read}, {function.zero(element)} : {element}"
+        )
+        function.line(f"linalg.yield {chosen} : {element}")
+    return keep_apart(function, replace(into, name=result))
 
 
 def surround(

@@ -14,6 +14,8 @@ Values = list[str]
 class Loops(Block):
     """The body of a function on memrefs."""
 
+    loop_end = "}"
+
     def minimum(self, left: Index, right: Index) -> Index:
         if isinstance(left, int) and isinstance(right, int):
             return min(left, right)
@@ -91,7 +93,10 @@ class Loops(Block):
         arguments = [self.fresh("acc") for _ in values]
         pairs = ", ".join(f"{a} = {v}" for a, v in zip(arguments, values, strict=True))
         results, types = self._results(len(values), value_type)
-        with self.nested(f"{', '.join(results)} = {header} iter_args({pairs}) -> ({types}) {{"):
+        with self.nested(
+            f"{', '.join(results)} = {header} iter_args({pairs}) -> ({types}){self._body()}",
+            self.loop_end,
+        ):
             self.line(f"scf.yield {', '.join(step_once(counter, arguments))} : {types}")
         return results
 
@@ -102,7 +107,7 @@ class Loops(Block):
             yield start
             return
         counter, header = self._for(hint, start, stop, step)
-        with self.nested(header + " {"):
+        with self.nested(header + self._body(), self.loop_end):
             yield counter
 
     @contextmanager
@@ -162,9 +167,12 @@ class Loops(Block):
         bounds = f"{self.index(start)} to {self.index(stop)} step {self.index(step)}"
         return variable(name), f"scf.for {name} = {bounds}"
 
+    def _body(self) -> str:
+        return " {" if self.index_type == "index" else f" : {self.index_type} {{"
+
     def is_less(self, left: Index, right: Index) -> str:
         return self.value(
-            "less", f"arith.cmpi slt, {self.index(left)}, {self.index(right)} : index"
+            "less", f"arith.cmpi slt, {self.index(left)}, {self.index(right)} : {self.index_type}"
         )
 
     def _results(self, count: int, value_type: str) -> tuple[Values, str]:

@@ -76,6 +76,11 @@ class Vectors(Loops):
             source = element
         return vector
 
+    def spread(self, scalar: str, lanes: int, element: str) -> str:
+        return self.value(
+            "v", f"vector.broadcast {scalar} : {element} to {vector_type(lanes, element)}"
+        )
+
     def words_along_k(self, buffer: Buffer, at: Index, valid: int, lanes: int) -> str:
         """`lanes` words made of `valid` elements that follow each other along K."""
         elements = lanes * self.word.depth
@@ -98,11 +103,7 @@ class Vectors(Loops):
 
     def broadcast(self, buffer: Buffer, at: Index) -> str:
         scalar = self.value("s", f"memref.load {buffer.name}[{self.index(at)}] : {buffer.type}")
-        return self.value(
-            "v",
-            f"vector.broadcast {scalar} : {buffer.element} to "
-            f"{vector_type(self.lanes, buffer.element)}",
-        )
+        return self.spread(scalar, self.lanes, buffer.element)
 
     def multiply_add(self, left: str, right: str, total: str) -> str:
         if is_float(self.word.element):

@@ -52,18 +52,19 @@ class Session(Evaluator):
         phase: Phase,
         trials: Sequence[Trial[Dispatch]],
         winner: Trial[Dispatch] | None = None,
-        numpy: Trial[str] | None = None,
+        library: Trial[str] | None = None,
     ) -> list[Record]:
         """Store trials that were timed in the same rounds."""
         default = default_among(trials)
-        is_timed = numpy and numpy.is_running and numpy.timing.samples
+        is_timed = library and library.is_running and library.timing.samples
+        notes = {f"{library.label}_seconds": library.timing.seconds} if library and is_timed else {}
         return [
             self.store.add(
                 self.run,
                 Phase.WINNER if trial is winner else phase,
                 measurement_of(trial, default),
                 trial.program,
-                numpy_seconds=numpy.timing.seconds if numpy and is_timed else None,
+                **notes,
             )
             for trial in trials
         ]

@@ -48,7 +48,7 @@ class Device:
             driver = rt.get_driver(runtime.driver)
             info = driver.query_available_devices()[runtime.index]
             self._device = driver.create_device(
-                info, allocators=["caching"] if self._on_host else None
+                info, allocators=["caching"] if runtime.caches_allocations else None
             )
         except (RuntimeError, ValueError, IndexError) as error:
             raise ProfilerError(
@@ -134,6 +134,7 @@ class Device:
         return values
 
     def download(self, values: Values) -> list[Array]:
+        """Copies, since a buffer must not outlive its device."""
         return [self._read(view) for view in split(values)]
 
     def poison(self, values: Values) -> None:
@@ -156,7 +157,9 @@ class Device:
             source, buffer = (
                 buffer,
                 self._device.allocator.allocate_buffer(
-                    rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
+                    rt.MemoryType.HOST_LOCAL
+                    | rt.MemoryType.HOST_CACHED
+                    | rt.MemoryType.DEVICE_VISIBLE,
                     rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
                     buffer.byte_length(),
                 ),

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Self
 
 from ..core.arrays import Array
@@ -36,6 +37,7 @@ class Runner:
         self._workload: Workload | None = None
         self._is_open = self._is_loaded = False
         self._resources = ExitStack()
+        self._modules: set[Path] = set()
 
     def clock(self) -> float:
         """Budgets and races read the time here, so that a fake runner can keep its own."""
@@ -66,7 +68,7 @@ class Runner:
                 was_open = self._is_open = True
             if self._workload and not self._is_loaded:
                 self._call("load", (self._workload, self.cold), _SET_UP_TIMEOUT)
-                self._is_loaded = True
+                self._is_loaded, self._modules = True, set()
             if cases:
                 self._call("prepare_cases", (), _SET_UP_TIMEOUT)
         except KernelError as error:
@@ -80,12 +82,14 @@ class Runner:
     def verify(self, rival: Rival, timeout: float | None = None) -> str:
         """What is wrong with its results; empty when nothing is."""
         self.prepare(cases=True)
+        self._load(rival)
         return str(self._call("verify", (rival,), 2 * (timeout or self.timeout)))
 
     def sample(
         self, rival: Rival, launches: int, *, warm_up: bool, timeout: float | None = None
     ) -> float:
         self.prepare()
+        self._load(rival)
         return float(self._call("sample", (rival, launches, warm_up), timeout or self.timeout))
 
     def size_seconds(self) -> list[float]:
@@ -106,6 +110,16 @@ class Runner:
     ) -> None:
         """Call one of the timer's functions, which adds to the timings, where the device is."""
         timer(self, timings, **({"on_round": on_round} if on_round else {}))
+
+    def _load(self, rival: Rival) -> None:
+        """A GPU's driver compiles a module as it loads it, which no kernel's limit has room for."""
+        if (
+            isinstance(rival, Kernel)
+            and not self.runtime.cpus
+            and rival.module not in self._modules
+        ):
+            self._call("load_module", (rival,), _SET_UP_TIMEOUT)
+            self._modules.add(rival.module)
 
     def _library_path(self) -> str:
         """A search path on which the runtime finds libraries under the names that it asks for."""

@@ -69,6 +69,9 @@ class Worker:
                         (own[index],) = split(self._device.upload([arrays[index]]))
                 self._operands[-1].append(joined(own))
 
+    def load_module(self, kernel: Kernel) -> None:
+        self._device.module(kernel)
+
     def prepare_cases(self) -> None:
         if self._cases:
             return
@@ -106,7 +109,7 @@ class Worker:
             seconds = _time(self._host_call(rival), launches, warm_up)
             if len(self._runtime.cpus) > 1:
                 time.sleep(_BLAS_SETTLE_SECONDS)
-            return seconds
+            return seconds / int(getattr(rival, "repeats", 1))
         launch = self._timed_function(rival)
         if rival.preparation not in self._prepared:
             self._prepared[rival.preparation] = self._all_packed(rival)

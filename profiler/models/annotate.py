@@ -1,7 +1,7 @@
 """Applying configs to a model, with no measuring."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..backends.registry import backend_of, conflicts, resolve_target
@@ -59,6 +59,8 @@ def _wanted_target(stated: Target, flags: Mapping[str, Any]) -> Target:
         )
     if own not in given:
         backend.check_compilable(stated)
+        if stated.backend != "cpu":
+            return replace(stated, model="")
     return backend.target(given.get(own, stated.arch), given.get("threads", stated.threads), 0)
 
 

@@ -25,6 +25,7 @@ from .rewriting.constants import fold_constants
 from .rewriting.editor import tidied, tidy
 from .rewriting.pieces import put_pieces
 from .rewriting.ranges import guard_ranges, with_known_sizes
+from .rewriting.tables import narrow_tables
 from .weights import Weights
 
 HOIST = "--iree-opt-const-expr-hoisting"
@@ -142,6 +143,7 @@ class ModelBuilds:
         if ours:
             graph = tidied(graph)
             flags += [] if fold_constants(graph) else [HOIST]
+            narrow_tables(graph := tidied(graph))
             guard_ranges(graph, self.model.entries)
             tidy(graph.module)
         evidence = dict.fromkeys(text for each in pieces.values() for text in each.evidence)

@@ -30,7 +30,7 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
                 raise ProfilerError(site.reason or "its entry leaves it to IREE")
             if option.operation and not _is_for(option, match.operation):
                 remarks.append(f"it is for {option.operation}, and goes on {match.operation.name}")
-            config = config_of(option, match.operation, site.is_batched, remarks)
+            config = config_of(option, match.operation, site.is_batched, remarks, target)
             check_config(Dispatch(match.operation, config), target)
             choices.append(Choice(site, config))
         except ProfilerError as error:

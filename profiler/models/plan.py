@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from math import dist
 from pathlib import Path
 
 from ..backends.registry import backend_of
+from ..core.errors import ProfilerError
 from ..core.target import Target
 from ..generators.configs import nearest_config, ranked_candidates
 from ..operations.base import Operation
-from ..recipes.base import recipe_of
+from ..recipes.base import check_config, recipe_of
 from ..recipes.config import Config, Dispatch
 from ..recipes.programs import flags_for, holds_under
 from ..results.store import Store
@@ -161,7 +163,38 @@ def best_plan(sites: Sequence[Site], configs: Configs, unmatched: str) -> Plan:
         else:
             reason = "none of its configs holds under the flags that suit the model"
             choices.append(Choice(site, reason=reason))
-    return Plan(flags, choices)
+    return Plan(flags, _with_one_layout(choices, target))
+
+
+def _with_one_layout(choices: Sequence[Choice], target: Target) -> list[Choice]:
+    """Ops that read the same weights pack them as the largest does, so that there is one copy."""
+    leaders: dict[str, tuple[Operation, Config]] = {}
+    ours = [
+        (c.site.weights, c.site.match.operation, c.config)
+        for c in choices
+        if c.site.match and c.config
+    ]
+    for weights, operation, config in sorted(ours, key=lambda each: each[1].flops):
+        if weights and not config.is_stock:
+            leaders[weights] = operation, config
+
+    def following(choice: Choice) -> Choice:
+        own, match = choice.config, choice.site.match
+        if not own or not match or choice.site.weights not in leaders:
+            return choice
+        operation, config = leaders[choice.site.weights]
+        is_alike = (own.form, own.word("pack")) == (config.form, config.word("pack"))
+        if is_alike and own["nr"] == config["nr"]:
+            return choice
+        config = own.but(nr=config["nr"]) if is_alike and own["nr"] > config["nr"] else config
+        with suppress(ProfilerError):
+            check_config(Dispatch(match.operation, config), target)
+            return Choice(
+                choice.site, config, origin=f"not measured: it packs as {operation.name} does"
+            )
+        return choice
+
+    return list(map(following, choices))
 
 
 def stored_entries_for(store_path: Path, setting: str) -> list[Entry]:

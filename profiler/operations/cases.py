@@ -42,4 +42,4 @@ def random_array(random: np.random.Generator, shape: Sequence[int], element: str
         )
     unit = random.random(shape, np.float64 if element == "f64" else np.float32)
     reals: Array = np.asarray(2 * unit - 1, dtype)
-    return reals
+    return (reals.view(np.int32) & -(1 << 13)).view(dtype) if element == "tf32" else reals

@@ -30,6 +30,7 @@ TYPE_PAIRS = {
     "bf16": ("bf16", "bf16"),
     "f16:f32": ("f16", "f32"),
     "bf16:f32": ("bf16", "f32"),
+    "tf32:f32": ("tf32", "f32"),
     "i8:i32": ("i8", "i32"),
     "i32": ("i32", "i32"),
 }
@@ -39,11 +40,12 @@ ENDING_PATTERN = f"_(?P<types>[a-z0-9_:]+?)(?P<const>_const)?{STEPS_PATTERN}"
 
 
 def parse_type_pair(text: str) -> tuple[str, str]:
-    """Read `f32` or `f16:f32`. `i8` has one result type, so it may stand alone."""
+    """Read `f32` or `f16:f32`. `i8` and `tf32` have one result type, so they may stand alone."""
     parts = [part.strip() for part in text.lower().split(":")]
     if len(parts) == 2 and parts[0] == parts[1] and parts[0] in TYPE_PAIRS:
         parts.pop()
-    key = "i8:i32" if parts == ["i8"] else ":".join(parts)
+    key = ":".join(parts)
+    key = {"i8": "i8:i32", "tf32": "tf32:f32"}.get(key, key)
     if key not in TYPE_PAIRS:
         raise unknown("type", text, TYPE_PAIRS)
     return TYPE_PAIRS[key]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.elements import BYTES, SIGNIFICAND_BITS
+from ..core.elements import SIGNIFICAND_BITS
 
 _LAST_TERMS = 32
 _STEEPEST_ACTIVATION = 1.3
@@ -43,7 +43,7 @@ def error_bound(k: int, input_type: str, accumulator: str) -> float:
     roundoffs = 2.0 * k + 4
     if accumulator == "f64":
         roundoffs *= 2  # The reference is no more precise than the kernel.
-    if BYTES[input_type] < BYTES[accumulator]:
+    if input_type != accumulator:
         roundoffs += k**1.5 / 4  # Tensor cores truncate, so their errors share a sign.
     return float(2.0 ** -SIGNIFICAND_BITS[accumulator] * roundoffs)
 

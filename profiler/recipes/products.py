@@ -25,7 +25,11 @@ class ProductRecipe(Recipe[Product]):
 
     takes_narrow_weights: ClassVar[bool] = False
 
+    takes_tf32: ClassVar[bool] = False
+
     def supports(self, operation: Product, target: Target) -> bool:
+        if operation.input_type == "tf32" and not self.takes_tf32:
+            return False
         is_one_matmul = not isinstance(operation, Conv) or operation.is_plain
         return is_one_matmul and (self.takes_narrow_weights or not operation.weight_type)
 

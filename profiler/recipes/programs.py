@@ -55,7 +55,9 @@ def program_for(dispatch: Dispatch, target: Target, symbol: str | None = None) -
         parts = _with_preparation(function, arguments, slice(places[0], places[-1] + 1), results)
         preparation = hashlib.sha256(function.weights.text(0).encode()).hexdigest()[:16]
     mlir = "\n".join([*parts, *function.executables]) + "\n"
-    repeats = backend_of(target).repeats(operation.flops, operation.bytes)
+    # Only dispatches can be repeated, and padding is a fill and a copy.
+    is_repeatable = not re.search(r"tensor\.(pad|insert_slice|concat)", function.text(0))
+    repeats = backend_of(target).repeats(operation.flops, operation.bytes) if is_repeatable else 1
     error = recipe_of(dispatch.config).error_bound(dispatch)
     evidence = tuple(function.evidence)
     return Program(mlir, symbol, tuple(flags), evidence, repeats, preparation, error_bound=error)

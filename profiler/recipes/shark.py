@@ -1,6 +1,7 @@
 """SHARK Studio's config entries, to and from our configs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from typing import Annotated, Any
 
@@ -9,10 +10,11 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from ..backends.cuda.architectures import WARP
 from ..core.arithmetic import ceil_div
 from ..core.errors import ProfilerError, unknown
+from ..core.target import Target
 from ..emitters.attributes import MMA_INTRINSICS
 from ..operations.base import Operation
 from ..operations.product import Product
-from .base import recipe_of
+from .base import check_config, recipe_of
 from .config import Config, Dispatch
 from .gpu.cuda_tiling import CudaTilingRecipe
 
@@ -33,6 +35,7 @@ class Option(BaseModel):
         [], validation_alias=AliasChoices("vector_tile_sizes", "reduction_tile_sizes")
     )
     split_k: int | None = Field(None, ge=0, lt=2**24)
+    pipeline_depth: int | None = Field(None, ge=0, lt=2**24)
     operation: str = ""
     """What it was tuned for, in a file that we exported."""
 
@@ -60,11 +63,16 @@ class OptionsFile(BaseModel):
         return str(backends.pop())
 
 
-def config_of(option: Option, operation: Operation, is_batched: bool, remarks: list[str]) -> Config:
+def config_of(
+    option: Option, operation: Operation, is_batched: bool, remarks: list[str], target: Target
+) -> Config:
     """`is_batched` is whether the model's op has a batch loop, which the operation may lack."""
     assert isinstance(operation, Product)
-    translate = _gpu_config if option.backend == "cuda" else _cpu_config
-    return translate(option, operation, is_batched, remarks)
+    if option.backend == "cuda":
+        return _gpu_config(option, operation, is_batched, remarks, target)
+    if option.pipeline_depth:
+        remarks.append("pipeline_depth has no meaning on a CPU")
+    return _cpu_config(option, operation, is_batched, remarks)
 
 
 def _mnk(sizes: Sequence[int], operation: Product, is_batched: bool) -> list[int]:
@@ -89,10 +97,25 @@ def _cpu_config(option: Option, operation: Product, is_batched: bool, remarks: l
     return Config.of("tiled", mc=mc, nc=nc, mr=mr, nr=nr, kr=kr).split(slices)
 
 
-def _gpu_config(option: Option, operation: Product, is_batched: bool, remarks: list[str]) -> Config:
+def _gpu_config(
+    option: Option, operation: Product, is_batched: bool, remarks: list[str], target: Target
+) -> Config:
     wm, wn, kr = _mnk(option.work_group_tile_sizes, operation, is_batched)
     across, down, deep = [*option.work_group_sizes, 1, 1, 1][:3]
     uses_mma = option.pipeline.strip().upper() == "GPU_TENSORCORE"
+    warps = across // WARP
+    if uses_mma and option.pipeline_depth and warps and down and not (wm % down or wn % warps):
+        tile = {"wm": wm, "wn": wn, "kr": kr, "sm": wm // down, "sn": wn // warps}
+        staged = Config.of("pipelined", **tile, stages=option.pipeline_depth).split(
+            option.split_k or 1
+        )
+        with suppress(ProfilerError):
+            check_config(Dispatch(operation, staged), target)
+            return staged
+    if option.pipeline_depth:
+        remarks.append(
+            "pipeline_depth is dropped, since `pipelined` does not take this type or tile"
+        )
     if uses_mma and (operation.input_type, operation.result_type) not in MMA_INTRINSICS:
         remarks.append(f"IREE has no tensor cores for {operation.input_type}, so it is SIMT")
         uses_mma = False
@@ -112,12 +135,24 @@ def as_option(dispatch: Dispatch) -> dict[str, Any] | None:
     if not isinstance(operation, Product):
         return None
     recipe, batch = recipe_of(config), [1] if operation.batched else []
+    fields: dict[str, Any]
     if config.recipe == "tiled":
         fields = {
             "pipeline": "CPUDoubleTilingExpert",
             "work_group_tile_sizes": [*batch, config["mc"], config["nc"], 0],
             "l1_tile_sizes": [*batch, config["mr"], config["nr"], 0],
             "vector_tile_sizes": [0] * (2 + len(batch)) + [config["kr"]],
+        }
+    elif config.recipe == "pipelined":
+        fields = {
+            "pipeline": "GPU_TENSORCORE",
+            "work_group_tile_sizes": [*batch, config["wm"], config["wn"], config["kr"]],
+            "work_group_sizes": [
+                config["wn"] // config["sn"] * WARP,
+                config["wm"] // config["sm"],
+                1,
+            ],
+            "pipeline_depth": config["stages"],
         }
     elif (
         isinstance(recipe, CudaTilingRecipe)

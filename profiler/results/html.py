@@ -64,8 +64,9 @@ def _summary(store: Store, operation: Operation, records: Sequence[Record]) -> d
     ]
     stock.sort(key=lambda each: (each.run == winner.run, each.phase != Phase.SEARCH))
     rivals = {each.measurement.dispatch.config.label: _milliseconds(each) for each in stock}
-    if numpy := winner.notes.get("numpy_seconds"):
-        rivals["numpy"] = numpy * 1e3
+    for library in ("numpy", "cuBLAS"):
+        if seconds := winner.notes.get(f"{library.lower()}_seconds"):
+            rivals[library] = seconds * 1e3
     command = [
         "iree-compile",
         f"{operation.name}.mlir",

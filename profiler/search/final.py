@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from ..backends.registry import backend_of
 from ..executors.session import Session, default_among, tuned_and_stock
+from ..measure.cublas import CuBlas, can_race_cublas
 from ..measure.evaluation import Rounds
 from ..measure.kernel import Numpy
 from ..measure.statistics import MIN_ROUNDS, Speedup
@@ -25,9 +27,11 @@ class Outcome:
     best_stock: Config | None
     vs_default: Speedup | None
     vs_stock: Speedup | None
-    vs_numpy: Speedup | None
+    vs_library: Speedup | None
     tuned_vs_stock: Speedup | None
-    numpy_seconds: float | None
+    library: str
+    """`numpy` or `cublas`."""
+    library_seconds: float | None
     is_conclusive: bool
 
 
@@ -58,26 +62,34 @@ def final_race(
 
 
 def library_rivals(session: Session, operation: Operation) -> list[Trial[str]]:
-    """What a user would call without IREE: numpy on a CPU."""
-    is_comparable = session.runner.runtime.cpus and not operation.ranges
-    return [Trial.of("numpy", Numpy())] if is_comparable else []
+    """What a user would call without IREE: numpy on a CPU, and cuBLAS where PyTorch has it."""
+    runner = session.runner
+    if runner.runtime.driver == "cuda" and can_race_cublas(operation):
+        repeats = (
+            1
+            if runner.cold
+            else backend_of(session.target).repeats(operation.flops, operation.bytes)
+        )
+        return [Trial.of("cublas", CuBlas(runner.runtime.index, repeats))]
+    return [Trial.of("numpy", Numpy())] if runner.runtime.cpus and not operation.ranges else []
 
 
 def _outcome(
     session: Session,
     trials: list[Trial[Dispatch]],
     verdict: Verdict[Dispatch],
-    numpy: Trial[str] | None,
+    library: Trial[str] | None,
 ) -> Outcome:
     winner, stock = verdict.winner, verdict.best_stock
-    records = session.save(Phase.FINAL, trials, winner, numpy)
+    records = session.save(Phase.FINAL, trials, winner, library)
     return Outcome(
         records[trials.index(winner)],
         stock.label.config if stock else None,
         winner.speedup_over(default_among(trials)),
         winner.speedup_over(stock),
-        winner.speedup_over(numpy),
+        winner.speedup_over(library),
         verdict.tuned_vs_stock,
-        numpy.timing.seconds if numpy and numpy.is_running else None,
+        library.label if library else "numpy",
+        library.timing.seconds if library and library.is_running else None,
         verdict.is_conclusive,
     )

@@ -50,6 +50,9 @@ class TuneResult:
     has_searched: bool = True
     """If not, the budget was gone after the stock modes and the first guesses."""
 
+    cublas_ms: float | None = None
+    speedup_vs_cublas: Speedup | None = None
+
     @property
     def gflops(self) -> float | None:
         return self.operation.gflops(self.runtime_ms / 1e3) if self.runtime_ms else None
@@ -72,7 +75,7 @@ class TuneResult:
         return load(self.operation, program, compiler, self._device, weights)
 
 
-_SPEEDUPS = ("vs_default", "vs_stock", "vs_numpy", "tuned_vs_stock")
+_SPEEDUPS = ("vs_default", "vs_stock", "tuned_vs_stock")
 
 
 def summarize(
@@ -83,6 +86,7 @@ def summarize(
     if outcome is None:
         return summary
     speedups = {name: getattr(outcome, name) for name in _SPEEDUPS}
+    speedups[f"vs_{outcome.library}"] = outcome.vs_library
     return {
         **summary,
         **{name: value and astuple(value) for name, value in speedups.items()},
@@ -91,7 +95,7 @@ def summarize(
         "is_conclusive": outcome.is_conclusive,
         "run": outcome.winner.run,
         "runtime_seconds": outcome.winner.measurement.seconds,
-        "numpy_seconds": outcome.numpy_seconds,
+        f"{outcome.library}_seconds": outcome.library_seconds,
         "best_stock": outcome.best_stock and outcome.best_stock.to_dict(),
     }
 
@@ -104,8 +108,9 @@ def result_from(
     program = session.store.program(summary.get("program", ""))
     if program is None:
         return TuneResult(operation, session.target, *spending, from_store)
-    vs_default, vs_stock, vs_numpy, tuned_vs_stock = (
-        Speedup(*summary[name]) if summary.get(name) else None for name in _SPEEDUPS
+    vs_default, vs_stock, tuned_vs_stock, vs_numpy, vs_cublas = (
+        Speedup(*summary[name]) if summary.get(name) else None
+        for name in (*_SPEEDUPS, "vs_numpy", "vs_cublas")
     )
     return TuneResult(
         operation,
@@ -114,7 +119,9 @@ def result_from(
         from_store,
         config=Config.from_dict(summary["config"]),
         runtime_ms=summary["runtime_seconds"] * 1e3,
-        numpy_ms=summary["numpy_seconds"] and summary["numpy_seconds"] * 1e3,
+        numpy_ms=(summary.get("numpy_seconds") or 0) * 1e3 or None,
+        cublas_ms=(summary.get("cublas_seconds") or 0) * 1e3 or None,
+        speedup_vs_cublas=vs_cublas,
         best_stock=summary["best_stock"] and Config.from_dict(summary["best_stock"]),
         speedup_vs_default=vs_default,
         speedup_vs_stock=vs_stock,

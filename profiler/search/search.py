@@ -17,7 +17,7 @@ from ..measure.verify import OperationWorkload
 from ..operations.base import Operation
 from ..recipes.config import Config
 from ..recipes.stock import stock_configs
-from .final import final_race, finalists
+from .final import final_race, finalists, library_rivals
 from .result import TuneResult, result_from, summarize
 from .standings import Standings
 from .strategies import STRATEGIES, Strategy, check_strategy
@@ -167,7 +167,7 @@ class Search:
     def _final_seconds(self, standings: Standings) -> float:
         """What the final race needs at the least, or its share of the budget."""
         scores = [standings.score(config) for config in finalists(standings)]
-        scores += scores[:1]  # numpy takes about as long as the best.
+        scores += scores[: len(library_rivals(self._session, self._operation))]  # About as long.
         a_round = sum(score + min(score, 0.05) + SAMPLE_SECONDS for score in scores)
         rounds = max((MIN_ROUNDS + 2) * a_round, _FINAL_SHARE * self._options.budget)
         return _FINAL_BUILD_SECONDS + rounds

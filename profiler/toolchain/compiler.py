@@ -195,7 +195,7 @@ class Compiler:
         return builds, retries
 
     def compile_batch(self, batch: Batch, folder: Path) -> dict[Program, Build]:
-        first, dumps = batch[0], Dumps(folder, self.target.arch)
+        first, dumps = batch[0], Dumps(folder)
         source, output, started = (
             first.file or folder / "module.mlir",
             dumps.module,

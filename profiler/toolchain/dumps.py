@@ -10,8 +10,8 @@ from .machine_code import KernelCode, cuda_kernels, elf_kernels
 
 
 class Dumps:
-    def __init__(self, folder: Path, arch: str) -> None:
-        self.module, self._arch = folder / "module.vmfb", arch
+    def __init__(self, folder: Path) -> None:
+        self.module = folder / "module.vmfb"
         self._configurations = folder / "configurations"
         self._binaries = folder / "binaries"
 
@@ -37,14 +37,21 @@ class Dumps:
         found = {}
         for file in sorted(self._configurations.glob("*.mlir")):
             text = file.read_text(errors="replace")
-            names = re.findall(r'(?:dispatch_profiler = |loc\()"((?:[^"\\]|\\.)+)"(?!:)', text)
+            names = re.findall(
+                r'(?:dispatch_profiler = |loc\(|callsite\()"((?:[^"\\]|\\.)+)"(?!:)', text
+            )
             for dispatch in re.findall(r"hal\.executable\.export public @([\w$.]+)", text):
                 found[dispatch] = list(dict.fromkeys(names))
         return found
 
     def facts(self, program: Program) -> dict[str, int]:
-        """Those of the program's main kernel, which is its longest."""
-        return max(self._own(program), key=lambda k: len(k.code), default=KernelCode(b"")).facts
+        """Those of the program's main kernel, which is on tensor cores or else its longest."""
+        kernels = [
+            each for each in self._own(program) if each.facts.get("mma") or each.facts.get("wgmma")
+        ]
+        return max(
+            kernels or self._own(program), key=lambda k: len(k.code), default=KernelCode(b"")
+        ).facts
 
     def fingerprint(self, program: Program) -> str:
         # IREE merges equal executables of a batch, so a program's own may be only a part of it.
@@ -62,7 +69,7 @@ class Dumps:
     @cached_property
     def _kernels(self) -> dict[str, KernelCode]:
         if ptx := list(self._binaries.glob("*.ptx")):
-            return cuda_kernels(self.module.read_bytes(), ptx, self._arch)
+            return cuda_kernels(self.module.read_bytes(), ptx)
         kernels: dict[str, KernelCode] = {}
         for file in self._binaries.glob("*.so"):
             kernels |= elf_kernels(file.read_bytes())

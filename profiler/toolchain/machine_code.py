@@ -42,14 +42,15 @@ def elf_kernels(content: bytes) -> dict[str, KernelCode]:
     return kernels
 
 
-def cuda_kernels(module: bytes, ptx_files: list[Path], arch: str) -> dict[str, KernelCode]:
+def cuda_kernels(module: bytes, ptx_files: list[Path]) -> dict[str, KernelCode]:
     launches, kernels = dict(_launches(module)), {}
     for file in ptx_files:
-        resources = _assemble(file, arch)
+        resources = _assemble(file)
         for name, body in re.findall(r"\.entry (\w+)(.*?\n\})", file.read_text(), re.DOTALL):
             # Names and labels say where a kernel stands in its batch, not what it does.
             code = re.sub(r"//.*|(?<=\$L__BB)\d+|(?<=__local_depot)\d+", "", body.replace(name, ""))
-            facts = {**launches[name], "mma": body.count("mma.sync"), **resources.get(name, {})}
+            facts = {**launches[name], **resources.get(name, {})}
+            facts |= {"mma": body.count("mma.sync"), "wgmma": body.count("wgmma.mma_async")}
             kernels[name] = KernelCode(code.encode(), facts)
     return kernels
 
@@ -85,16 +86,19 @@ def find_ptxas() -> str | None:
     return next(filter(None, map(shutil.which, places)), None)
 
 
-def _assemble(ptx: Path, arch: str) -> dict[str, dict[str, int]]:
+def _assemble(ptx: Path) -> dict[str, dict[str, int]]:
     """Each kernel's registers and spills; nothing without a ptxas that accepts the file."""
     ptxas, log = find_ptxas(), ""
     if ptxas:
+        arch = re.findall(r"\.target (\w+)", ptx.read_text())[0]
         command = [ptxas, "-v", f"-arch={arch}", str(ptx), "-o", str(ptx.with_suffix(".cubin"))]
         with closing(Child(command, usable_memory() // 4)) as child, suppress(ChildError):
             child.wait_until(child.has_exited, _PTXAS_SECONDS)
             log = child.output() if child.succeeded else ""
-    report = r"Compiling entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
-    return {
-        name: {"registers": int(registers), "spill_bytes": int(spilled)}
-        for name, spilled, registers in re.findall(report, log, re.DOTALL)
-    }
+    report = (
+        r"Compiling entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
+        r".*?Used (\d+) registers"
+    )
+    names = "stack_bytes", "spill_bytes", "registers"
+    found = re.findall(report, log, re.DOTALL)
+    return {name: dict(zip(names, map(int, counts), strict=True)) for name, *counts in found}

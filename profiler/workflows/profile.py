@@ -139,13 +139,13 @@ class Profiler:
         while True:
             chosen = dict.fromkeys([*ranked[:count], *baselines])
             finalists, others = [t.reset() for t in chosen], [t for t in ranked if t not in chosen]
-            numpy = library_rivals(session, ranked[0].label.operation) if ranked else []
-            verdict = decide(session, *tuned_and_stock(finalists), self._rounds, allowance, numpy)
+            library = library_rivals(session, ranked[0].label.operation) if ranked else []
+            verdict = decide(session, *tuned_and_stock(finalists), self._rounds, allowance, library)
             best = verdict.winner.timing.seconds if verdict else inf
             # If the machine slowed down, an older time would top the table: that one runs too.
             if not others or best <= others[0].timing.seconds:
                 winner = verdict.winner if verdict else None
-                return verdict, session.save(Phase.FINAL, finalists, winner, *numpy)
+                return verdict, session.save(Phase.FINAL, finalists, winner, *library)
             count += sum(trial.timing.seconds < best for trial in others)
 
 

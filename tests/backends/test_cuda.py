@@ -10,9 +10,11 @@ from support import cli
 from profiler import Config, Dispatch, Operation, ProfilerError
 from profiler.backends.cuda.architectures import ARCHITECTURES
 from profiler.backends.registry import resolve_target
-from profiler.generators.configs import candidates
+from profiler.generators.configs import candidates, promising
 from profiler.recipes.base import recipe_of
+from profiler.recipes.config import DEFAULT_CONFIG
 from profiler.recipes.gpu.cuda_tiling import shared_bytes
+from profiler.recipes.gpu.kernel import ExplicitCudaRecipe
 from profiler.recipes.programs import program_for
 from profiler.toolchain.compiler import CompileOptions, Compiler
 from profiler.toolchain.machine_code import find_ptxas
@@ -35,18 +37,23 @@ def check(dispatch, built, target):
     assert built.facts["threads"] == recipe_of(dispatch.config).threads(dispatch.config), (
         dispatch.name
     )
-    assert built.facts["shared_bytes"] <= shared_bytes(dispatch), dispatch.name
-    assert bool(built.facts["mma"]) == (dispatch.config.recipe == "mma"), dispatch.name
+    is_explicit = isinstance(recipe_of(dispatch.config), ExplicitCudaRecipe)
+    assert is_explicit or built.facts["shared_bytes"] <= shared_bytes(dispatch), dispatch.name
+    assert bool(built.facts["mma"]) == (dispatch.config.recipe in ("mma", "pipelined"))
+    assert bool(built.facts["wgmma"]) == (dispatch.config.recipe == "wgmma"), dispatch.name
     if find_ptxas():  # It gives these only for PTX that it accepts.
         assert 0 < built.facts["registers"] <= 255
         assert 0 < built.facts["occupancy"] <= 100
+        assert not is_explicit or built.facts["stack_bytes"] == built.facts["spill_bytes"] == 0, (
+            dispatch.name
+        )
 
 
 @pytest.mark.parametrize(
     ("arch", "name"),
     [
         ("sm_80", "matmul_256x512x128_f16"),
-        ("sm_90", "matmul_100x90x70_f16t_f16n_f32t"),
+        ("sm_90a", "matmul_100x90x70_f16t_f16n_f32t"),
         ("sm_86", "matmul_97x64x131_bf16n_bf16t_f32t"),
         ("sm_89", "batch_matmul_3x65x128x64_f16n_f16n_f32t"),
         ("sm_120", "matmul_splitk_64x50x1000_f16_f32"),
@@ -100,9 +107,37 @@ def test_what_iree_would_miscompile_is_refused_with_its_rule(config, rule):
         program_for(Dispatch(HALF, config), SM_80)
 
 
-def test_a_grid_past_the_limit_is_never_emitted():
-    tall = Operation.parse("matmul_4000000x16x16_f32")
-    assert min(candidate.config["wm"] for candidate in candidates(tall, SM_80)) == 64
+def test_a_batch_may_be_longer_than_a_grid_s_third_dimension():
+    found = candidates(Operation.parse("batch_matmul_70000x16x16x16_f16_f32"), SM_80)
+    assert {"mma", "simt", "pipelined"} <= {each.config.recipe for each in found}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_the_best_kernels_for_large_shapes_keep_to_their_registers(tmp_path, arch):
+    target = resolve_target(cuda_arch=arch)
+    names = [
+        "4096x4096x4096_bf16_bias_gelu",
+        "1000x4096x4100_f16_f32",
+        "2048x2048x2048_i8",
+        "2048x2048x2048_tf32",
+        "16x11008x4096_f16",
+    ]
+    best = (promising(Operation.parse(f"matmul_{name}"), target, limit=7)[1:] for name in names)
+    dispatches = [
+        d for own in best for d in own if isinstance(recipe_of(d.config), ExplicitCudaRecipe)
+    ]
+    for dispatch, built in zip(dispatches, build(tmp_path, target, dispatches), strict=True):
+        check(dispatch, built, target)
+
+
+def test_only_dispatches_are_repeated_and_constants_are_padded_ahead():
+    ragged = Dispatch(Operation.parse("matmul_100x90x70_f16_f32_const"), MMA)
+    program = program_for(ragged, SM_80)
+    assert (program.repeats > 1, bool(program.preparation)) == (True, True)
+    assert "tensor.pad" not in program.mlir
+    padded_image = Operation.parse("conv2d_nhwc_1x8x8x16_16x3x3_p1_f16_f32")
+    assert program_for(Dispatch(padded_image, DEFAULT_CONFIG), SM_80).repeats == 1
 
 
 def test_limits_hold_for_edited_mlir_too(tmp_path):

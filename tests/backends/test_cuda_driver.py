@@ -38,6 +38,22 @@ def test_the_gpu_tests_pass(environment):
     assert "skipped" not in done.stdout
 
 
+@pytest.mark.slow
+def test_the_bundle_runs_with_no_compiler_and_no_package(environment, tmp_path):
+    suite = "operations:\n  - matmul_64x64x64_f16_f32\n  - matmul_1x64x256_bf16\n"
+    (tmp_path / "small.yaml").write_text(suite)
+    version = f"--python-version={sys.version_info.major}.{sys.version_info.minor}"
+    command = [sys.executable, ROOT / "benchmarks/gpu_bundle.py", "bundle", version]
+    subprocess.run([*command, "--suite=small.yaml", "--max-configs=2"], cwd=tmp_path, check=True)
+    assert sum(file.stat().st_size for file in tmp_path.glob("bundle/**/*")) < 50e6
+    bare = {**environment, "PYTHON": f"{sys.executable} -S", "PYTHONPATH": "", "OUT": str(tmp_path)}
+    subprocess.run(["sh", "bundle/run.sh", "--rounds=3"], cwd=tmp_path, env=bare, check=True)
+    rows = [line.split(" | ") for line in (tmp_path / "gpu.md").read_text().splitlines()]
+    verified = [row[1].split(" of ") for row in rows if row[0].startswith("| matmul")]
+    assert len(verified) == 2
+    assert all(passed == tried != "0" for passed, tried in verified)
+
+
 def test_a_kernel_that_iree_miscompiles_is_caught(environment, tmp_path):
     shape = ["--problem-m=64", "--problem-n=64", "--problem-k=32", "--dtype=f16:f32"]
     cli(tmp_path, "generate", *shape, "--dispatches=vector_distribute", environment=environment)

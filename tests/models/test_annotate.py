@@ -192,9 +192,11 @@ def test_legacy_gpu_options_are_translated(tmp_path):
     result = profiler.annotate(
         two_products("f16"), {"options": options}, output=tmp_path / "g.mlir"
     )
-    assert result.notes == ("entry 1: pipeline_depth has no meaning in today's IREE",)
-    first, second = configured(tmp_path, "g.mlir", "@g.flags").split("hal.executable private")[1:3]
-    assert "subgroup = [1, 4, 0], workgroup = [32, 64, 0]" in first
+    assert result.notes == ()
+    assert result.ops[0].config.label == "pipelined_kr32_sm16_sn32_stages3_wm32_wn64"
+    whole = configured(tmp_path, "g.mlir", "@g.flags").split("hal.executable private")
+    assert sum("cp.async.wait_group 1" in each for each in whole) == 1
+    (second,) = (each for each in whole if "thread = [4" in each)
     assert "thread = [4, 4, 0], workgroup = [32, 64, 0]" in second
     assert "split_reduction_mapping" in second
     with pytest.raises(ProfilerError, match="for cuda, not for cpu"):

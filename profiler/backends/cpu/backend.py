@@ -1,36 +1,17 @@
 """CPU targets and their compiler flags."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 from ...core.errors import ProfilerError, unknown
 from ...core.limits import usable_cpu_count
 from ...core.target import Runtime, Target
 from ..base import Backend
-from .host import TYPICAL_CACHES, host, timing_cpus
+from .architectures import ARCHITECTURES, FAMILIES
+from .host import host, timing_cpus
 
 MAX_THREADS = 64  # IREE's task executor has no more workers.
 
 
-@dataclass(frozen=True)
-class _Architecture:
-    features: tuple[str, ...]
-    vector_bytes: int
-    vector_registers: int
-    cache_bytes: tuple[int, ...]
-    triple: str
-    llvm_cpu: str
-
-
-# Widest first, so that a host takes the first that it has.
-_ARCHITECTURES = {
-    "avx512": _Architecture(
-        ("avx512bw", "avx512dq", "avx512f", "avx512vl"),
-        64, 32, (32 << 10, 1 << 20, 32 << 20), "x86_64", "x86-64-v4",
-    ),
-    "avx2": _Architecture(("avx2", "fma"), 32, 16, TYPICAL_CACHES, "x86_64", "x86-64-v3"),
-    "neon": _Architecture(("asimd",), 16, 32, (64 << 10, 1 << 20, 16 << 20), "aarch64", "generic"),
-}  # fmt: skip
 _ALIASES = {
     "avx-512": "avx512",
     "x86-64-v4": "avx512",
@@ -51,8 +32,8 @@ class CpuBackend(Backend):
 
     def arch_name(self, text: str) -> str:
         name = _ALIASES.get(text.strip().lower(), text.strip().lower())
-        if name not in ("host", *_ARCHITECTURES):
-            raise unknown("CPU architecture", text, ["host", *_ARCHITECTURES])
+        if name not in ("host", *ARCHITECTURES):
+            raise unknown("CPU architecture", text, ["host", *ARCHITECTURES])
         return name
 
     def target(self, arch: str | None, threads: int | None, index: int) -> Target:
@@ -62,12 +43,12 @@ class CpuBackend(Backend):
         name = self.arch_name(arch or "host")
         if name == "host":
             cpu = host()
-            runnable = [a for a in _ARCHITECTURES.values() if set(a.features) <= set(cpu.features)]
+            runnable = [a for a in FAMILIES.values() if set(a.features) <= set(cpu.features)]
             vectors = (
                 (runnable[0].vector_bytes, runnable[0].vector_registers) if runnable else (16, 16)
             )
             return Target("cpu", name, cpu.model, cpu.features, threads, *vectors, cpu.cache_bytes)
-        known = _ARCHITECTURES[name]
+        known = ARCHITECTURES[name]
         vectors = (known.vector_bytes, known.vector_registers)
         return Target("cpu", name, "", known.features, threads, *vectors, known.cache_bytes)
 
@@ -78,7 +59,7 @@ class CpuBackend(Backend):
         ]
         if target.arch == "host":
             return [*flags, "--iree-llvmcpu-target-cpu=host"]
-        known = _ARCHITECTURES[target.arch]
+        known = ARCHITECTURES[target.arch]
         return [
             *flags,
             f"--iree-llvmcpu-target-triple={known.triple}-unknown-unknown-eabi-elf",
@@ -93,6 +74,10 @@ class CpuBackend(Backend):
         if _STOCK_FLAGS["o3"][0] in flags:
             return [*flags, "--iree-llvmcpu-stack-allocation-limit=131072"]
         return list(flags)
+
+    def check_elements(self, name: str, elements: Iterable[str]) -> None:
+        if "tf32" in elements:
+            raise ProfilerError(f"only CUDA has tf32, the type of {name}. Use f32.")
 
     def check_stored(self, target: Target) -> None:
         super().check_stored(target)

@@ -8,7 +8,8 @@ from ...core.errors import ProfilerError, quoted
 
 WARP = 32
 MAX_THREADS = 1024
-MAX_GRID = (2**31 - 1, 65535, 65535)
+HOPPER_ONLY = "sm_90a"
+"""A target's feature: its code may use wgmma, and runs on no later GPU."""
 MAX_REGISTERS = 255
 REGISTERS_AN_SM = 65536
 _RESERVED_SHARED_BYTES = 1024

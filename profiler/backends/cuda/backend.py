@@ -1,12 +1,13 @@
 """CUDA targets and their compiler flags."""
 
+import re
 from collections.abc import Mapping
 
 from ...core.errors import ProfilerError
 from ...core.target import Runtime, Target
 from ...emitters.attributes import cuda_device_target
 from ..base import Backend
-from .architectures import ARCHITECTURES, limit_broken, supported_name
+from .architectures import ARCHITECTURES, HOPPER_ONLY, limit_broken, supported_name
 from .driver import driver
 
 _TOLERATED_SPILL_BYTES = 128
@@ -29,14 +30,17 @@ class CudaBackend(Backend):
         return supported_name(text)
 
     def target(self, arch: str | None, threads: int | None, index: int) -> Target:
-        gpus = driver().gpus if arch is None else ()
-        return Target(
-            "cuda", supported_name(arch or (gpus[index].arch if gpus[index:] else "sm_80"))
+        gpus = driver().gpus[index:] if arch is None else ()
+        name = supported_name(arch or (gpus[0].arch if gpus else "sm_80"))
+        is_hopper = (
+            gpus[0].arch == "sm_90" if gpus else re.search(r"9\.?0a", arch or "", re.IGNORECASE)
         )
+        return Target("cuda", name, features=(HOPPER_ONLY,) if is_hopper else ())
 
     def target_flags(self, target: Target) -> list[str]:
         if target.arch == "sm_90":  # IREE does not know the name.
-            described = cuda_device_target("sm_90", "+ptx80", ARCHITECTURES["sm_90"].shared_bytes)
+            name = HOPPER_ONLY if HOPPER_ONLY in target.features else "sm_90"
+            described = cuda_device_target(name, "+ptx80", ARCHITECTURES["sm_90"].shared_bytes)
             return [f"--iree-hal-target-device={described}"]
         return ["--iree-hal-target-device=cuda", f"--iree-cuda-target={target.arch}"]
 
@@ -51,9 +55,11 @@ class CudaBackend(Backend):
             names = ", ".join(f"cuda:{i} ({gpu.name})" for i, gpu in enumerate(found.gpus))
             raise ProfilerError(f"there is no cuda:{index}. Choose from: {names}.")
         gpu = found.gpus[index]
-        if supported_name(gpu.arch) != target.arch:
+        is_past_hopper = HOPPER_ONLY in target.features and gpu.arch != "sm_90"
+        if supported_name(gpu.arch) != target.arch or is_past_hopper:
             raise ProfilerError(
-                f"the target is {target.arch}, and cuda:{index} ({gpu.name}) is {gpu.arch}. "
+                f"the target is {HOPPER_ONLY if is_past_hopper else target.arch}, and "
+                f"cuda:{index} ({gpu.name}) is {gpu.arch}. "
                 f"Generate again with --cuda-arch={gpu.arch}."
             )
         # IREE loads the unversioned name, which only a development kit provides, often as a stub.

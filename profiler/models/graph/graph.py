@@ -1,6 +1,7 @@
 """A module in linalg, with what is known of its values."""
 
 import operator
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -76,6 +77,9 @@ class Graph:
         self.sizes = SizeAnalysis(self.ops, arguments)
         self.globals = globals_of(module)
 
+        self._loads = Counter(
+            op.attributes["global"].value for op in self.ops if op.name == "util.global.load"
+        )
         self._constants: set[Any] = set()
         self._nests: dict[Any, LoopNest | None] = {}
         for op in self.ops:
@@ -179,6 +183,15 @@ class Graph:
         shape = self.shape(value)
         assert shape is not None
         return View(value, Layout.dense(shape))
+
+    def global_of(self, view: View) -> str:
+        """The symbol of the global that a view's elements come from; empty if there is none."""
+        op = producer(self.origins(view)[-1].base)
+        return str(op.attributes["global"].value) if op and op.name == "util.global.load" else ""
+
+    def is_shared(self, view: View) -> bool:
+        """Whether several entry points read it."""
+        return self._loads[self.global_of(view)] > 1
 
     def literal(self, view: View) -> str | None:
         """The one number that the view holds, if it is plain to see."""

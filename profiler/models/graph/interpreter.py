@@ -115,7 +115,8 @@ class Interpreter:
         if (literal := splat_literal(value)) is not None:
             return np.broadcast_to(scalar_of(literal, element_of(value)), shape)
         if op.name in ("arith.constant", "util.global.load"):
-            return self._data(op, dtype).reshape(shape)
+            data = self._data(op, dtype).reshape(shape)
+            return data << 4 >> 4 if element_of(value) == "i4" else data
         if op.name == "tensor.empty":
             return np.broadcast_to(np.zeros((), dtype), shape)
         if op.name.partition(".")[0] in ("arith", "math"):
@@ -154,6 +155,8 @@ class Interpreter:
             holder, name = self._graph.globals[op.attributes["global"].value], "initial_value"
             if parameter := parameter_of(holder):
                 data = self._graph.weights.bytes_of(*parameter)
+                if data is not None and element_of(op.result) == "i4":
+                    data = np.stack([data, data >> 4], -1).reshape(-1)
                 if data is None or data.size != prod(op.result.type.shape) * dtype.itemsize:
                     raise NotImplementedError("a parameter")
                 return data.view(dtype)
@@ -166,7 +169,7 @@ class Interpreter:
                 return np.frombuffer(bytes.fromhex(blob[1]), dtype)
         if not isinstance(attribute, ir.DenseElementsAttr):
             raise NotImplementedError("a constant")
-        if dtype.kind not in "Vb":
+        if dtype.kind not in "Vb" and element_of(op.result) != "i4":
             return np.asarray(attribute).view(dtype)
         text = str(attribute).removeprefix("dense<").rpartition("> : ")[0]
         if text.startswith('"0x'):
@@ -240,6 +243,8 @@ class Interpreter:
     def _scalar_op(self, op: Any, arguments: list[Array]) -> Array:
         if op.name == "tensor.extract":
             return np.asarray(arguments[0][tuple(arguments[1:])])
+        if op.name in ("arith.extui", "arith.uitofp") and element_of(op.operands[0]) == "i4":
+            arguments = [arguments[0] & 15]
         attribute = splat_literal(op.results[0]) or predicate_of(op)
         return apply_scalar_op(op.name, arguments, element_of(op.results[0]), attribute)
 

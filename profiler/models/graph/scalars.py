@@ -14,6 +14,8 @@ from ...emitters.epilogue import CONSTANT
 
 
 def dtype_of(element: str) -> np.dtype[Any]:
+    if element == "i4":  # With its sign extended.
+        return np.dtype(np.int8)
     if element != "index" and element not in NUMPY_TYPES:
         raise NotImplementedError(element)
     return NUMPY_TYPES.get(element, np.dtype(np.int64))

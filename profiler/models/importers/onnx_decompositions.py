@@ -1,6 +1,6 @@
 """Rewriting an ONNX graph into ops that IREE lowers rightly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ def decomposed(model: Any, weights: dict[str, Array]) -> Any:
     functions = {("", node.op_type) for node in model.graph.node if _is_unknown_function(node)}
     if functions:
         names = {node.output[0]: node.name for node in model.graph.node}
+        attentions = {node.name for node in model.graph.node if node.op_type == "Attention"}
         model = inferred(
             inliner.inline_selected_functions(
                 model, sorted(functions), inline_schema_functions=True
@@ -39,9 +40,9 @@ def decomposed(model: Any, weights: dict[str, Array]) -> Any:
         name = ""
         for node in reversed(model.graph.node):
             node.name = name = names.get(node.output[0], name)
-    for _ in range(
-        _MOST_PASSES
-    ):  # An op's shapes may be known only once those before it are plain.
+        _guard_by_nans(model.graph, attentions)
+    # An op's shapes may be known only once those before it are plain.
+    for _ in range(_MOST_PASSES):
         if not _rewrite(NodeWriter(model, weights), folds_shapes=bool(functions)):
             break
         model = inferred(model)
@@ -53,6 +54,18 @@ def decomposed(model: Any, weights: dict[str, Array]) -> Any:
                 "graph optimizations or custom ops."
             )
     return model
+
+
+def _guard_by_nans(graph: Any, attentions: Container[str]) -> None:
+    """Attention gives zeros for a query that sees no key. Its body finds those from the mask,
+    which would keep the weights from being fused."""
+    weights = {node.output[0] for node in graph.node if node.op_type == "Softmax"}
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.name in attentions and node.op_type == "Where" and node.input[2] in weights:
+            node.input[0] = f"{node.output[0]}/unseen"
+            graph.node.insert(
+                place, helper.make_node("IsNaN", node.input[2:], node.input[:1], node.name)
+            )
 
 
 def _is_unknown_function(node: Any) -> bool:
@@ -129,8 +142,26 @@ def _concat(w: NodeWriter, *parts: str) -> str | None:
     return w("Concat", *kept, **w.attributes) if 0 < len(kept) < len(parts) else None
 
 
+def _conv_transpose(w: NodeWriter, *given: str) -> str | None:
+    """IREE fails unless as much is cropped from each end."""
+    pads = w.attribute("pads", [])
+    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    if before == after or w.attribute("output_shape"):
+        return None
+    whole = w("ConvTranspose", *given, **w.attributes | {"pads": [0] * len(pads)})
+    ends = (-crop or np.iinfo(np.int32).max for crop in after)
+    return w(
+        "Slice",
+        whole,
+        w.integers(*before),
+        w.integers(*ends),
+        w.integers(*range(2, 2 + len(after))),
+    )
+
+
 _RULES: dict[str, Callable[..., str | list[str] | None]] = {
     **QUANTIZED_OPS,
     "MatMul": _matmul,
     "Concat": _concat,
+    "ConvTranspose": _conv_transpose,
 }

@@ -181,6 +181,13 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(w, steps, b, a_scale, scale, a_zero, zero, bias)
 
 
+def max_pool(w: NodeWriter, x: str) -> str | None:
+    """IREE compares unsigned bytes as signed ones."""
+    if w.element(x) not in _LIMITS or len(w.node.output) > 1:
+        return None
+    return _stored(w, w("MaxPool", w.cast(x, FLOAT), **w.attributes), w.element(x))
+
+
 def matmul_nbits(
     w: NodeWriter, a: str, b: str, scale: str, zero: str = "", order: str = "", bias: str = ""
 ) -> str:
@@ -216,7 +223,8 @@ def _through_int8(w: NodeWriter, a: str, k: int, block: int) -> str:
     return w("Cast", w.reshape(rounded, *leading, k), to=w.element(a) or FLOAT)
 
 
-QUANTIZED_OPS: dict[str, Callable[..., str | list[str]]] = {
+QUANTIZED_OPS: dict[str, Callable[..., str | list[str] | None]] = {
+    "MaxPool": max_pool,
     "DequantizeLinear": dequantize_linear,
     "QuantizeLinear": quantize_linear,
     "DynamicQuantizeLinear": dynamic_quantize_linear,

@@ -1,12 +1,14 @@
 """Rewriting a torch program into ops that IREE lowers."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf, isqrt, prod
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
+from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
 aten = torch.ops.aten
 _LONGEST_SUM = 4096
@@ -167,6 +169,34 @@ def _affine(tensor: Any, weight: Any, bias: Any, shape: Sequence[int]) -> Any:
     return tensor if bias is None else tensor + bias.view(shape)
 
 
+def _self_attention(
+    x: Any, heads: int, weights: Sequence[Any], mask: Any, mask_type: int | None
+) -> Any:
+    """A mask hides what is not zero in it. Type 1 has a row for each sequence of the batch."""
+    projected = linear(x, *weights[:2]).unflatten(-1, (3, heads, -1))
+    if mask is not None:
+        mask = (mask[:, None, None] if mask_type == 1 else mask) == 0
+    mixed = scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4).unbind(), mask)
+    return linear(mixed.transpose(1, 2).flatten(2), *weights[2:])
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *given: Any) -> Any:
+    """What nn.TransformerEncoderLayer calls when it is not training."""
+    (uses_gelu, norms_first, epsilon), (mask, mask_type) = given[4:7], (*given[15:], None, None)[:2]
+
+    def feed_forward(x: Any) -> Any:
+        hidden = linear(x, *given[11:13])
+        return linear(gelu(hidden) if uses_gelu else hidden.relu(), *given[13:15])
+
+    attend = partial(
+        _self_attention, heads=heads, weights=given[:4], mask=mask, mask_type=mask_type
+    )
+    for part, (weight, bias) in ((attend, given[7:9]), (feed_forward, given[9:11])):
+        norm = partial(layer_norm, normalized_shape=[width], weight=weight, bias=bias, eps=epsilon)
+        x = x + part(norm(x)) if norms_first else norm(x + part(x))
+    return x
+
+
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions()
     table.update(get_decompositions(_ALSO_DECOMPOSED))
@@ -174,6 +204,8 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         {
             aten.squeeze.dims: _squeeze,
             aten.roll.default: _roll,
+            aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+            aten.mv.default: lambda matrix, vector: (matrix @ vector[:, None]).view(-1),
             aten.convolution.default: _convolution,
             aten.max_pool2d.default: _max_pool,
             aten.avg_pool2d.default: _average_pool,

@@ -152,8 +152,8 @@ class _Hooks(FxImporterHooks):  # type: ignore[misc]
     def resolve_literal(self, importer: Any, literal: Any, *_: object) -> Any:
         if not torch.is_tensor(literal) or literal.dtype == torch.bool:
             return None
-        # The importer cannot write a single bf16.
-        if literal.dtype == torch.bfloat16 and literal.numel() == 1:
+        # The importer would write a resource, which IREE fails to fold if it is of bf16.
+        if literal.dtype == torch.bfloat16 and 0 < literal.nbytes < SMALLEST_SET_ASIDE:
             kind = importer._cc.tensor_to_vtensor_type(literal)
             bits = to_numpy(literal).tobytes().hex()
             data = f'dense<"0x{bits}"> : {tensor_type(literal.shape, "bf16")}'

@@ -136,6 +136,8 @@ def _narrowed(graph: Graph, match: Match) -> Iterator[Match]:
     )
     if not is_streamed or operation.rhs_type != "f32" or not operation.constant_weights:
         return
+    if graph.is_shared(match.operands[1]):  # It has one layout for all its readers.
+        return
     weights = values_of(graph, graph.dense_view(match.operands[1].base))
     for element in NARROW_WEIGHTS[::-1] if weights is not None else ():
         assert weights is not None

@@ -186,7 +186,9 @@ def _in_blocks(
         raise UnreadableError("its weights have no scales that can be read")
     weights = weights.view(NUMPY_TYPES[byte_type(rhs.element)])
     nibbles = range_of(rhs.element.replace("8", "4"))
-    is_narrow = nibbles[0] <= weights.min() and weights.max() <= nibbles[-1]
+    is_narrow = (
+        BITS[rhs.element] == 4 or nibbles[0] <= weights.min() <= weights.max() <= nibbles[-1]
+    )
     zero, zero_type = rhs.zero_as(graph, [byte_type(rhs.element), "f32"])
     by_block = [loops.along(view, "nk") for view in (scales, zero) if isinstance(view, View)]
     block = gcd(k, BLOCKS[-2], *map(_block_of, by_block))

@@ -53,6 +53,8 @@ class Site:
     nodes: tuple[str, ...] = ()
     """What the source model calls it."""
     kind: str = ""
+    weights: str = ""
+    """The global that its first constant operand comes from."""
 
     @property
     def is_batched(self) -> bool:
@@ -103,7 +105,11 @@ def find_sites(graph: Graph, rate: Rating) -> list[Site]:
                 taken |= best.ops
                 results.update([best.result, *best.further_results])
             operation = named.operation
-            sites.append(Site(family or "other", operation.name, best, "", nodes, operation.kind))
+            pairs = zip(operation.inputs, named.operands, strict=False)
+            weights = next((graph.global_of(view) for own, view in pairs if own.is_constant), "")
+            sites.append(
+                Site(family or "other", operation.name, best, "", nodes, operation.kind, weights)
+            )
         elif family:
             types = (str(value.type).removeprefix("tensor") for value in list(op.operands)[:2])
             description = f"{op.name} of {' and '.join(types)}"

@@ -225,7 +225,10 @@ def pool_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Match
 
 def _after_pooling(stored: Quantized, terms: int) -> Start | None:
     """Dequantising by positive numbers can wait until the integers have been pooled."""
-    zero, scale = stored.zero.number if stored.zero else 0, stored.scale and stored.scale.number
+    zero, scale = (
+        stored.zero.number if stored.zero else 0,
+        stored.scale.number if stored.scale else 1,
+    )
     if zero is None or not scale or scale < 0 or BITS[stored.element] != 8 or terms * 255 >= 2**24:
         return None
 

@@ -4,7 +4,6 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
-from iree.compiler import ir
 
 from ..bindings import element_of, producer, static_shape, users_of
 from ..graph.graph import Graph
@@ -39,9 +38,7 @@ def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
         if array.nbytes < SMALLEST_SET_ASIDE:
             folded = editor.constant(f'dense<"0x{array.tobytes().hex()}">', value.type, op)
         else:
-            symbol = graph.weights.declare(graph.module, array, str(value.type))
-            reference = {"global": ir.FlatSymbolRefAttr.get(symbol, graph.module.context)}
-            folded = editor.create("util.global.load", value.type, [], op, **reference)
+            folded = editor.load(array, str(value.type), op)
 
         value.replace_all_uses_with(folded)
     return is_whole
@@ -52,7 +49,7 @@ def _is_worth_folding(graph: Graph, op: Any, largest_count: float) -> bool:
     value, shape = op.result, static_shape(op.result)
     if op.name in _SOURCES or shape is None or not graph.is_constant(value):
         return False
-    if element_of(value) in ("i1", "index") or not 0 < prod(shape) <= largest_count:
+    if element_of(value) in ("i1", "i4", "index") or not 0 < prod(shape) <= largest_count:
         return False
     layout = graph.origins(graph.dense_view(value))[-1].layout
     return not layout.is_broadcast or prod(shape) <= SMALLEST_SET_ASIDE

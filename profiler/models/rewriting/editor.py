@@ -5,6 +5,7 @@ from typing import Any
 
 from iree.compiler import ir
 
+from ...core.arrays import Array
 from ...core.sizes import Size, Variable, variables_of
 from ...emitters.builder import Block, Function, Tensor, tensor_type
 from ..bindings import body_arguments, body_of, element_of, run_passes
@@ -98,6 +99,17 @@ class Editor:
     def constant(self, literal: str, kind: Any, before: Any) -> Any:
         attribute = ir.Attribute.parse(f"{literal} : {kind}", self._module.context)
         return self.create("arith.constant", kind, [], before, value=attribute)
+
+    def load(self, array: Array, kind: str, before: Any) -> Any:
+        """As a prepared weight."""
+        context, symbol = (
+            self._module.context,
+            self.graph.weights.declare(self._module, array, kind),
+        )
+        reference = {"global": ir.FlatSymbolRefAttr.get(symbol, context)}
+        return self.create(
+            "util.global.load", ir.Type.parse(kind, context), [], before, **reference
+        )
 
     def create(
         self, name: str, kind: Any, operands: Sequence[Any], before: Any, **attributes: Any

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 
 from ...backends.cuda.architectures import (
     ARCHITECTURES,
-    MAX_GRID,
     MAX_REGISTERS,
     WARP,
     Architecture,
@@ -24,6 +23,7 @@ from ...operations.product import Product
 from ..base import SLICES, Candidate, Knob
 from ..config import Config, Dispatch
 from ..products import spec_rule_for
+from .kernel import LAUNCH_CYCLES
 from .tiling import WORKGROUP_KNOBS, GpuTilingRecipe, is_ragged, slice_length
 
 PIPELINES = {"tile_and_fuse": "TileAndFuse", "vector_distribute": "VectorDistribute"}
@@ -38,7 +38,7 @@ _ROW_PADDING_BYTES = 8
 # Round figures for recent GPUs, in cycles. They only rank configs.
 _GLOBAL_LATENCY = 600
 _GLOBAL_BYTES_A_CYCLE, _SHARED_BYTES_A_CYCLE = 32, 128
-_BARRIER_CYCLES, _LAUNCH_CYCLES = 30, 4000
+_BARRIER_CYCLES = 30
 
 
 def pipeline_knob(*names: str) -> Knob:
@@ -130,10 +130,6 @@ class CudaTilingRecipe(GpuTilingRecipe):
             )
         if is_ragged(operation, config, config.slices) and not config.word("promote"):
             return "tiles that do not divide the shape need promoted operands, which are padded"
-        columns, rows = ceil_div(operation.n, config["wn"]), ceil_div(operation.m, config["wm"])
-        grid = (columns, rows, operation.batch * config.slices)
-        if any(count > limit for count, limit in zip(grid, MAX_GRID, strict=True)):
-            return f"the grid {grid} is past the limit of {MAX_GRID}"
         return ""
 
     def _cycles(self, dispatch: Dispatch[Product], architecture: Architecture) -> float | None:
@@ -161,7 +157,7 @@ class CudaTilingRecipe(GpuTilingRecipe):
         alone = step * max(1, 4 * WARP / threads) + _GLOBAL_LATENCY
         cycles = slice_length(dispatch) // kr * max(an_sm * step, ceil_div(an_sm, resident) * alone)
         cycles += an_sm * wm * wn * total / _GLOBAL_BYTES_A_CYCLE
-        return cycles + _LAUNCH_CYCLES * (2 if config.slices > 1 else 1)
+        return cycles + LAUNCH_CYCLES * (2 if config.slices > 1 else 1)
 
 
 def loop_sizes(operation: Product, batch: int, m: int, n: int, k: int) -> list[int]:

@@ -69,13 +69,13 @@ class GpuTilingRecipe(LinalgRecipe):
         if not self.pads_tiles(config):
             m, n = round_up(operation.m, config["wm"]), round_up(operation.n, config["wn"])
             padded = replace(padded, m=m, n=n)
-        lhs = linalg.pad(function, lhs, padded.lhs_shape)
-        rhs = linalg.pad(function, rhs, padded.rhs_shape)
+        lhs = linalg.resized(function, lhs, padded.lhs_shape)
+        rhs = linalg.resized(function.weights, rhs, padded.rhs_shape)
         split = split_reduction(function, padded.k, config.slices)
         product = padded.named_op(function, lhs, rhs, [self.info(function, padded, config), *split])
         if padded.result_shape != operation.result_shape:
             product = linalg.keep_apart(function, product)
-        return linalg.crop(function, product, operation.result_shape)
+        return linalg.resized(function, product, operation.result_shape)
 
 
 def slice_length(dispatch: Dispatch[Product]) -> int:

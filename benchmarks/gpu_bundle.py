@@ -1,0 +1,76 @@
+"""Build a folder that verifies and benchmarks CUDA kernels with no network and no compiler."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+_ROOT = Path(__file__).parents[1]
+_WHEELS = ("iree-base-runtime", "numpy", "ml_dtypes", "psutil", "typing_extensions")
+_LARGEST_BYTES = 50_000_000
+_RUN = """#!/bin/sh
+# Results go to $OUT/gpu.md as they come. Arguments are those of gpu_matmul.py.
+set -e
+here=$(cd "$(dirname "$0")" && pwd)
+python=${PYTHON:-python3}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+for wheel in "$here"/wheels/*.whl; do $python -m zipfile -e "$wheel" "$work"; done
+tar -xJf "$here/generated.tar.xz" -C "$work"
+export PYTHONPATH="$here:$work"
+$python "$here/benchmarks/gpu_matmul.py" "$work" --output="${OUT:-.}/gpu.md" "$@"
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--cuda-arch", default="sm_90a")
+    parser.add_argument("--python-version", default="3.12")
+    parser.add_argument("--suite", default=f"{_ROOT / 'benchmarks/gpu_visit.yaml'},cuda")
+    parser.add_argument("--max-configs", type=int, default=8)
+    options = parser.parse_args()
+    folder = options.folder
+    if folder.exists():
+        raise SystemExit(f"{folder} exists. Remove it, or name another.")
+    for name in ("profiler", "benchmarks/gpu_matmul.py"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if name == "profiler" else shutil.copy)(_ROOT / name, folder / name)
+    wanted = [f"{name}=={version(name)}" for name in _WHEELS]
+    platforms = [
+        f"--platform=manylinux{each}_x86_64" for each in ("_2_28", "_2_27", "2014", "2010")
+    ]
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", *platforms]
+    subprocess.run(
+        [
+            *download,
+            f"--python-version={options.python_version}",
+            f"--dest={folder / 'wheels'}",
+            *wanted,
+        ],
+        check=True,
+    )
+    command, where = (
+        Path(sys.executable).with_name("dispatch-profiler"),
+        f"--generated-dir={folder}",
+    )
+    chosen = [
+        f"--cuda-arch={options.cuda_arch}",
+        f"--suite={options.suite}",
+        f"--max-configs={options.max_configs}",
+    ]
+    subprocess.run([command, "generate", where, *chosen], check=True)
+    subprocess.run([command, "compile", where], check=True)
+    shutil.make_archive(str(folder / "generated"), "xztar", folder, "generated")
+    for unneeded in (folder / "generated", *folder.rglob("__pycache__")):
+        shutil.rmtree(unneeded)
+    (folder / "run.sh").write_text(_RUN)
+    size = sum(file.stat().st_size for file in folder.rglob("*"))
+    print(f"{size / 1e6:.0f} MB. On the GPU's machine, run: sh {folder}/run.sh")
+    sys.exit(size > _LARGEST_BYTES)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""The explicit CUDA kernels, on a GPU or on the emulator."""
+
+import random
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from model_support import built, kinds_in, node, onnx_model
+from support import failures
+
+from profiler.backends.cuda.backend import has_usable_gpu
+from profiler.backends.cuda.driver import driver
+from profiler.backends.registry import resolve_target, runtime_for
+from profiler.generators.configs import candidates
+from profiler.measure.evaluation import Evaluator
+from profiler.measure.runner import Runner
+from profiler.measure.verify import OperationWorkload
+from profiler.operations.base import Operation
+from profiler.recipes.config import Config, Dispatch
+from profiler.recipes.programs import program_for
+from profiler.toolchain.compiler import CompileOptions, Compiler
+from profiler.toolchain.installation import find_compiler
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not has_usable_gpu(), reason="no CUDA GPU"),
+    pytest.mark.skipif(not find_compiler().path, reason="no IREE compiler"),
+]
+TYPES = {
+    "pipelined": ["f16:f16", "f16:f32", "bf16:f32", "bf16:bf16", "i8:i32", "tf32:f32"],
+    "wgmma": ["f16:f32", "bf16:bf16"],
+    "gemv": ["f16:f32", "f32:f32", "bf16:bf16"],
+}
+HALF = Operation.parse("matmul_64x64x320_f16_f32")
+STAGED = [
+    Config.of("pipelined", wm=64, wn=64, sm=32, sn=32, kr=32, stages=3),
+    Config.of("wgmma", wm=64, wn=64, kr=64, stages=3),
+]
+
+
+@pytest.fixture(scope="module")
+def gpu(tmp_path_factory):
+    target = resolve_target("cuda")
+    with Runner(runtime_for(target, None)) as runner:
+        yield Compiler(tmp_path_factory.mktemp("cache"), target, CompileOptions()), runner
+
+
+def random_dispatch(recipe, seed, target):
+    pick, (given, result) = (
+        random.Random(seed),
+        TYPES[recipe][seed // 4 % len(TYPES[recipe])].split(":"),
+    )
+    multiple = pick.choice([4, 8] if recipe == "wgmma" else [1, 2, 4, 16, 16])
+    m, n, k = (
+        multiple * pick.randint(1, limit // multiple)
+        for limit in (16 if recipe == "gemv" else 150, 150, 300)
+    )
+    kind = pick.choice(["matmul_", "matmul_", "batch_matmul_2x"])
+    rows = f"{max(1, m - 2)}..{m}" if pick.random() < 0.2 else m
+    steps = pick.sample(["bias", "add", "relu", *["gelu"] * (given != "i8")], pick.randint(0, 2))
+    types = f"{given}{'tn'[seed % 2]}_{given}{'tn'[seed // 2 % 2]}_{result}t"
+    operation = Operation.parse("_".join([f"{kind}{rows}x{n}x{k}_{types}", *steps]))
+    config = pick.choice(
+        [each.config for each in candidates(operation, target) if each.config.recipe == recipe]
+    )
+    config = config.split(pick.choice([1, 1, 3]))
+    config = config if recipe == "gemv" else config.but(group=pick.choice([0, 2]))
+    return Dispatch(
+        operation, config.but(grid=pick.choice([0, 2])) if recipe == "wgmma" else config
+    )
+
+
+@pytest.mark.parametrize("recipe", TYPES)
+def test_shapes_types_layouts_stages_and_epilogues(gpu, recipe):
+    target = gpu[0].target
+    if recipe == "wgmma" and not target.features:
+        pytest.skip("it is no Hopper")
+    dispatches = [random_dispatch(recipe, seed, target) for seed in range(4 * len(TYPES[recipe]))]
+    assert failures(*gpu, {each.operation: [each.config] for each in dispatches}) == {}
+
+
+def test_ops_in_the_middle_of_a_model(tmp_path):
+    random = np.random.default_rng(0)
+    x, a, b = (
+        random.integers(-1, 2, shape).astype(np.float16) for shape in ((40, 32), (32, 72), (72, 24))
+    )
+    nodes = [node("Neg", "x", "n"), node("MatMul", "n a", "p"), node("Relu", "p", "r")]
+    nodes += [node("MatMul", "r b", "q"), node("Concat", "q n", axis=1)]
+    path = onnx_model(
+        tmp_path / "model.onnx", nodes, {"x": (np.float16, ["rows", 32])}, {"a": a, "b": b}
+    )
+    result = built(path, tmp_path, device="cuda", dims={"rows": "1..40"})
+    assert {op.config.recipe for op in result.ops if op.applied} <= {"pipelined", "wgmma"}
+    assert kinds_in(result) == {"matmul"}
+    for own in (x[:1], x):
+        np.testing.assert_array_equal(
+            result.load()(own), np.hstack([np.maximum(-own @ a, 0) @ b, -own])
+        )
+
+
+@pytest.mark.skipif(
+    "Emulator" not in "".join(gpu.name for gpu in driver().gpus), reason="a race may not show"
+)
+def test_a_missing_wait_or_barrier_is_caught(gpu):
+    evaluator, programs = Evaluator(*gpu), {}
+    for config in STAGED:
+        program = program_for(Dispatch(HALF, config), evaluator.target)
+        waits = r'nvvm.barrier|llvm.inline_asm \w+ "(cp.async.wait|wgmma.wait\S+ 1).*'
+        # The last ones guard only against zeros that are still on their way.
+        for place, found in enumerate(
+            list(re.finditer(waits, program.mlir))[: 4 if config is STAGED[0] else 3]
+        ):
+            text = program.mlir[: found.start()] + program.mlir[found.end() :]
+            programs[config.recipe, place] = replace(program, mlir=text)
+        programs[config.recipe, "whole"] = program
+    trials = evaluator.build(programs)
+    evaluator.runner.use(OperationWorkload(HALF))
+    evaluator.verify(trials)
+    assert {trial.label[1] for trial in trials if trial.is_running} == {"whole"}
+    assert not [trial.label for trial in trials if trial.build.failure]
+
+
+@pytest.mark.skipif(
+    "Emulator" not in "".join(gpu.name for gpu in driver().gpus), reason="it needs a slow driver"
+)
+def test_loading_does_not_count_against_a_kernel_s_limit(gpu, monkeypatch):
+    monkeypatch.setenv("LOAD_SECONDS", "7")
+    with Runner(gpu[1].runtime, timeout=3) as runner:
+        assert failures(gpu[0], runner, {HALF: STAGED[:1]}) == {}
