@@ -92,7 +92,12 @@ def side_by_side(result: profiler.TuneResult, cache: Path, rounds: int) -> dict[
 
 def run_group(names: list[str], options: argparse.Namespace) -> None:
     columns = ["tuned", *STOCK, "numpy", "torch", "peak"]
-    ratios: dict[str, list[float]] = {"numpy": [], "best stock": [], "default": [], "torch": []}
+    ratios: dict[str, list[float]] = {
+        "faster BLAS": [],
+        "numpy": [],
+        "best stock": [],
+        "default": [],
+    }
     header = ["Operation", *columns, *(f"vs {name}" for name in ratios), "trials", "seconds"]
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for name in names:
@@ -107,6 +112,7 @@ def run_group(names: list[str], options: argparse.Namespace) -> None:
             times = side_by_side(result, Path(folder, "generated", "cache"), options.rounds)
         gains = {rival: speedup(times["tuned"], samples).ratio for rival, samples in times.items()}
         gains["best stock"] = min(gains[mode] for mode in STOCK)
+        gains["faster BLAS"] = min(gains["numpy"], gains.get("torch", gains["numpy"]))
         cells = [name]
         for column in columns:
             samples = sorted(times.get(column, ()))
@@ -118,7 +124,10 @@ def run_group(names: list[str], options: argparse.Namespace) -> None:
             cells.append(f"{gains[rival]:.2f}" if rival in gains else "-")
         print(f"| {' | '.join(cells)} | {result.trials} | {result.seconds:.1f} |", flush=True)
     means = ", ".join(f"{geometric_mean(v):.3f}× {rival}" for rival, v in ratios.items() if v)
-    print(f"\nGeometric means: {means}. Lowest against numpy: {min(ratios['numpy']):.2f}×.")
+    print(
+        f"\nGeometric means: {means}. Lowest against the faster BLAS: "
+        f"{min(ratios['faster BLAS']):.2f}×."
+    )
 
 
 def main() -> None:

@@ -1,13 +1,24 @@
 """Results go to stdout, and progress to stderr."""
 
 import json
+import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from rich.console import Console, RenderableType
 from rich.live import Live
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Column
 
 from ..core.errors import ProfilerError
 
@@ -56,9 +67,13 @@ def is_live() -> bool:
 
 
 def progress_bar(*, with_estimate: bool = True) -> Progress:
-    estimate = [TaskProgressColumn(), TimeRemainingColumn()] if with_estimate else []
+    estimate = (
+        [TaskProgressColumn(), TimeRemainingColumn()] if with_estimate else [TimeElapsedColumn()]
+    )
     return Progress(
-        TextColumn("{task.description}", markup=False),
+        TextColumn(
+            "{task.description}", markup=False, table_column=Column(max_width=40, no_wrap=True)
+        ),
         BarColumn(bar_width=20),
         *estimate,
         console=_stderr,
@@ -80,16 +95,44 @@ def live_line(render: Callable[[], RenderableType]) -> Live:
     )
 
 
+def _columns() -> int:
+    """A file or a pipe gets each row on one line, for programs to read."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """On a terminal, a line that is too long goes on under its last column."""
+    for line in lines:
+        start = re.match(r" *(\S.{0,12}  +)?", line)
+        indent = " " * (start.end() if start else 0)
+        wrapped = textwrap.wrap(
+            line,
+            _columns(),
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        print("\n".join(wrapped), flush=True)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """Plain columns that are never cut short, with the first `left` aligned left."""
+    """Plain columns that are never cut short, with the first `left` aligned left.
+
+    Where a terminal is too narrow, the widest of those gets a line of its own above each row.
+    """
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    is_wide = sum(widths) + 2 * len(widths) - 2 > _columns() and left < len(widths)
+    apart = max(range(left), key=widths.__getitem__) if is_wide else None
     for line in lines:
-        cells = (
+        cells = [
             cell.ljust(width) if column < left else cell.rjust(width)
             for column, (cell, width) in enumerate(zip(line, widths, strict=True))
-        )
-        print("  ".join(cells).rstrip(), flush=True)
+        ]
+        if apart is not None:
+            print(cells.pop(apart).rstrip())
+        text = "  " * is_wide + "  ".join(cells).rstrip()
+        print_lines([text])
 
 
 def number(value: float | None, form: str, unit: str = "") -> str:

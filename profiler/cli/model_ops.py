@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..models.result import ModelOp
-from .console import number, print_table
+from .console import number, print_lines, print_table
 
 if TYPE_CHECKING:
     from ..models.profiling import ModelProfile
@@ -23,12 +23,12 @@ def print_ops(ops: Sequence[ModelOp], heading: str = "Reached code generation") 
                 f"{next(times)} ms"
             )
         if op.origin:
-            print(f"       ({op.origin})")
+            print_lines([f"       ({op.origin})"])
     if alone := [op for op in ops if not op.applied]:
         print("Left alone:")
     for op in alone:
         share = "" if op.share is None else f" ({op.share:.1%} of the time)"
-        print(f"{op.count:4} × {op.name}{share}: {op.reason}")
+        print_lines([f"{op.count:4} × {op.name}{share}: {op.reason}"])
 
 
 def print_profile(profile: "ModelProfile", most: int | None = None) -> None:
@@ -55,8 +55,11 @@ def print_profile(profile: "ModelProfile", most: int | None = None) -> None:
         print(f"{len(others)} more")
         print(f"{sum(r.share for r in others):6.1%} {sum(r.total_ms for r in others):9.4f}")
     sizes = "".join(f", {name}={size}" for name, size in profile.sizes.items())
-    print(
-        f"In all {profile.runtime_ms:.4f} ms{sizes}; {profile.named_share:.0%} in named operations"
+    print_lines(
+        [
+            f"In all {profile.runtime_ms:.4f} ms{sizes}; {profile.named_share:.0%} in named "
+            f"operations"
+        ]
     )
     for remark in profile.notes:
         print(f"Note: {remark}.")

@@ -15,6 +15,7 @@ _LOG_EVERY_SECONDS = 5
 class SearchDisplay:
     def __init__(self) -> None:
         self._progress: SearchProgress | None = None
+        self._step, self._step_began = "", 0.0
         self._logged = time.monotonic() - _LOG_EVERY_SECONDS
         self._live: Live | None = live_line(self._line) if is_live() else None
 
@@ -29,8 +30,9 @@ class SearchDisplay:
 
     def step(self, text: str) -> None:
         """Say what is done between searches."""
-        self._progress = None
-        note(text)
+        self._progress, self._step, self._step_began = None, text, time.monotonic()
+        if not self._live:
+            note(text)
 
     def show(self, progress: SearchProgress) -> None:
         self._progress = progress
@@ -40,15 +42,19 @@ class SearchDisplay:
             and time.monotonic() - self._logged >= _LOG_EVERY_SECONDS
         ):
             self._logged = time.monotonic()
-            note(self._line().plain)
+            note(self._line().plain.replace("\n ", ":"))
 
     def _line(self) -> Text:
         progress = self._progress
         if progress is None:
-            return Text()
+            return Text(self._step and f"{self._step}… {time.monotonic() - self._step_began:.0f} s")
         operation, seconds = progress.operation, progress.best_seconds
         best = (
             f"{seconds * 1e3:.4f} ms ({operation.gflops(seconds):.1f} GFLOP/s)" if seconds else "-"
         )
         left = max(0, progress.deadline - time.monotonic())
-        return Text(f"{operation.name}: {progress.trials} trials, best {best}, {left:.0f} s left")
+        return Text(
+            f"{operation.name}\n  {progress.trials} trials, best {best}, {left:.0f} s left",
+            no_wrap=True,
+            overflow="ellipsis",
+        )

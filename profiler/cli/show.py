@@ -19,7 +19,7 @@ def show(
     timeout: o.CompileTimeout = 60,
     generated_dir: o.GeneratedDir = Path(),
 ) -> None:
-    """Explain one dispatch: its knobs, its MLIR and machine code, and how to reproduce it.
+    """Explain one dispatch: its knobs, its inner loop, how to reproduce it, and all its code.
 
     Example: dispatch-profiler show matmul_256x256x256_f32
     """
@@ -31,7 +31,7 @@ def show(
     from ..recipes.base import explain
     from ..toolchain.compiler import CompileOptions, Compiler
     from ..workflows.commands import save_script
-    from ..workflows.show import find, machine_code
+    from ..workflows.show import find, inner_loop, machine_code
     from .console import print_table, record
 
     workspace = Workspace.under(generated_dir)
@@ -57,9 +57,13 @@ def show(
     print(f"{dispatch.name}\n")
     facts = [("IREE", compiler.installation.version), ("result", outcome), *explain(dispatch)]
     print_table(("target", str(target)), facts, left=2)
+    loop = inner_loop(listing)
+    if loop:
+        print(f"\n## Inner loop\n\n{loop}")
     print(f"\n## Reproduce\n\ncd {shlex.quote(str(script.parent))}\n" + "\n".join(commands))
     print(f"\n## MLIR\n\n{program.mlir}\n## {'PTX' if target.backend == 'cuda' else 'Assembly'}\n")
     print(f"None: {problem}" if problem else listing)
+    record(inner_loop=loop)
     record(name=dispatch.name, target=target.to_dict(), knobs=dict(explain(dispatch)))
     record(
         result=measurement and measurement.named().to_dict(),

@@ -56,6 +56,7 @@ def tune(
     from ..search.search import SearchOptions
     from ..workflows.dumped import operations_in
     from ..workflows.tune import tune_problems
+    from .console import print_lines
     from .search_progress import SearchDisplay
 
     options, where = (
@@ -86,7 +87,7 @@ def tune(
             closing(searches),
         ):
             for tuned in searches:
-                print("\n".join(_describe(tuned, cold)), flush=True)
+                print_lines(_describe(tuned, cold))
                 outputs.add(tuned.finalists, tuned.entry, followed=tuned.named())
                 outputs.failed |= tuned.result.config is None
     raise Exit(1 if outputs.failed else 0)
@@ -139,8 +140,7 @@ def _describe(tuned: "Tuned", cold: bool) -> list[str]:
         effort += ", answered from the store; a larger --budget continues it"
     else:
         effort += overrun(result.seconds, result.budget)
+    lines.append(effort)
     if result.config and not result.has_searched:
-        effort += (
-            "\n              the budget allowed no search beyond the cost model's first guesses"
-        )
-    return [*lines, effort]
+        lines.append(f"{'':14}the budget allowed no search beyond the cost model's first guesses")
+    return lines

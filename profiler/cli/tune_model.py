@@ -60,7 +60,7 @@ def tune_model(
     from ..models.tuning import Listener
     from ..search.search import SearchOptions
     from ..workflows.models import tune_model_job
-    from .console import record
+    from .console import print_lines, record
     from .model_ops import print_ops, print_profile
     from .search_progress import SearchDisplay
 
@@ -84,14 +84,14 @@ def tune_model(
     print_ops(result.ops, "Applied" if result.beats_stock else "Tried, in a build that did not win")
     if result.profile:
         print_profile(result.profile, _PRINTED_DISPATCHES)
-    print("\n".join(_describe(result, output_dir)))
+    print_lines(_describe(result, output_dir))
     raise Exit(1 if "tuned" in result.problems else 0)
 
 
 def _note_survey(ops: "Sequence[ModelOp]") -> None:
-    from .console import note
+    from .console import is_live, note
 
-    for op in ops[:_PRINTED_DISPATCHES]:
+    for op in () if is_live() else ops[:_PRINTED_DISPATCHES]:
         note(f"  {op.share:6.1%} {op.count:4} × {op.name}")
 
 

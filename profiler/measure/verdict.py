@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Generic
 
 from .evaluation import Evaluator, Rounds
@@ -33,8 +34,11 @@ class Verdict(Generic[Label]):
     """If not, the winner is only the better estimate."""
 
 
-def judge(tuned: Sequence[Trial[Label]], stock: Sequence[Trial[Label]]) -> Verdict[Label] | None:
-    """None when nothing works. IREE's default comes first in `stock`."""
+def judge(
+    tuned: Sequence[Trial[Label]], stock: Sequence[Trial[Label]], plain_lead: float = inf
+) -> Verdict[Label] | None:
+    """None when nothing works. IREE's default comes first in `stock`. A tuned build that has
+    `plain_lead` in every round needs no more of them."""
     tuned, stock = (
         [t for t in side if t.is_running and t.timing.samples] for side in (tuned, stock)
     )
@@ -50,6 +54,7 @@ def judge(tuned: Sequence[Trial[Label]], stock: Sequence[Trial[Label]]) -> Verdi
     is_level = gain.low >= 1 - _LEVEL and gain.high <= 1 + _LEVEL
     rounds = min(len(each.timing.samples) for each in (challenger, rival))
     is_conclusive = rounds >= MIN_ROUNDS and (is_level or not gain.is_tie)
+    is_conclusive = is_conclusive or gain.low >= plain_lead
     if gain.is_faster if is_conclusive else gain.ratio > 1:
         return Verdict(challenger, rival, gain, is_conclusive)
     winner = _fastest(stock, stock[0])
@@ -63,12 +68,13 @@ def decide(
     rounds: Rounds,
     allowance: float,
     beside: Sequence[Trial[Any]] = (),
+    plain_lead: float = inf,
 ) -> Verdict[Label] | None:
     """Race, and go on for up to `allowance` more seconds while the verdict is not conclusive."""
     field = [*tuned, *stock]
     evaluator.race([*field, *beside], rounds, with_drift_probe=True)
     deadline = max(evaluator.clock(), rounds.deadline) + allowance
-    while (verdict := judge(tuned, stock)) and not verdict.is_conclusive and allowance:
+    while (verdict := judge(tuned, stock, plain_lead)) and not verdict.is_conclusive and allowance:
         field = [each for each in field if each.is_running]
         sides = ([each.timing.seconds for each in field if each in side] for side in (tuned, stock))
         slower_leader = max(min(side, default=0) for side in sides)
@@ -77,7 +83,7 @@ def decide(
         more = min(_GROWTH * done, MOST_ROUNDS) - done
         evaluator.race(field, Rounds(0, more, deadline), with_drift_probe=True)
         if all(len(each.timing.samples) <= done for each in field):
-            return judge(tuned, stock)
+            return judge(tuned, stock, plain_lead)
     return verdict
 
 

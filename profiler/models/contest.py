@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import inf
 
 from ..core.errors import ProfilerError
 from ..core.program import Program, Status
@@ -84,12 +85,19 @@ class Contest:
             fastest > max(_FAR_BEHIND * t.timing.call_seconds, _LONG_SAMPLE_SECONDS) for t in tuned
         )
         with self._session.exclusive():
-            if is_plain:
-                rounds, allowance = replace(rounds, least=_FEW_ROUNDS), 0
-            verdict = decide(self._session, tuned, stock, rounds, allowance)
+            rounds = replace(rounds, least=_FEW_ROUNDS) if is_plain else rounds
+            verdict = decide(
+                self._session,
+                tuned,
+                stock,
+                rounds,
+                allowance,
+                (),
+                _FAR_BEHIND / 2 if is_plain else inf,
+            )
         if verdict is None or verdict.best_stock is None:
             raise ProfilerError("every stock build of it failed while it was timed.")
-        return replace(verdict, is_conclusive=verdict.is_conclusive or is_plain)
+        return verdict
 
     def _stock_finalists(self) -> list[Trial[str]]:
         """The default, and those that may be the best."""

@@ -6,6 +6,7 @@ import shlex
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import jinja2
@@ -51,7 +52,17 @@ def _milliseconds(record: Record) -> float | None:
 
 
 def _summary(store: Store, operation: Operation, records: Sequence[Record]) -> dict[str, Any]:
-    summary = {"name": operation.name, "flops": operation.flops, "bytes": operation.bytes}
+    # Over a range, times are geometric means, and so is the work.
+    sizes = (
+        [operation.at(each) for each in operation.spread_sizes()]
+        if operation.ranges
+        else [operation]
+    )
+    work = {
+        key: round(geometric_mean(getattr(each, key) for each in sizes))
+        for key in ("flops", "bytes")
+    }
+    summary = {"name": operation.name, **work}
     winner = best_of(exportable(records))
     program = winner and store.program(winner.program)
     if not winner or not program:

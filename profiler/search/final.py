@@ -1,6 +1,7 @@
 """The final race: the best configs and stock modes, built as they will be exported."""
 
 from dataclasses import dataclass
+from math import inf
 
 from ..backends.registry import backend_of
 from ..executors.session import Session, default_among, tuned_and_stock
@@ -8,6 +9,7 @@ from ..measure.cublas import CuBlas, can_race_cublas
 from ..measure.evaluation import Rounds
 from ..measure.kernel import Numpy
 from ..measure.statistics import MIN_ROUNDS, Speedup
+from ..measure.timing import SAMPLE_SECONDS
 from ..measure.trial import Trial
 from ..measure.verdict import Verdict, decide
 from ..operations.base import Operation
@@ -19,6 +21,8 @@ _FINALISTS = 2
 _MAX_ROUNDS = 40
 # A stock mode this close to the best one may be the best one.
 _STOCK_MARGIN = 1.2
+# When the rounds do not fit, few will do against stock modes that take this many times as long.
+_FAR_BEHIND, _FEW_ROUNDS = 1.4, 2
 
 
 @dataclass(frozen=True)
@@ -42,17 +46,43 @@ def finalists(standings: Standings) -> list[Config]:
     return list(dict.fromkeys([*standings.ranked(stock=False)[:_FINALISTS], *close, *default]))
 
 
+def seconds_to_race(standings: Standings, libraries: int) -> float:
+    """The least that a full race needs. A library takes about as long as the best."""
+    scores = [standings.score(config) for config in finalists(standings)]
+    scores += scores[:libraries]
+    return (MIN_ROUNDS + 2) * sum(score + min(score, 0.05) + SAMPLE_SECONDS for score in scores)
+
+
+def _is_far_ahead(standings: Standings) -> bool:
+    tuned, stock = (standings.ranked(stock=each) for each in (False, True))
+    return bool(tuned and stock) and _FAR_BEHIND * standings.score(tuned[0]) < standings.score(
+        stock[0]
+    )
+
+
 def final_race(
     session: Session, standings: Standings, deadline: float, allowance: float
 ) -> Outcome | None:
     """None when no config works. A finalist that fails gives its place to the next."""
-    while trials := standings.trials(finalists(standings), alone=True):
+    while configs := finalists(standings):
+        is_brief = session.clock() + seconds_to_race(standings, 1) > deadline and _is_far_ahead(
+            standings
+        )
+        kept = [each for each in configs if not is_brief or each.is_stock or each == configs[0]]
+        trials = standings.trials(kept, alone=True)
         session.verify(trials)
         beside, verdict = library_rivals(session, trials[0].label.operation), None
         if all(trial.is_running for trial in trials):
-            rounds = Rounds(MIN_ROUNDS, _MAX_ROUNDS, deadline)
+            rounds = Rounds(_FEW_ROUNDS if is_brief else MIN_ROUNDS, _MAX_ROUNDS, deadline)
             with session.exclusive():
-                verdict = decide(session, *tuned_and_stock(trials), rounds, allowance, beside)
+                verdict = decide(
+                    session,
+                    *tuned_and_stock(trials),
+                    rounds,
+                    allowance,
+                    beside,
+                    _FAR_BEHIND if is_brief else inf,
+                )
         failed = [trial for trial in trials if not trial.is_running]
         if verdict and not failed:
             return _outcome(session, trials, verdict, next(iter(beside), None))

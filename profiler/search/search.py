@@ -10,14 +10,12 @@ from ..core.errors import ProfilerError
 from ..executors.session import Session
 from ..generators.configs import candidates
 from ..generators.sweep import Problem
-from ..measure.statistics import MIN_ROUNDS
-from ..measure.timing import SAMPLE_SECONDS
 from ..measure.verdict import allowance_for
 from ..measure.verify import OperationWorkload
 from ..operations.base import Operation
 from ..recipes.config import Config
 from ..recipes.stock import stock_configs
-from .final import final_race, finalists, library_rivals
+from .final import final_race, library_rivals, seconds_to_race
 from .result import TuneResult, result_from, summarize
 from .standings import Standings
 from .strategies import STRATEGIES, Strategy, check_strategy
@@ -26,6 +24,8 @@ _CONFIGS_A_JOB = 6
 _LARGEST_BATCH = 24
 # A search has converged once so many trials have not bettered its best by this share.
 _FRUITLESS_TRIALS, _SMALLEST_GAIN, _SECONDS_TO_CLOSE = 48, 0.01, 3
+# A short budget has no room for IREE's other modes on an operation with more work than this.
+_SHORT_BUDGET, _FLOPS_A_SECOND_OF_BUDGET = 10, 1e8
 _HINTS = 2
 _PLAY_OFF_CONFIGS = 6
 _PLAY_OFF_SHARE, _FINAL_SHARE = 0.12, 0.1
@@ -127,12 +127,17 @@ class Search:
         found = candidates(self._operation, target, self._slices)
         strategy = STRATEGIES[options.strategy](found, self._hints(), options.seed)
         self._checkpoint(standings, strategy)
-        stock = stock_configs(target)[: 1 if options.lean else None]
+        is_pressed = (
+            options.budget < _SHORT_BUDGET
+            and self._operation.flops > options.budget * _FLOPS_A_SECOND_OF_BUDGET
+        )
+        stock = stock_configs(target)[: 1 if options.lean or is_pressed else None]
         if untried := [
             config for config in (*stock, *self._own_configs) if config not in standings.by_config
         ]:
             # The first batch is small, since nothing is known yet of what a trial costs.
-            standings.attempt([*strategy.propose(1 if options.budget < 5 else 4), *untried])
+            count = 1 if options.budget < 5 else 2 if is_pressed else 4
+            standings.attempt([*strategy.propose(count), *untried])
             self._checkpoint(standings, strategy)
         full_batch = batch_size(self._session.compiler.jobs)
         trial_seconds = 0.25 + 6 * min(standings.best_score, 60)
@@ -166,11 +171,8 @@ class Search:
 
     def _final_seconds(self, standings: Standings) -> float:
         """What the final race needs at the least, or its share of the budget."""
-        scores = [standings.score(config) for config in finalists(standings)]
-        scores += scores[: len(library_rivals(self._session, self._operation))]  # About as long.
-        a_round = sum(score + min(score, 0.05) + SAMPLE_SECONDS for score in scores)
-        rounds = max((MIN_ROUNDS + 2) * a_round, _FINAL_SHARE * self._options.budget)
-        return _FINAL_BUILD_SECONDS + rounds
+        rounds = seconds_to_race(standings, len(library_rivals(self._session, self._operation)))
+        return _FINAL_BUILD_SECONDS + max(rounds, _FINAL_SHARE * self._options.budget)
 
     def _checkpoint(self, standings: Standings, strategy: Strategy | None = None) -> None:
         session, spent = self._session, self._session.clock() - self._started

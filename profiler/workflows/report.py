@@ -27,6 +27,8 @@ def write_report(
     check_writable(output, options.workspace.kept_files())
     with Store(options.workspace.store, create=False) as store:
         settings = store.settings(with_workloads=True)
+        # A run of `bench` leaves a setting that has no trials, which only a flag should choose.
+        settings.sort(key=lambda each: not store.operations(each.key))
         setting = choose_setting(settings, options.target_flags, cold)
         known = store.operations(setting.key)
         operations = [each for each in known if selection.accepts_named(each, each.name)]

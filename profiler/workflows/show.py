@@ -1,5 +1,6 @@
 """Finding one dispatch by its name, and what the compiler makes of it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from ..results.winners import best_of, exportable
 from ..toolchain.compiler import Compiler
 from .sources import read_source
 
+_MULTIPLICATION = re.compile(r"fma|fml|madd|dp(?:bus|wss)d|sdot|mma|\bmla|mul[a-z]{0,2}[sd]\b")
 _LISTINGS = (".s", ".ptx", ".spirv.mlir")
 
 
@@ -116,13 +118,26 @@ def machine_code(program: Program, compiler: Compiler) -> tuple[str, str]:
         return "\n".join(_instructions(file.read_text(errors="replace")) for file in files), problem
 
 
+def inner_loop(listing: str) -> str:
+    """Of the loops that hold no other, the one with the most multiplications."""
+    lines, labels, loops, last_end = listing.splitlines(), dict[str, int](), [], -1
+    for place, line in enumerate(lines):
+        words = line.replace(";", "").split() or [""]
+        if words[0].endswith(":"):
+            labels[words[0][:-1]] = place
+        elif labels.get(words[-1], -1) > last_end:
+            loops.append("\n".join(lines[labels[words[-1]] : place + 1]))
+            last_end = place
+    return max(loops, key=lambda loop: len(_MULTIPLICATION.findall(loop)), default="").expandtabs()
+
+
 def _instructions(listing: str) -> str:
-    """Less the debug information, which is most of it."""
+    """Less the debug information, and the library routines that IREE links into everything."""
     kept, is_code = [], True
     for line in listing.splitlines():
         word = line.strip()
         if word.startswith((".section", ".text")):
-            is_code = ".text" in word
+            is_code = ".text" in word and (word == ".text" or "_dispatch_" in word)
         elif is_code and not word.startswith(
             (".loc", ".cfi", ".file", ".Ltmp", ".Lfunc", ".p2align")
         ):

@@ -38,7 +38,8 @@ def test_show_explains_a_winner_and_reproduces_a_failure_and_clean_keeps_results
     cli(tmp_path, "profile", "--benchmark-repetitions=2", status=1)
     winner = json.loads(cli(tmp_path, "show", OPERATION, "--json").stdout)
     assert winner["result"]["status"] == "verified"
-    assert "fma" in winner["assembly"] or "fmla" in winner["assembly"]
+    assert "fma" in winner["inner_loop"] or "fmla" in winner["inner_loop"]
+    assert "roundf:" not in winner["assembly"]
     assert run_script(tmp_path, winner["name"].partition("tile_config_")[2]).returncode == 0
     failure = cli(tmp_path, "show", "tiled").stdout
     assert "the register tile has" in failure

@@ -49,7 +49,9 @@ def fill_store(path, count):
             program,
         )
         op = {"name": "<b>op", "count": 2, "default_ms": 3.0, "runtime_ms": 1.0}
-        notes = {"winner": "tuned", "builds": {"tuned": 0.002}, "ops": [op]}
+        notes = {"winner": "tuned", "builds": {"tuned": 0.002, "default": 0.007}, "ops": [op]}
+        notes["profile"] = {"dispatches": [{"name": "<i>gather", "total_ms": 2.0}]}
+        notes["sizes_ms"] = {"tuned": {"rows=1": 1.0, "rows=64": 4.0}}
         store.add_workload(run, WorkloadResult("model", HOSTILE, Status.VERIFIED, notes=notes))
 
 
@@ -78,7 +80,10 @@ def test_it_opens_offline_keeps_text_as_text_and_handles_20000_trials(tmp_path):
             ),
         )
         page.goto(address)
-        expect(page.locator(".js-plotly-plot")).to_have_count(6)
+        expect(page.locator(".js-plotly-plot")).to_have_count(8)
+        expect(page.locator("#headlines")).to_contain_text("3.50×")
+        expect(page.locator("#models")).to_contain_text("<i>gather")
+        expect(page.locator("#models")).to_contain_text("rows=64")
         expect(page.locator("#roofline")).to_contain_text("GB/s")
         expect(page.locator("#rivals")).to_contain_text("numpy")
         expect(page.locator("#models h3")).to_have_text(HOSTILE)

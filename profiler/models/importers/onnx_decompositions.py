@@ -59,7 +59,10 @@ def decomposed(model: Any, weights: dict[str, Array]) -> Any:
 def _guard_by_nans(graph: Any, attentions: Container[str]) -> None:
     """Attention gives zeros for a query that sees no key. Its body finds those from the mask,
     which would keep the weights from being fused."""
-    weights = {node.output[0] for node in graph.node if node.op_type == "Softmax"}
+    weights = set[str]()
+    for node in graph.node:
+        if node.op_type == "Softmax" or (node.op_type == "Cast" and node.input[0] in weights):
+            weights.add(node.output[0])
     for place, node in reversed(list(enumerate(graph.node))):
         if node.name in attentions and node.op_type == "Where" and node.input[2] in weights:
             node.input[0] = f"{node.output[0]}/unseen"

@@ -134,7 +134,7 @@ class Wgmma(TensorCoreRecipe):
         if not config["grid"]:
             one_result(code.block)
             return tiling.count
-        with code.loop("result", code.block, count, config["grid"]) as number:
+        with code.loop("turn", code.block, count, config["grid"]) as number:
             one_result(number)
         return lambda counting: counting.minimum(tiling.count(counting), config["grid"])
 

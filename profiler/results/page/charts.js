@@ -1,4 +1,4 @@
-const COLOURS = { tuned: "#1769c4", numpy: "#e08a1e", data_tiling: "#66768a", o3: "#97a4b3", default: "#c3ccd6" };
+const COLOURS = { tuned: "#1769c4", numpy: "#e08a1e", cuBLAS: "#e08a1e", data_tiling: "#66768a", o3: "#97a4b3", default: "#c3ccd6" };
 const HEAT = [[0, "#1769c4"], [0.15, "#9cc3ec"], [0.4, "#f6efe0"], [1, "#d9603b"]];
 const MOST_VALUES = 12;
 // Plotly reads tags in its labels.
@@ -94,7 +94,10 @@ function drawPair() {
 
 function drawKnobs() {
   const trials = ofRecipe(), best = least(timed().map((trial) => trial.ms));
-  const knobs = distinct(trials.flatMap((trial) => Object.keys(trial.config))).filter((knob) => knob !== "recipe");
+  const knobs = distinct(trials.flatMap((trial) => Object.keys(trial.config))).filter((knob) => valuesOf(trials, knob).length > 1);
+  byId("knobs-part").hidden = knobs.length < 1;
+  byId("pair-part").hidden = knobs.length < 2;
+  if (!knobs.length) return;
   const values = knobs.map((knob) => valuesOf(trials, knob));
   const columns = Array.from({ length: Math.max(0, ...values.map((each) => each.length)) });
   const ratios = knobs.map((knob, row) => columns.map((_, at) => slowdownWhere(trials, best, [[knob, values[row][at]]])));
@@ -106,7 +109,7 @@ function drawKnobs() {
     offer(id, knobs);
     byId(id).value = mostVaried[index] ?? mostVaried[0];
   });
-  drawPair();
+  if (knobs.length > 1) drawPair();
 }
 
 function drawProgress() {
@@ -138,11 +141,36 @@ function drawOperation() {
   drawProgress();
 }
 
+function chartUnder(caption) {
+  const chart = element("div", {});
+  byId("models").append(element("p", {}, caption), chart);
+  return chart;
+}
+
+function drawProfile({ dispatches }) {
+  const totals = new Map();
+  for (const row of dispatches) totals.set(row.operation ?? row.name, (totals.get(row.operation ?? row.name) ?? 0) + row.total_ms);
+  const rows = [...totals].sort((a, b) => b[1] - a[1]), others = rows.splice(MOST_VALUES);
+  if (others.length) rows.push([`${others.length} more`, others.reduce((sum, [, ms]) => sum + ms, 0)]);
+  const chart = chartUnder("Where the winner's time goes, as it runs.");
+  drawBars(chart, rows.map(([name]) => brief(name)), [["time", COLOURS.tuned, rows.map(([, ms]) => ms)]], "ms");
+}
+
+function drawSizes(byBuild) {
+  const traces = Object.entries(byBuild).map(([name, times]) => ({
+    name, x: Object.keys(times).map(plain), y: Object.values(times), line: { color: COLOURS[name] },
+  }));
+  const yaxis = { type: "log", title: { text: "ms" } };
+  draw(chartUnder("Time against size."), traces, 320, { xaxis: { type: "category", automargin: true }, yaxis });
+}
+
 function drawModel(model) {
-  const ops = model.ops.filter((op) => op.default_ms), chart = element("div", {});
+  const ops = model.ops.filter((op) => op.default_ms).slice(0, MOST_VALUES);
   const builds = Object.entries(model.builds).map(([name, seconds]) => `${name} ${rounded(seconds * 1e3)} ms`);
-  byId("models").append(element("h3", {}, model.name), element("p", {}, `Whole builds: ${builds.join(", ")}. The winner: ${model.winner}.`), chart);
-  drawBars(chart, ops.map((op) => `${op.count} × ${brief(op.name)}`), [
+  byId("models").append(element("h3", {}, model.name), element("p", {}, `Whole builds: ${builds.join(", ")}. The winner: ${model.winner}.`));
+  if (model.profile) drawProfile(model.profile);
+  if (Object.keys(model.sizes_ms ?? {}).length) drawSizes(model.sizes_ms);
+  drawBars(chartUnder("The heaviest ops on their own, times their counts."), ops.map((op) => `${op.count} × ${brief(op.name)}`), [
     ["before", COLOURS.default, ops.map((op) => op.count * op.default_ms)],
     ["after", COLOURS.tuned, ops.map((op) => op.runtime_ms && op.count * op.runtime_ms)],
   ], "ms");

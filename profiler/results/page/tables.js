@@ -84,13 +84,18 @@ function headline(label, ratios) {
 
 const winners = data.operations.filter((operation) => operation.winner);
 // A model's searches try only the default, which says nothing of the best mode.
-const bestStock = ({ numpy, ...modes }) => (Object.keys(modes).length > 1 ? Math.min(...Object.values(modes)) : NaN);
+const bestStock = ({ numpy, cuBLAS, ...modes }) => (Object.keys(modes).length > 1 ? Math.min(...Object.values(modes)) : NaN);
 byId("setting").textContent = `IREE ${data.iree_version} · ${data.timing} · ${data.trials.length} trials`;
 byId("notes").append(...data.notes.map((note) => element("li", {}, note)));
-byId("headlines").append(
+for (const { name, builds, winner } of data.models.filter((model) => model.builds.default)) {
+  const ratio = element("b", {}, `${(builds.default / builds[winner]).toFixed(2)}×`);
+  byId("headlines").append(element("div", {}, ratio, `IREE's default, on ${name}`));
+}
+if (!data.models.length) byId("headlines").append(
   headline("IREE's default", winners.map(({ rivals, winner }) => winner.speedup ?? rivals.default / winner.ms)),
   headline("its best stock mode", winners.map(({ rivals, winner }) => bestStock(rivals) / winner.ms)),
   headline("numpy's BLAS", winners.map(({ rivals, winner }) => rivals.numpy / winner.ms)),
+  headline("cuBLAS", winners.map(({ rivals, winner }) => rivals.cuBLAS / winner.ms)),
 );
 table(
   byId("trials"),
