@@ -34,7 +34,7 @@ def cli(folder, *arguments, status=0, environment=None):
     else:
         command = [BIN / "dispatch-profiler", *words]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
 

@@ -98,6 +98,7 @@ def start_tuning(cluster, budget):
     return process
 
 
+@pytest.mark.slow
 def test_every_command_runs_there_and_a_foreign_worker_is_left_out(cluster):
     other = cluster.folder / "site" / "dispatch_profiler-9.9.dist-info"
     other.mkdir(parents=True)

@@ -84,6 +84,7 @@ def test_run_tells_right_from_wrong_and_survives_a_crash(folder, mode):
     assert table["GFLOPs"][0] > 0
 
 
+@pytest.mark.slow
 def test_a_list_gives_sizes_and_a_run_stops_at_its_first_failure(folder):
     (folder / "list.yaml").write_text(
         "- kernel: level2/1_Renamed.py\n  input_shapes: [3x16]\n  initializations: [id]\n"
@@ -119,6 +120,7 @@ def test_one_file_is_tuned_at_given_sizes(folder):
     assert entry["operation"] == "matmul_48x64x64_f32t_f32n_f32t_const_bias_tanh"
 
 
+@pytest.mark.slow
 def test_the_torch_backend_applies_stored_winners_and_follows_its_weights(tmp_path):
     operation = profiler.Operation.parse("matmul_64x96x128_f32t_f32n_f32t")
     executor = Executor(Workspace.under(tmp_path), CPU, CompileOptions(), None)

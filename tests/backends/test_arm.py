@@ -37,7 +37,6 @@ pytestmark = [
         not shutil.which("qemu-aarch64") and not os.getenv("CI"), reason="needs qemu-user"
     ),
 ]
-ARM = resolve_target(cpu_arch="cortex-a76")
 NAMES = [
     "matmul_3x37x50_f32_const_bias_gelu",
     "conv2d_nhwc_1x9x9x8_12x3x3_p1_f32_const_bias_relu",
@@ -46,6 +45,7 @@ NAMES = [
     "layer_norm_5x37_f32",
     "quantized_conv2d_nhwc_1x9x9x3_12x3x3_p1_ui8_i8_ui8_zp_const",
     "block_matmul_3x20x64_i8_ui4_b32",
+    "quantized_conv2d_nhwc_1x5x5x9_12x3x3_p1_i8_i8_i32_const",
 ]
 
 
@@ -74,16 +74,22 @@ def on_arm(tmp_path_factory):
     return run
 
 
-def test_every_recipe_is_right(tmp_path, on_arm):
+@pytest.mark.parametrize(
+    ("arch", "lacked"), [("cortex-a76", {"integer_winograd"}), ("cortex-a72", set())]
+)
+def test_every_recipe_is_right(tmp_path, on_arm, arch, lacked):
+    target = resolve_target(cpu_arch=arch)
     best = {
         c.config.recipe: Dispatch(op, c.config)
         for op in map(Operation.parse, NAMES[::-1])
-        for c in candidates(op, ARM)[::-1]
+        for c in candidates(op, target)[::-1]
     }
-    assert set(best) == {name for name, recipe in RECIPES.items() if recipe.backend == "cpu"}
+    assert set(best) | lacked == {
+        name for name, recipe in RECIPES.items() if recipe.backend == "cpu"
+    }
     compiler, programs = (
-        Compiler(tmp_path, ARM, CompileOptions()),
-        [program_for(each, ARM) for each in best.values()],
+        Compiler(tmp_path, target, CompileOptions()),
+        [program_for(each, target) for each in best.values()],
     )
     for dispatch, program, build in zip(
         best.values(), programs, compiler.build(programs), strict=True

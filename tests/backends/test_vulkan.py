@@ -1,6 +1,7 @@
 """The code path of GPUs, on a real driver."""
 
 import numpy as np
+import pytest
 from support import cli, failures, needs_vulkan
 
 import profiler
@@ -28,6 +29,7 @@ def test_configs_verify(tmp_path):
 
 
 @needs_vulkan
+@pytest.mark.slow
 def test_a_winner_loads(tmp_path):
     (result,) = profiler.tune(
         "matmul_64x64x64_f32", device="vulkan", budget=1, generated_dir=tmp_path

@@ -90,6 +90,7 @@ def test_both_examples_verify(tmp_path):
     assert [result["status"] for result in json.loads(done.stdout)["results"]] == ["verified"] * 2
 
 
+@pytest.mark.slow
 def test_compare_flags_a_slower_config_and_passes_the_same_one(tmp_path):
     for revision, tile in (("1", (6, 16)), ("2", (6, 16)), ("3", (1, 1))):
         write_benchmark(tmp_path, *tile)

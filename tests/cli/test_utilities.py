@@ -55,7 +55,10 @@ def test_show_explains_a_winner_and_reproduces_a_failure_and_clean_keeps_results
 
 def test_show_prints_ptx_without_a_gpu(tmp_path):
     cli(tmp_path, "generate", "matmul_512x512x512_f16_f32", "--cuda-arch=sm_80", "--max-configs=1")
-    assert "mma.sync.aligned" in cli(tmp_path, "show", "config_mma").stdout
+    assert (
+        "mma.sync.aligned"
+        in json.loads(cli(tmp_path, "show", "pipelined", "--json").stdout)["inner_loop"]
+    )
 
 
 def test_doctor_checks_the_cpu_path(tmp_path):

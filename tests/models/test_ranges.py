@@ -54,6 +54,7 @@ def test_a_program_with_a_growing_cache_is_right_in_range_and_fails_outside(tmp_
         run(tmp_path / "out/model.vmfb", reals(1, 21, 32), reals(1, 2, 0, 16))
 
 
+@pytest.mark.slow
 def test_a_range_is_tuned_profiled_reported_and_lent_to_its_neighbours(tmp_path):
     def model(name, n):
         nodes = [

@@ -104,6 +104,7 @@ def test_a_product_that_wraps_before_it_is_summed_is_left_alone(tmp_path):
     assert result.load()(np.full((32, 32), 100, np.int8))[0, 0] == 32 * 16
 
 
+@pytest.mark.slow
 def test_a_replacement_that_is_wrong_costs_only_its_own_op(tmp_path, monkeypatch):
     nodes = [node("MatMul", "x weights", "p"), node("Erf", "p"), node("MatMul", "x other", "z")]
     weights = {"weights": reals(64, 64), "other": reals(64, 96)}
@@ -162,6 +163,7 @@ class Mixed(nn.Module):
         return self.conv(image.bfloat16()).float(), batch @ vector
 
 
+@pytest.mark.slow
 def test_bf16_layers_and_a_batch_by_a_vector_are_tuned(tmp_path):
     model, given = Mixed(), [torch.randn(shape) for shape in ((1, 4, 9, 9), (2, 16, 64), (64,))]
     result = built(model, tmp_path, *given, budget=1)

@@ -71,6 +71,7 @@ class Residual(nn.Module):
         return self.depthwise(nn.functional.gelu(self.norm(self.second(features)) + features))
 
 
+@pytest.mark.slow
 def test_a_module_is_tuned_through_the_api(tmp_path):
     module, image = Residual().eval(), torch.randn(1, 4, 32, 32)
     result = profiler.tune_model(
@@ -92,6 +93,7 @@ def test_a_module_is_tuned_through_the_api(tmp_path):
     np.testing.assert_allclose(actual, module(image).detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_wrong_tuned_build_is_never_handed_back(tmp_path):
     (tmp_path / "model.mlir").write_text(two_products("f16").replace("@main", "@forward"))
     spoil = 'case "$1" in */tuned_model.mlir) grep -q compilation_info "$1" && '

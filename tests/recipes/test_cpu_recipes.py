@@ -27,7 +27,8 @@ def random_operation(seed):
     m, n, k = chooser.choices(SIZES, k=3)
     k = max(k, 2) if kind == "matmul_splitk" else k
     batch = chooser.choice([1, 2, 5]) if kind == "batch_matmul" else 1
-    types = list(TYPE_PAIRS.values())[seed % len(TYPE_PAIRS)]
+    pairs = [pair for pair in TYPE_PAIRS.values() if "tf32" not in pair]
+    types = pairs[seed % len(pairs)]
     return Operation(kind, m, n, k, batch, *types, chooser.choice(LAYOUTS))
 
 

@@ -72,7 +72,7 @@ def test_cuda_compiles_convolutions_with_their_configs(tmp_path):
     best = {each.config.form: each.config for each in reversed(candidates(operation, target))}
     programs = [program_for(Dispatch(operation, config), target) for config in best.values()]
     builds = Compiler(tmp_path, target, CompileOptions(jobs=1)).build(programs)
-    assert [build.reason for build in builds] == ["", "", ""]
+    assert [build.reason for build in builds] == [""] * 4
 
 
 @pytest.mark.parametrize(

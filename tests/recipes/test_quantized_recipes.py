@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
-from model_support import iree_compile
+from model_support import best_config, iree_compile
 from support import CPU, failures
 
 from profiler import Dispatch, Operation
@@ -49,6 +49,18 @@ def test_each_kind_is_right_as_iree_compiles_it_and_as_we_do(compiler, runner):
     assert [Operation.parse(each.name) for each in OPERATIONS] == OPERATIONS
     configs = {each: [DEFAULT_CONFIG, any_config(each, CPU)] for each in OPERATIONS}
     assert failures(compiler, runner, configs) == {}
+
+
+@pytest.mark.skipif("avx2" not in CPU.features, reason="it needs AVX2")
+def test_winograd_in_integers_is_exact(tmp_path, runner):
+    target = resolve_target(cpu_arch="avx2")
+    names = ["1..2x7x9x11_21x3x3_p1_ui8_ui8_i32_zp_const", "1x4x4x912_8x3x3_ui8_i8_i32_const"]
+    operations = [f"quantized_conv2d_nhwc_{name}" for name in names]
+    configs = {
+        Operation.parse(name): [best_config(name, "integer_winograd", target)]
+        for name in operations
+    }
+    assert failures(Compiler(tmp_path, target, CompileOptions(jobs=1)), runner, configs) == {}
 
 
 @pytest.mark.slow

@@ -113,6 +113,7 @@ def test_a_stopped_search_leaves_no_child_and_goes_on(how, status, tmp_path):
     assert [config for _, config in trials(tmp_path)[len(before) :] if "stock" in config] == []
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_folder(tmp_path):
     searches = [start(tmp_path, "--budget=2", f"--seed={seed}") for seed in (1, 2)]
     assert ["winner" in search.communicate()[0] for search in searches] == [True, True]

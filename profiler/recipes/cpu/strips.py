@@ -23,7 +23,7 @@ class Strip:
         self._kernel, self._window, self._width = kernel, window, width
         self.row_length = width * window.channels
         self.buffer, self.start = kernel.scratch(
-            rows * self.row_length + kernel.code.lanes, element
+            rows * self.row_length + 2 * kernel.code.lanes, element
         )
 
     def fill(self, image: Index, top: Index, rows: int) -> None:
