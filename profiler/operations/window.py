@@ -16,8 +16,10 @@ from .base import SIZE_PATTERN, parse_shape
 
 Pair = tuple[int, int]
 _PAIR = f"{SIZE_PATTERN}(?:x{SIZE_PATTERN})?"
+# A transposed convolution may add to its result, and so crop a negative number of pixels.
+_MARGINS = f"-?{SIZE_PATTERN}(?:x-?{SIZE_PATTERN}){{0,3}}"
 STEPS_OF_WINDOW = (
-    f"(?:_s(?P<s>{_PAIR}))?(?:_p(?P<p>{_PAIR}(?:x{_PAIR})?))?(?:_d(?P<d>{_PAIR}))?"
+    f"(?:_s(?P<s>{_PAIR}))?(?:_p(?P<p>{_MARGINS}))?(?:_d(?P<d>{_PAIR}))?"
     f"(?:_g(?P<g>{SIZE_PATTERN}))?"
 )
 

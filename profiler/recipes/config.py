@@ -117,4 +117,4 @@ class Dispatch(Generic[Kind]):
 
 def symbol_for(name: str) -> str:
     """A name as a function's, which IREE puts into files' names and PTX."""
-    return name.replace("..", "to")
+    return name.replace("..", "to").replace("-", "minus")

@@ -12,7 +12,7 @@ from ..core.target import Target
 from ..recipes.config import Dispatch
 from ..recipes.programs import program_for
 
-_SECTION = re.compile(r"^// dispatch: ([\w.]+)\r?\n(?:// flags: .*\n)?", re.MULTILINE)
+_SECTION = re.compile(r"^// dispatch: ([\w.-]+)\r?\n(?:// flags: .*\n)?", re.MULTILINE)
 _MAX_BYTES = 1 << 30
 
 

@@ -162,9 +162,18 @@ def _conv_transpose(w: NodeWriter, *given: str) -> str | None:
     )
 
 
+def _lp_normalization(w: NodeWriter, x: str) -> str | None:
+    """IREE gives NaNs for a vector of zeros."""
+    if w.element(x) != onnx.TensorProto.FLOAT:
+        return None
+    norms = w.reduce(f"ReduceL{w.attribute('p', 2)}", x, [w.attribute("axis", -1)], 1)
+    return w("Div", x, w("Where", w("Equal", norms, w.number(0)), w.number(1), norms))
+
+
 _RULES: dict[str, Callable[..., str | list[str] | None]] = {
     **QUANTIZED_OPS,
     "MatMul": _matmul,
     "Concat": _concat,
+    "LpNormalization": _lp_normalization,
     "ConvTranspose": _conv_transpose,
 }

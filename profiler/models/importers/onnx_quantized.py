@@ -36,7 +36,7 @@ def _centred(w: NodeWriter, x: str, zero: str, element: int, axis: int) -> str:
     array = w.array(zero)
     if not zero or (array is not None and not array.any()):
         return w.cast(x, element)
-    return w("Sub", w.cast(x, element), _along(w, w.cast(zero, element), x, axis))
+    return w("Sub", w.cast(x, element), w.cast(_along(w, zero, x, axis), element))
 
 
 def dequantized(w: NodeWriter, x: str, scale: str, zero: str = "", axis: int = 1) -> str:
@@ -52,7 +52,7 @@ def quantized(
     if element not in _LIMITS:
         raise NotImplementedError("its type is not an integer of 8 or 16 bits")
     steps = w("Round", w("Div", x, _along(w, scale, x, axis)))
-    steps = w("Add", steps, _along(w, w.cast(zero, real), x, axis)) if zero else steps
+    steps = w("Add", steps, w.cast(_along(w, zero, x, axis), real)) if zero else steps
     low, high = (w.constant(end, helper.tensor_dtype_to_np_dtype(real)) for end in _LIMITS[element])
     return _stored(w, w("Min", w("Max", steps, low), high), element)
 
