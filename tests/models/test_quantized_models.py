@@ -59,13 +59,13 @@ def quantized_cnn(folder, form, activations):
     model = onnx.load(onnx_model(folder / "model.onnx", nodes, {"x": x}, weights))
     onnx.save(onnx.shape_inference.infer_shapes(model), path)
     options = {"per_channel": True, "activation_type": quantization.QuantType[activations]}
-    # ONNX Runtime's own QLinearConv saturates on whole bytes where there is no VNNI.
-    options["reduce_range"] = form == "QOperator"
     quantization.quantize_static(path, path, Samples(), quantization.QuantFormat[form], **options)
     return path, x
 
 
-@pytest.mark.parametrize(("form", "activations"), [("QDQ", "QInt8"), ("QOperator", "QUInt8")])
+@pytest.mark.parametrize(
+    ("form", "activations"), [("QDQ", "QInt8"), ("QOperator", "QUInt8"), ("QOperator", "QInt8")]
+)
 def test_a_static_model_stays_in_8_bits(tmp_path, form, activations):
     path, x = quantized_cnn(tmp_path, form, activations)
     result = built(path, tmp_path)

@@ -21,12 +21,20 @@ _QUANTIZING = re.compile("Quantize|QLinear|QGemm|NBits")
 # A quantised model's reals are moved by a few of their last places, as other sums would move
 # them. Its right builds are within a few times the change that this makes, or within the floor.
 _JITTER, _JITTERED_RUNS, _SPREADS_ALLOWED, _LEAST_SPREAD = 2.0**-20, 2, 3, 0.005
+# The places of lhs's zero point, if it has one, of the weights and of theirs.
+_INTEGER_PRODUCTS = {
+    **dict.fromkeys(("MatMulInteger", "ConvInteger"), (2, 1, 3)),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (2, 3, 5)),
+    "MatMulIntegerToFloat": (4, 1, 5),
+    "DynamicQuantizeMatMul": (-1, 1, 3),
+}
 _LARGEST_MESSAGE = 2**31 - 2**20
 
 
 def reference_of(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
     model, files = load(path)
     is_large = sum(file.stat().st_size for file in files) > _LARGEST_MESSAGE
+    _make_weights_unsigned(model.graph)
     name, outputs = run(model, calls, path if is_large else None)
     if is_large or not any(_QUANTIZING.search(node.op_type) for node in model.graph.node):
         return Reference(name, outputs)
@@ -50,6 +58,34 @@ def reference_of(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
     # A short call may see no flip by chance, so the calls share what they saw.
     allowed = np.maximum(_SPREADS_ALLOWED * spreads.max(0), _LEAST_SPREAD).tolist()
     return Reference(name, outputs, [allowed] * len(calls))
+
+
+def _make_weights_unsigned(graph: Any) -> None:
+    """Without VNNI, ONNX Runtime's sums of unsigned by signed bytes saturate. Those of two
+    unsigned ones are exact."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    dynamic = {node.output[0] for node in graph.node if node.op_type == "DynamicQuantizeLinear"}
+
+    def element(name: str) -> int:
+        return int(constants[name].data_type) if name in constants else 0
+
+    for node in graph.node:
+        if node.op_type not in _INTEGER_PRODUCTS:
+            continue
+        lhs_zero, *places = _INTEGER_PRODUCTS[node.op_type]
+        names = [*node.input, *[""] * 5]
+        is_unsigned = (
+            names[0] in dynamic or lhs_zero < 0 or element(names[lhs_zero]) == TensorProto.UINT8
+        )
+        if is_unsigned and {element(names[place]) for place in places} == {TensorProto.INT8}:
+            for place in places:
+                moved = numpy_helper.to_array(constants[names[place]]).view(np.uint8) ^ np.uint8(
+                    128
+                )
+                node.input[place] = f"{node.output[0]}/unsigned{place}"
+                graph.initializer.append(
+                    numpy_helper.from_array(np.asarray(moved), node.input[place])
+                )
 
 
 def run(
