@@ -7,8 +7,18 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import yaml
+
 _ROOT = Path(__file__).parents[1]
-_WHEELS = ("iree-base-runtime", "numpy", "ml_dtypes", "psutil", "typing_extensions")
+_WHEELS: tuple[str, ...] = (
+    "iree-base-runtime",
+    "numpy",
+    "ml_dtypes",
+    "psutil",
+    "pyyaml",
+    "typing_extensions",
+)
+_WHEELS += ("pydantic", "pydantic_core", "annotated_types", "typing_inspection")
 _LARGEST_BYTES = 50_000_000
 _RUN = """#!/bin/sh
 # Results go to $OUT/gpu.md as they come. Arguments are those of gpu_matmul.py.
@@ -29,7 +39,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cuda-arch", default="sm_90a")
     parser.add_argument("--python-version", default="3.12")
-    parser.add_argument("--suite", default=f"{_ROOT / 'benchmarks/gpu_visit.yaml'},cuda")
+    parser.add_argument(
+        "--suite", type=Path, help="by default gpu_visit.yaml, and then the CUDA suite"
+    )
     parser.add_argument("--max-configs", type=int, default=8)
     options = parser.parse_args()
     folder = options.folder
@@ -52,13 +64,20 @@ def main() -> None:
         ],
         check=True,
     )
+    suites = (
+        [options.suite]
+        if options.suite
+        else [_ROOT / "benchmarks/gpu_visit.yaml", _ROOT / "manifest/cuda.yaml"]
+    )
+    entries = [entry for path in suites for entry in yaml.safe_load(path.read_text())["operations"]]
+    (folder / "suite.yaml").write_text(yaml.safe_dump({"operations": entries}))
     command, where = (
         Path(sys.executable).with_name("dispatch-profiler"),
         f"--generated-dir={folder}",
     )
     chosen = [
         f"--cuda-arch={options.cuda_arch}",
-        f"--suite={options.suite}",
+        f"--suite={folder / 'suite.yaml'}",
         f"--max-configs={options.max_configs}",
     ]
     subprocess.run([command, "generate", where, *chosen], check=True)

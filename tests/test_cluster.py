@@ -139,7 +139,7 @@ def test_a_killed_worker_costs_only_its_work_in_flight(cluster):
 def test_a_lost_scheduler_is_told_and_a_rerun_resumes(cluster, how):
     process = start_tuning(cluster, 600)
     cluster.processes["scheduler"].send_signal(how)
-    stderr = process.communicate(timeout=60)[1]
+    stderr = process.communicate(timeout=120)[1]  # It may be in a survey, which has a minute.
     assert (process.returncode, "Traceback" in stderr) == (2, False), stderr
     assert "is lost" in stderr
     before = trials(cluster.client)

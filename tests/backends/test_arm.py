@@ -67,9 +67,9 @@ def on_arm(tmp_path_factory):
             element = "f32" if array.dtype == np.float32 else "i8"
             command.append(f"--input={'x'.join([*map(str, array.shape), element])}=@{path}")
         subprocess.run(command, check=True)
-        return np.fromfile(folder / "out.bin", like.dtype if like.itemsize == 1 else "f4").reshape(
-            like.shape
-        )
+        return np.fromfile(
+            folder / "out.bin", "f4" if like.dtype.kind == "f" else like.dtype
+        ).reshape(like.shape)
 
     return run
 

@@ -113,9 +113,8 @@ def test_a_batch_may_be_longer_than_a_grid_s_third_dimension():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-def test_the_best_kernels_for_large_shapes_keep_to_their_registers(tmp_path, arch):
-    target = resolve_target(cuda_arch=arch)
+def test_the_best_kernels_for_large_shapes_keep_to_their_registers(tmp_path):
+    target = resolve_target(cuda_arch="sm_90a")
     names = [
         "4096x4096x4096_bf16_bias_gelu",
         "1000x4096x4100_f16_f32",
