@@ -110,7 +110,7 @@ def _describe(result: "ModelResult", output_dir: Path) -> list[str]:
         f"runtime     {result.runtime_ms:.4f} ms, outputs match those of {result.reference}",
         f"vs default  {result.speedup_vs_default or '- (the default does not work)'}",
     ]
-    if result.beats_stock:
+    if result.beats_stock and result.best_stock:
         lines.append(f"vs stock    {result.speedup_vs_stock}, against {result.best_stock}")
     times = ", ".join(f"{name} {ms:.4f} ms" for name, ms in result.builds_ms.items())
     lines.append(f"finalists   {times}")

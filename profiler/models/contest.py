@@ -67,6 +67,13 @@ class Contest:
             for trial in new:
                 session.calibrate(trial)
 
+    def is_right(self, trial: Trial[str]) -> bool:
+        """For one that is not entered."""
+        with self._session.exclusive():
+            self._session.runner.use(self.workloads[MAIN])
+            self._session.verify([trial])
+        return trial.is_running
+
     def running(self) -> list[Trial[str]]:
         return [trial for trial in self.trials.values() if trial.is_running]
 
@@ -95,8 +102,9 @@ class Contest:
                 (),
                 _FAR_BEHIND / 2 if is_plain else inf,
             )
-        if verdict is None or verdict.best_stock is None:
-            raise ProfilerError("every stock build of it failed while it was timed.")
+        if verdict is None:
+            reasons = "; ".join(f"{name}: {trial.reason}" for name, trial in self.trials.items())
+            raise ProfilerError(f"no build of it works ({reasons}).")
         return verdict
 
     def _stock_finalists(self) -> list[Trial[str]]:

@@ -61,6 +61,7 @@ class ModelResult:
     runtime_ms: float
     """Over ranges, a geometric mean. NaN with a budget of 0."""
     best_stock: str
+    """Empty where none of IREE's own modes works."""
     speedup_vs_default: Speedup | None
     """None where IREE's default does not work."""
     speedup_vs_stock: Speedup | None

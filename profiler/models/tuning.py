@@ -98,7 +98,7 @@ class ModelTuner:
         )
         self._set_typical(draft, model)
         closing_seconds = 2 + builds.weight_bytes / _WRITTEN_BYTES_A_SECOND / 4
-        build_seconds = max(trial.build.seconds for trial in contest.running())
+        build_seconds = max(trial.build.seconds for trial in contest.trials.values())
         reserve = (
             1.5 * build_seconds + 0.3 * len(counts) + builds.weight_bytes / _WRITTEN_BYTES_A_SECOND
         )
@@ -169,7 +169,9 @@ class ModelTuner:
             contest.take_reference(() if default.is_running else unchecked)
             contest.check()
         if not contest.running():
-            raise self._failure(contest, model, source, reference)
+            # What IREE cannot build or gets wrong may lie in the ops that we replace.
+            if not reference or not drafted or not contest.is_right(drafted):
+                raise self._failure(contest, model, source, reference)
         check_informative(contest.workloads[MAIN])
         self.notes += [
             f"{name} is kept, and neither tuned nor checked: its inputs are not all tensors "
@@ -351,12 +353,11 @@ class ModelTuner:
 
     def _result(self, contest: Contest, verdict: Verdict[str], ops: list[ModelOp]) -> ModelResult:
         trials, chosen, stock = contest.trials, verdict.winner, verdict.best_stock
-        assert stock
         return ModelResult(
             target=self.session.target,
             winner=chosen.label,
             runtime_ms=chosen.timing.seconds * 1e3,
-            best_stock=stock.label,
+            best_stock=stock.label if stock else "",
             speedup_vs_default=chosen.speedup_over(trials[DEFAULT]),
             speedup_vs_stock=chosen.speedup_over(stock),
             ops=tuple(ops),

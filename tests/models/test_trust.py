@@ -1,5 +1,6 @@
 """No wrong model: what is misread, rewritten inexactly or imported wrongly is caught or mended."""
 
+import json
 import os
 from dataclasses import replace
 from itertools import pairwise
@@ -18,7 +19,7 @@ from model_support import (
     source_outputs,
     tuned,
 )
-from support import cli
+from support import cli, wrapped_compiler
 from torch import nn
 
 import profiler
@@ -185,3 +186,13 @@ def test_only_a_part_of_a_long_chain_is_fused(tmp_path, compiler):
     path = onnx_model(tmp_path / "model.onnx", nodes, {"x": reals(8, 8)}, outputs=names[-1:])
     (site,) = find_sites(builds_of(path, tmp_path, compiler).graph(), lambda match: 2)
     assert 10 < len(site.match.epilogue.steps) < 100
+
+
+@pytest.mark.slow
+def test_a_model_that_only_we_can_build_is_delivered(tmp_path):
+    path = onnx_model(tmp_path / "model.onnx", [node("MatMul", "x x")], {"x": (x := reals(32, 32))})
+    tools = wrapped_compiler(tmp_path / "bin", 'case "$1" in *stock.mlirbc) exit 1;; esac')
+    flags = [f"--iree-bin-dir={tools}", "--device=cpu", "--budget=1", "--json"]
+    result = json.loads(cli(tmp_path, "tune-model", path, *flags).stdout)
+    assert (result["winner"], result["best_stock"], len(result["problems"])) == ("tuned", "", 3)
+    assert_close(profiler.load(tmp_path / "tuned_model")(x), [x @ x])
