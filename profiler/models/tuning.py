@@ -73,6 +73,8 @@ class ModelTuner:
     packaging: Packaging = field(default_factory=Packaging)
     typical: Sequence[Mapping[str, int]] = ()
     notes: list[str] = field(default_factory=list)
+    _build_seconds: float = field(default=0, init=False)
+    """The longest that a build of the whole model has taken."""
 
     def tune(
         self, model: Model, samples: Mapping[str, Array], source: Source | None = None
@@ -98,9 +100,10 @@ class ModelTuner:
         )
         self._set_typical(draft, model)
         closing_seconds = 2 + builds.weight_bytes / _WRITTEN_BYTES_A_SECOND / 4
-        build_seconds = max(trial.build.seconds for trial in contest.trials.values())
         reserve = (
-            1.5 * build_seconds + 0.3 * len(counts) + builds.weight_bytes / _WRITTEN_BYTES_A_SECOND
+            1.5 * self._build_seconds
+            + 0.3 * len(counts)
+            + builds.weight_bytes / _WRITTEN_BYTES_A_SECOND
         )
         looks, entries = self._search(
             counts, weights, deadline - reserve - contest.seconds_to_race - closing_seconds
@@ -168,10 +171,12 @@ class ModelTuner:
             contest.enter(stock)
             contest.take_reference(() if default.is_running else unchecked)
             contest.check()
-        if not contest.running():
-            # What IREE cannot build or gets wrong may lie in the ops that we replace.
-            if not reference or not drafted or not contest.is_right(drafted):
-                raise self._failure(contest, model, source, reference)
+        # What IREE cannot build, or gets wrong, may lie in the ops that we replace.
+        if not contest.running() and not (reference and drafted and contest.is_right(drafted)):
+            raise self._failure(contest, model, source, reference)
+        self._build_seconds = max(
+            each.build.seconds for each in (drafted, *contest.running()) if each
+        )
         check_informative(contest.workloads[MAIN])
         self.notes += [
             f"{name} is kept, and neither tuned nor checked: its inputs are not all tensors "
