@@ -183,10 +183,9 @@ def _with_one_layout(choices: Sequence[Choice], target: Target) -> list[Choice]:
         if not own or not match or choice.site.weights not in leaders:
             return choice
         operation, config = leaders[choice.site.weights]
-        is_alike = (own.form, own.word("pack")) == (config.form, config.word("pack"))
-        if is_alike and own["nr"] == config["nr"]:
+        config = recipe_of(own).packing_like(own, config)
+        if config == own:
             return choice
-        config = own.but(nr=config["nr"]) if is_alike and own["nr"] > config["nr"] else config
         with suppress(ProfilerError):
             check_config(Dispatch(match.operation, config), target)
             return Choice(

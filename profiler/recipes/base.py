@@ -113,6 +113,12 @@ class Recipe(ABC, Generic[Supported]):
         share of the sums' typical size."""
         return 0.0
 
+    def packing_like(self, config: Config, other: Config) -> Config:
+        """The nearest to `config` that packs weights as `other` does: in panels of the same
+        width."""
+        is_alike = (config.form, config["tile"]) == (other.form, other["tile"])
+        return config.but(nr=other["nr"]) if is_alike and config["nr"] >= other["nr"] else other
+
     def remarks(self, config: Config) -> list[str]:
         """What follows from the knobs, for `show`."""
         return []
