@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import io
+import logging
 import os
 import socket
 import subprocess
@@ -49,6 +50,8 @@ def _in_process(folder, words):
         pytest.raises(SystemExit) as ending,
     ):
         main()
+    # A command given a scheduler silences logging for its process, which later tests share.
+    logging.disable(logging.NOTSET)
     return subprocess.CompletedProcess(words, ending.value.code, out.getvalue(), err.getvalue())
 
 
