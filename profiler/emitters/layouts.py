@@ -66,9 +66,6 @@ class Layout:
         """With an axis for each group of axes. Those that no group has stay at index 0."""
         return Layout.of((chain(*(self.axes[a] for a in group)) for group in groups), self.offset)
 
-    def reshaped(self, shape: Sequence[Size]) -> "Layout | None":
-        return Layout.dense(shape).through(self)
-
     def storage_order(self, count: Size) -> list[int] | None:
         """The factors of `flat` that are stored, outermost first; None unless they are just the
         `count` elements of a buffer."""

@@ -64,13 +64,9 @@ class Loops(Block):
 
     def workgroup_coordinates(self, grid: Sequence[int]) -> list[Index]:
         """This workgroup's place in `grid`, whose last dimension varies fastest."""
-        rest: Index = variable(self.value("workgroup", "stream.dispatch.workgroup.id[0] : index"))
-        coordinates: list[Index] = []
-        for count in reversed(grid):
-            outer = self.divide(rest, count)
-            coordinates.insert(0, rest - outer * count)
-            rest = outer
-        return coordinates
+        number = self.value("workgroup", "stream.dispatch.workgroup.id[0] : index")
+        # The first digit is what is left over, so that an axis of one workgroup folds to 0.
+        return self.digits(variable(number), [1, *grid])[1:]
 
     def share(self, total: Size, parts: int, part: Index) -> tuple[Index, Index]:
         """The range of one of `parts` near-equal shares of `total`."""

@@ -254,14 +254,10 @@ class Slider:
             ):
                 kernel.finish(0, first + place, channel + lane, valid, total)
             return
-        spill, start = kernel.scratch(len(sums) * code.lanes, kernel.element)
-        for place, total in enumerate(sums):
-            code.store(total, spill, start + place * code.lanes, code.lanes, code.lanes)
+        sum_at = kernel.spilled(sums, kernel.element)
         with code.loop("pixel", 0, count) as pixel:
-            for lane, valid in vectors:
-                total = code.load(
-                    spill, start + lane * count + pixel * code.lanes, code.lanes, code.lanes
-                )
+            for place, (lane, valid) in enumerate(vectors):
+                total = sum_at(place * count + pixel)
                 kernel.finish(0, first + pixel, channel + lane, valid, total)
 
 

@@ -9,24 +9,24 @@ With those that multiply 16-bit integers, `a - za` is what lhs is widened to.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import product
 from math import prod
 
 from ...core.arithmetic import ceil_div, even_block
-from ...core.sizes import lowest
 from ...core.target import Target
 from ...emitters.builder import Function, Tensor
 from ...emitters.bytes import byte_instructions
 from ...emitters.epilogue import Operands
+from ...operations.conv import Conv
 from ...operations.quantized import QuantizedProduct
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
 from .gemm.base import GRID, KR, MR, NR, problem_of_tile
-from .gemm.machine import FIXED_CYCLES, Machine, grid_knobs
+from .gemm.machine import Machine, grid_knobs
 from .gemm.streaming import AHEAD
+from .gemm.windows import space_by_strips
 from .integer_kernel import IntegerKernel, sliding_window_of
-from .strips import STRIP, strip_height
+from .strips import STRIP
 
 _LONGEST_UNROLLED_RUN = 12
 _EPILOGUE_CYCLES = 5
@@ -61,37 +61,13 @@ class Integer(Recipe[QuantizedProduct]):
     ) -> Iterable[Candidate]:
         product, depth = operation.product, byte_instructions(target).depth
         if not (window := sliding_window_of(product)):
-            yield from _space(
-                Machine(product.as_matmul(), target), ceil_div(product.k, depth), depth
-            )
-            return
-        rows, l2, one_image = (
-            window.output[0],
-            target.cache_bytes[1],
-            product.at({"images": 1}).as_matmul(),
-        )
+            return _space(Machine(product.as_matmul(), target), ceil_div(product.k, depth), depth)
+        assert isinstance(product, Conv)
         row_bytes = window.padded[1] * window.channels * window.stride[0] * 4 // depth
-        # Each strip reads all the weights again.
-        limits = (2 * l2,) if product.n * product.k > l2 // 2 else (l2 // 4, l2 // 16)
-        for rank, height in enumerate(
-            dict.fromkeys(strip_height(rows, limit // row_bytes) for limit in limits)
-        ):
-            strips, threads = (
-                ceil_div(rows, height) * lowest(product.size("images")),
-                target.threads,
-            )
-            shares_strips = threads > 1 and (strips % threads == 0 or strips >= 4 * threads)
-            own = replace(target, threads=1) if shares_strips else target
-            machine = Machine(replace(one_image, m=height * window.output[1]), own)
-            machine.widest = product.n // window.groups if window.groups > 1 else 0
-            for each in _space(machine, ceil_div(window.run, depth), depth):
-                config = each.config.but(
-                    strip=height if height < rows else 0, gb=threads if shares_strips else 0
-                )
-                cost = (
-                    (each.cost - FIXED_CYCLES) * window.images * rows / height / (config["gb"] or 1)
-                )
-                yield Candidate(config, FIXED_CYCLES + cost * (1 + 0.01 * rank))
+        run_words = ceil_div(window.run, depth)
+        return space_by_strips(
+            product, target, row_bytes, lambda machine, _: _space(machine, run_words, depth)
+        )
 
     def problem(self, dispatch: Dispatch[QuantizedProduct], target: Target) -> str:
         product = dispatch.operation.product

@@ -48,7 +48,7 @@ class LoopKernel:
         self.number: Index = sum(map(operator.mul, self.place, dense_strides(self.grid)))
         self._scratches: list[Buffer] = []
         self._further: list[Buffer] = []
-        self._spills: dict[int, tuple[Buffer, Index]] = {}
+        self._spills: dict[tuple[int, str], tuple[Buffer, Index]] = {}
 
     def share(self, total: Size, axis: int = 0) -> tuple[Index, Index]:
         """This workgroup's range of `total`, which is shared along one axis of the grid."""
@@ -92,27 +92,29 @@ class LoopKernel:
         finished = evaluate(code, self.epilogue, values, self.element, code.lanes, fast_ops(code))
         code.store(finished, self.result, self.at("bmn", batch, row, column), valid, code.lanes)
 
+    def spilled(self, sums: Values, element: str, capacity: int = 0) -> Callable[[Index], str]:
+        """Store sums, since an activation needs their registers, and get each back by its place.
+
+        Sums of the same `capacity` share their memory.
+        """
+        code, key = self.code, (capacity or len(sums) * self.code.lanes, element)
+        if key not in self._spills:
+            self._spills[key] = self.scratch(*key)
+        spill, start = self._spills[key]
+        for place, total in enumerate(sums):
+            code.store(total, spill, start + place * code.lanes, code.lanes, code.lanes)
+        return lambda place: code.load(spill, start + place * code.lanes, code.lanes, code.lanes)
+
     def finish_tile(
         self, corner: tuple[Index, Index, Index], width: int, sums: Values, capacity: int
     ) -> None:
-        """Its sums are row after row. They go through memory, since an activation needs their
-        registers. Tiles of the same `capacity` share that memory."""
-        code, vectors, (batch, first_row, column) = self.code, self.vectors(width), corner
-        if capacity not in self._spills:
-            self._spills[capacity] = self.scratch(capacity, self.element)
-        spill, start = self._spills[capacity]
-        for place, total in enumerate(sums):
-            code.store(total, spill, start + place * code.lanes, code.lanes, code.lanes)
-        with code.loop("row", 0, len(sums) // len(vectors)) as row:
-            for lane, valid in vectors:
-                at = start + row * (len(vectors) * code.lanes) + lane
-                self.finish(
-                    batch,
-                    first_row + row,
-                    column + lane,
-                    valid,
-                    code.load(spill, at, code.lanes, code.lanes),
-                )
+        """Its sums are row after row."""
+        vectors, (batch, first_row, column) = self.vectors(width), corner
+        sum_at = self.spilled(sums, self.element, capacity)
+        with self.code.loop("row", 0, len(sums) // len(vectors)) as row:
+            for place, (lane, valid) in enumerate(vectors):
+                total = sum_at(row * len(vectors) + place)
+                self.finish(batch, first_row + row, column + lane, valid, total)
 
     def call(self, function: Function, shape: Shape, tile: tuple[int, int, int]) -> Tensor:
         """Add the executable to the module and dispatch it."""

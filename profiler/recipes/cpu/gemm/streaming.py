@@ -71,16 +71,13 @@ def _stream(nest: Nest, registers: int, height: int) -> None:
 
         zeros = [code.zeros(code.lanes, code.word.element)] * (height * streams * len(lanes))
         sums = code.along_k((0, workgroup.k_words), unrolling, zeros, step, prefetch)
-        spill, start = workgroup.scratch(len(sums) * code.lanes)
-        for place, total in enumerate(sums):
-            code.store(total, spill, start + place * code.lanes, code.lanes, code.lanes)
+        sum_at = workgroup.spilled(sums, code.word.element)
         with code.loop("stream", 0, streams) as stream, code.loop("row", 0, height) as row:
             panel = code.minimum(group + stream * groups, panels - 1)
 
             def finish(width: int) -> None:
                 for lane, valid in workgroup.vectors(width):
-                    at = start + (stream * nr + lane) * height + row * code.lanes
-                    total = code.load(spill, at, code.lanes, code.lanes)
+                    total = sum_at((stream * len(lanes) + lane // code.lanes) * height + row)
                     total = code.convert(total, code.lanes, code.word.element, workgroup.element)
                     workgroup.finish(0, row, panel * nr + lane, valid, total)
 

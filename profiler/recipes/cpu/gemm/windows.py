@@ -26,27 +26,45 @@ _COPY_CYCLES = 1.5
 def window_space(
     recipe: str, operation: Conv, target: Target, pixel_bytes: int
 ) -> Iterator[Candidate]:
-    """Workgroups share strips where there are enough, so that none pads what another uses."""
+    window = operation.geometry
+    row_bytes = window.padded[1] * window.channels * pixel_bytes * window.stride[0]
+
+    def of_strip(machine: Machine, height: int) -> Iterator[Candidate]:
+        copying = _COPY_CYCLES * height * row_bytes / target.vector_bytes if window.is_padded else 0
+        for each in nest_space(recipe, machine, 1, window.run // machine.word.depth):
+            yield Candidate(each.config, each.cost + copying)
+
+    return space_by_strips(operation, target, row_bytes, of_strip)
+
+
+def space_by_strips(
+    operation: Conv,
+    target: Target,
+    row_bytes: int,
+    of_strip: Callable[[Machine, int], Iterator[Candidate]],
+) -> Iterator[Candidate]:
+    """From the configs of one strip of some height, those of the whole convolution.
+
+    Workgroups share strips where there are enough, so that none pads what another uses.
+    """
     window, threads = operation.geometry, target.threads
     one_image = operation.at({"images": 1}).as_matmul()
     l2, rows = target.cache_bytes[1], window.output[0]
-    row_bytes = window.padded[1] * window.channels * pixel_bytes * window.stride[0]
-    heights = [strip_height(rows, l2 // part // row_bytes) for part in (4, 16)]
-    if one_image.inputs[1].bytes > l2 // 2:  # Each strip reads all the weights again.
-        heights = [strip_height(rows, 2 * l2 // row_bytes)]
-    for rank, height in enumerate(dict.fromkeys(heights)):
+    # Each strip reads all the weights again.
+    limits = (2 * l2,) if one_image.inputs[1].bytes > l2 // 2 else (l2 // 4, l2 // 16)
+    heights = dict.fromkeys(strip_height(rows, limit // row_bytes) for limit in limits)
+    for rank, height in enumerate(heights):
         strips = ceil_div(rows, height) * lowest(operation.size("images"))
         shares_strips = threads > 1 and (strips % threads == 0 or strips >= 4 * threads)
         own = replace(target, threads=1) if shares_strips else target
         machine = Machine(replace(one_image, m=height * window.output[1]), own)
         if window.groups > 1:
             machine.widest = operation.n // window.groups
-        copying = _COPY_CYCLES * height * row_bytes / target.vector_bytes if window.is_padded else 0
-        for each in nest_space(recipe, machine, 1, window.run // machine.word.depth):
+        for each in of_strip(machine, height):
             config = each.config.but(
                 strip=height if height < rows else 0, gb=threads if shares_strips else 0
             )
-            cost = (each.cost - FIXED_CYCLES + copying) * operation.images * rows / height
+            cost = (each.cost - FIXED_CYCLES) * operation.images * rows / height
             yield Candidate(config, FIXED_CYCLES + cost * (1 + 0.01 * rank) / (config["gb"] or 1))
 
 
@@ -54,6 +72,8 @@ class WindowNest(Nest):
     """K is a series of runs, in each of which the image's elements lie side by side."""
 
     def __init__(self, workgroup: Workgroup, window: Window, images: Size) -> None:
+        # Even one filter is packed a word at a time, since runs are not whole granules of K.
+        workgroup.rhs = replace(workgroup.rhs, transposed=True)
         super().__init__(workgroup, workgroup.config["kc"])
         self.window, self.images = window, images
 
