@@ -50,6 +50,9 @@ class FakeRunner(Runner):
     def clock(self):
         return self.now
 
+    def prepare(self, *, cases=False):
+        pass
+
     def perform(self, timer, timings, on_round=None):
         with patch("profiler.measure.timer.random.Random", lambda: self.random):
             super().perform(timer, timings, on_round)

@@ -1,7 +1,8 @@
 """The one way to evaluate: labelled programs are compiled, verified and raced on a workload."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -41,6 +42,24 @@ class Evaluator:
     def exclusive(self) -> AbstractContextManager[None]:
         """While this is held, no other run in the same folder compiles or times."""
         return self.compiler.lock(exclusive=True)
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """Start the worker and work out the expected results, beside a block that compiles."""
+
+        def prepare() -> None:
+            with self.compiler.lock(exclusive=False):
+                self.runner.prepare(cases=True)
+
+        with ThreadPoolExecutor(1) as pool:
+            prepared = pool.submit(prepare) if self.runner.is_local else None
+            try:
+                yield
+            except BaseException:
+                self.runner.interrupt()
+                raise
+            if prepared:
+                prepared.result()
 
     def build(
         self, programs: Mapping[Label, Program], *, alone: bool = False

@@ -55,6 +55,11 @@ class Runner:
         self._resources.close()
         self._worker, self._is_open, self._is_loaded = None, False, False
 
+    def interrupt(self) -> None:
+        """End a call that another thread is waiting for."""
+        if worker := self._worker:
+            worker.interrupt()
+
     def use(self, workload: Workload) -> None:
         """Choose what later calls run on."""
         self._workload, self._is_loaded = workload, False

@@ -15,14 +15,14 @@ from ..measure.verdict import Verdict, decide
 from ..operations.base import Operation
 from ..recipes.config import DEFAULT_CONFIG, Config, Dispatch
 from ..results.store import Phase, Record
-from .standings import Standings
+from .standings import FAR_BEHIND, Standings
 
 _FINALISTS = 2
 _MAX_ROUNDS = 40
 # A stock mode this close to the best one may be the best one.
 _STOCK_MARGIN = 1.2
-# When the rounds do not fit, few will do against stock modes that take this many times as long.
-_FAR_BEHIND, _FEW_ROUNDS = 1.4, 2
+# When the rounds do not fit, few will do against stock modes that are far behind.
+_FEW_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -53,27 +53,24 @@ def seconds_to_race(standings: Standings, libraries: int) -> float:
     return (MIN_ROUNDS + 2) * sum(score + min(score, 0.05) + SAMPLE_SECONDS for score in scores)
 
 
-def _is_far_ahead(standings: Standings) -> bool:
-    tuned, stock = (standings.ranked(stock=each) for each in (False, True))
-    return bool(tuned and stock) and _FAR_BEHIND * standings.score(tuned[0]) < standings.score(
-        stock[0]
-    )
-
-
 def final_race(
     session: Session, standings: Standings, deadline: float, allowance: float
 ) -> Outcome | None:
     """None when no config works. A finalist that fails gives its place to the next."""
     while configs := finalists(standings):
-        is_brief = session.clock() + seconds_to_race(standings, 1) > deadline and _is_far_ahead(
-            standings
+        stock = [each for each in configs if each.is_stock]
+        is_brief = (
+            session.clock() + seconds_to_race(standings, 1) > deadline
+            and bool(stock)
+            and all(map(standings.is_far_behind, stock))
         )
-        kept = [each for each in configs if not is_brief or each.is_stock or each == configs[0]]
-        trials = standings.trials(kept, alone=True)
-        session.verify(trials)
+        trials = standings.trials([configs[0], *stock] if is_brief else configs, alone=True)
+        with session.exclusive():
+            session.verify(trials[:1] if is_brief and standings.is_pressed else trials)
         beside, verdict = library_rivals(session, trials[0].label.operation), None
         if all(trial.is_running for trial in trials):
-            rounds = Rounds(_FEW_ROUNDS if is_brief else MIN_ROUNDS, _MAX_ROUNDS, deadline)
+            few = 1 if standings.is_pressed else _FEW_ROUNDS
+            rounds = Rounds(few if is_brief else MIN_ROUNDS, _MAX_ROUNDS, deadline)
             with session.exclusive():
                 verdict = decide(
                     session,
@@ -81,8 +78,9 @@ def final_race(
                     rounds,
                     allowance,
                     beside,
-                    _FAR_BEHIND if is_brief else inf,
+                    FAR_BEHIND if is_brief else inf,
                 )
+                session.verify([verdict.winner] if verdict else ())
         failed = [trial for trial in trials if not trial.is_running]
         if verdict and not failed:
             return _outcome(session, trials, verdict, next(iter(beside), None))

@@ -26,6 +26,8 @@ _LARGEST_BATCH = 24
 _FRUITLESS_TRIALS, _SMALLEST_GAIN, _SECONDS_TO_CLOSE = 48, 0.01, 3
 # A short budget has no room for IREE's other modes on an operation with more work than this.
 _SHORT_BUDGET, _FLOPS_A_SECOND_OF_BUDGET = 10, 1e8
+# With this much, it has room for just one candidate.
+_FLOPS_A_SECOND_FOR_ONE = 1e9
 _HINTS = 2
 _PLAY_OFF_CONFIGS = 6
 _PLAY_OFF_SHARE, _FINAL_SHARE = 0.12, 0.1
@@ -108,7 +110,10 @@ class Search:
         # A little is kept for storing the result.
         self._deadline = self._started + budget * 0.99 - 0.1
         session.runner.use(self._options.workload(self._operation))
-        standings = Standings(session, self._operation, self._key, self._started)
+        is_pressed = budget < _SHORT_BUDGET and self._has_more_work(_FLOPS_A_SECOND_OF_BUDGET)
+        standings = Standings(
+            session, self._operation, self._key, self._started, is_pressed=is_pressed
+        )
         has_searched = self._explore(standings)
         standings.play_off(_PLAY_OFF_CONFIGS, self._deadline - self._final_seconds(standings))
         self._checkpoint(standings)
@@ -121,23 +126,29 @@ class Search:
         session.store.save_search(self._key, session.run, self._operation, spent, final)
         return result_from(session, self._operation, summary, from_store=False)
 
+    def _has_more_work(self, flops_a_second: float) -> bool:
+        """Than the budget allows a core at that rate. A GPU is not held up by its kernels."""
+        cores = len(self._session.runner.runtime.cpus)
+        return bool(cores) and self._operation.flops > self._options.budget * flops_a_second * cores
+
     def _explore(self, standings: Standings) -> bool:
         """Whether it got past the first batch, or had nothing more to try."""
         target, options = self._session.target, self._options
         found = candidates(self._operation, target, self._slices)
         strategy = STRATEGIES[options.strategy](found, self._hints(), options.seed)
         self._checkpoint(standings, strategy)
-        is_pressed = (
-            options.budget < _SHORT_BUDGET
-            and self._operation.flops > options.budget * _FLOPS_A_SECOND_OF_BUDGET
-        )
+        is_pressed = standings.is_pressed
         stock = stock_configs(target)[: 1 if options.lean or is_pressed else None]
         if untried := [
             config for config in (*stock, *self._own_configs) if config not in standings.by_config
         ]:
             # The first batch is small, since nothing is known yet of what a trial costs.
-            count = 1 if options.budget < 5 else 2 if is_pressed else 4
-            standings.attempt([*strategy.propose(count), *untried])
+            has_room_for_one = options.budget < 5 or self._has_more_work(_FLOPS_A_SECOND_FOR_ONE)
+            first = [*strategy.propose(1 if has_room_for_one else 2 if is_pressed else 4), *untried]
+            with self._session.preparing():
+                # One of so few will be in the final race, which then has nothing to build.
+                standings.trials(first, alone=is_pressed or has_room_for_one)
+            standings.attempt(first)
             self._checkpoint(standings, strategy)
         full_batch = batch_size(self._session.compiler.jobs)
         trial_seconds = 0.25 + 6 * min(standings.best_score, 60)

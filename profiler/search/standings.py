@@ -23,6 +23,8 @@ _AFTER_ONE_CALL, _AFTER_TWO_ROUNDS = 1.5, 1.07
 _LATER_ROUNDS = 3
 # A kernel this slow is measured by few samples, and interruptions hardly show in them.
 _LONG_SECONDS = 0.1
+FAR_BEHIND = 1.4
+"""A stock mode that takes this many times as long as a tuned config cannot win by chance."""
 
 
 @dataclass
@@ -38,9 +40,16 @@ class Standing:
 
 class Standings:
     def __init__(
-        self, session: Session, operation: Operation, search_key: str, started: float
+        self,
+        session: Session,
+        operation: Operation,
+        search_key: str,
+        started: float,
+        *,
+        is_pressed: bool = False,
     ) -> None:
-        self._started = started
+        """When it `is_pressed` for time, a stock mode that is far behind is not verified."""
+        self._started, self.is_pressed = started, is_pressed
         self._session, self._operation, self._key = session, operation, search_key
         self.by_config: dict[Config, Standing] = {}
         self._anchor: Config | None = None
@@ -77,9 +86,20 @@ class Standings:
     def best_score(self) -> float:
         return min(map(self.score, self.by_config), default=float("inf"))
 
+    def is_far_behind(self, config: Config) -> bool:
+        """Whether it is a stock mode that a tuned config has beaten by far."""
+        tuned = self.ranked(stock=False)[:1]
+        return config.is_stock and any(
+            FAR_BEHIND * self.score(c) < self.score(config) for c in tuned
+        )
+
     def trials(self, configs: Iterable[Config], *, alone: bool = False) -> list[Trial[Dispatch]]:
-        """With no samples. Stock modes have flags of their own, so they are always built alone."""
-        keys = [(config, alone or config.is_stock) for config in dict.fromkeys(configs)]
+        """With no samples. Stock modes have flags of their own, so they are always built alone,
+        and what was built alone once is not built again."""
+        keys = [
+            (config, alone or config.is_stock or (config, True) in self._trials)
+            for config in dict.fromkeys(configs)
+        ]
         for apart in (True, False):
             missing = [key[0] for key in keys if key not in self._trials and key[1] == apart]
             programs = {Dispatch(self._operation, c): self.program(c, alone=apart) for c in missing}
@@ -174,16 +194,17 @@ class Standings:
     def _record(self, trial: Trial[Dispatch], anchor: Trial[Dispatch] | None) -> None:
         config, session = trial.label.config, self._session
         scores = self._scores(trial, anchor)
+        standing = self.by_config.setdefault(config, Standing(trial.status))
+        standing.scores += scores
         # Only a verified config may lead, and each form's best is exported as an alternative.
         rivals = [self.score(c) for c in self.by_config if c.form == config.form and c != config]
-        if scores and median(scores) < min(rivals, default=float("inf")):
+        leads_its_form = scores and median(scores) < min(rivals, default=float("inf"))
+        if leads_its_form and not (self.is_pressed and self.is_far_behind(config)):
             session.verify([trial])
         measurement = measurement_of(trial)
         # A kernel that is stopped as hopeless is no loss, whatever else the machine was doing.
         self.met_trouble |= measurement.is_transient and (config.is_stock or not trial.build.module)
-        standing = self.by_config.setdefault(config, Standing(trial.status))
         standing.status, standing.fingerprint = trial.status, trial.build.fingerprint
-        standing.scores += scores
         if trial.is_running and not measurement.samples:
             measurement = replace(measurement, samples=(trial.timing.launch_seconds,))
         session.store.add(

@@ -122,3 +122,17 @@ def record(run, seconds, speedup=None, status=Status.VERIFIED, phase=Phase.WINNE
 )
 def test_the_best_of_several_runs(records, winner):
     assert best_of(records) is records[winner]
+
+
+@pytest.mark.parametrize(("tuned_seconds", "stock_wins"), [(0.3, False), (1.5, True)])
+def test_when_pressed_for_time_only_a_stock_mode_that_could_win_is_verified(
+    store, tuned_seconds, stock_wins
+):
+    verified = []
+    runner = FakeRunner(lambda name: 1.0 if name in STOCK else tuned_seconds, wrong=verified.append)
+    large = Problem(Operation.parse("matmul_2048x2048x2048_f32"))
+    result = Search(fake_session(runner, store), large, SearchOptions(5), lambda _: None).run()
+    assert result.config.is_stock == stock_wins
+    assert result.config.label in verified
+    assert ("default" in verified) == stock_wins
+    assert not {"o3", "data_tiling"} & set(runner.sampled)
