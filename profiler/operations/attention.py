@@ -172,12 +172,19 @@ class Attention(Operation):
         return [replace(c, tolerance=2e-5) for c in (self.case_of("random inputs", arrays), sharp)]
 
     def cases_in_range(self) -> list[Case]:
-        """A causal query that comes before every key has no result to check."""
-        smaller = [self.at(sizes) for sizes in self.edge_sizes(LARGEST_TILE)]
+        """A causal query that comes before every key has no result, unless it is safe. So each
+        number of queries is checked with as many keys too."""
+        points = self.edge_sizes(LARGEST_TILE)
+        if self.is_causal and "keys" in points[0]:
+            points += [
+                each | {"keys": min(self.keys, max(each["keys"], self.at(each).queries))}
+                for each in points
+            ]
+        smaller = list(dict.fromkeys(map(self.at, points)))
+        defined = [a for a in smaller if a.queries <= a.keys or a.is_safe or not a.is_causal]
         return [
             replace(case, label=f"{case.label} at {own.name}")
-            for own in smaller
-            if own.queries <= own.keys or not own.is_causal
+            for own in defined or smaller
             for case in own.cases()[-1:]
         ]
 

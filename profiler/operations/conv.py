@@ -119,7 +119,9 @@ class Conv(Product):
             fields[key] = (*values, 0 if key in ("before", "after") else 1)[:2]
         if kind == _TRANSPOSED:
             fields = _as_spread(fields)
-        groups = channels if kind == _DEPTHWISE else int(match["g"] or 1)
+        groups = int(match["g"] or (channels if kind == _DEPTHWISE else 1))
+        if kind == _DEPTHWISE and groups != channels:
+            raise ProfilerError(f"{_DEPTHWISE} has a group for each channel. Use {_PLAIN}.")
         window = Window.between(images=highest(images), channels=channels, groups=groups, **fields)
         ending = ending_fields(match, match["types"])
         return cls.of(window, filters, images, kind, layout=layout.replace("nwc", "nhwc"), **ending)
@@ -127,8 +129,9 @@ class Conv(Product):
     @classmethod
     def from_suite(cls, kind: str, values: Mapping[str, str]) -> Operation:
         """`shape` is the image with its channels last, whatever its layout."""
-        rest = "{shape}_{filter}_s{stride}_p{padding}_d{dilation}_g{groups}_f32".format(**values)
-        operation = cls.parse(f"{kind}_{'nwc' if kind == _LINEAR else 'nhwc'}_{rest}")
+        rest = "{shape}_{filter}_s{stride}_p{padding}_d{dilation}".format(**values)
+        groups = "" if values["groups"] == "1" else f"_g{values['groups']}"
+        operation = cls.parse(f"{kind}_{'nwc' if kind == _LINEAR else 'nhwc'}_{rest}{groups}_f32")
         return operation.with_types(values["dtype"]).with_layout(values["layout"] or "nhwc")
 
     @property

@@ -27,7 +27,9 @@ def exact_operands(
     if k > exact_up_to:
         # Each line keeps the last terms and every nth; lines take turns, so all of K is covered.
         stride = k // (exact_up_to - last) + 1
-        lines = lhs if len(lhs_shape) == len(rhs_shape) else rhs.T  # An image has no lines of K.
+        # An image has no lines of K, and a few rows cannot take enough turns.
+        has_rows = len(lhs_shape) == len(rhs_shape) and lhs_shape[-2] >= min(stride, rhs_shape[-1])
+        lines = lhs if has_rows else rhs.swapaxes(-1, -2)
         turn = np.arange(lines.shape[-2])[:, None] % stride
         lines[..., :-last] *= np.arange(k - last) % stride == turn
     return lhs, rhs

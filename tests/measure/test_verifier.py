@@ -9,6 +9,7 @@ from profiler import Dispatch, Operation
 from profiler.measure.kernel import Kernel
 from profiler.measure.runner import KernelError
 from profiler.measure.verify import OperationWorkload
+from profiler.operations.product_cases import exact_operands
 from profiler.recipes.config import DEFAULT_CONFIG
 from profiler.recipes.programs import program_for
 
@@ -163,3 +164,14 @@ def test_a_hang_costs_only_the_worker(compiler, runner):
     with pytest.raises(KernelError, match="timed out"):
         runner.sample(kernel_of(compiler, with_body(SMALL, forever)), 1, warm_up=False, timeout=0.5)
     assert runner.verify(kernel_of(compiler, right_program(SMALL))) == ""
+
+
+def test_every_number_of_causal_queries_in_a_range_is_checked():
+    cases = Operation.parse("attention_1x1x1..12x1..40x8_f32_causal").cases_in_range()
+    assert {case.inputs[0].shape[1] for case in cases} == set(range(1, 13))
+
+
+def test_the_exact_case_of_one_long_row_has_all_of_k():
+    lhs, rhs = exact_operands((1, 4096), (4096, 512), 4096, "bf16")
+    assert (lhs[0] * rhs.any(axis=1)).all()
+    assert (abs(lhs.astype(int)) @ abs(rhs.astype(int))).max() <= 256

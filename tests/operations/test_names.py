@@ -60,3 +60,8 @@ def test_a_patterns_pieces_occur_in_order_anywhere(pattern, expected):
     assert (
         matches(pattern, "batch_matmul_4x64x64x64_f32t_f32t_f32t_tile_config_default") is expected
     )
+
+
+def test_a_depthwise_name_cannot_have_other_groups():
+    with pytest.raises(ProfilerError, match="a group for each channel"):
+        Operation.parse("depthwise_conv2d_nhwc_1x8x8x6_3x3_g3_f32")
