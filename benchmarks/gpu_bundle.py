@@ -28,7 +28,7 @@ python=${PYTHON:-python3}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 for wheel in "$here"/wheels/*.whl; do $python -m zipfile -e "$wheel" "$work"; done
-tar -xJf "$here/generated.tar.xz" -C "$work"
+$python -m tarfile -e "$here/generated.tar.xz" "$work"
 export PYTHONPATH="$here:$work"
 $python "$here/benchmarks/gpu_matmul.py" "$work" --output="${OUT:-.}/gpu.md" "$@"
 """

@@ -1,7 +1,7 @@
 """Verify every kernel of a compiled folder, then race the best against IREE's default and cuBLAS.
 
-It needs IREE's runtime, numpy, ml_dtypes and psutil, and no compiler. cuBLAS is reached through
-PyTorch, and left out where that has no CUDA.
+It needs the wheels that gpu_bundle.py lists, and no compiler. cuBLAS is reached through PyTorch,
+and left out where that has no CUDA.
 """
 
 import argparse
@@ -19,6 +19,8 @@ from profiler.manifest import Manifest
 from profiler.measure.evaluation import Rounds
 from profiler.measure.runner import Runner
 from profiler.measure.statistics import speedup
+from profiler.operations.base import Operation
+from profiler.operations.product import Product
 from profiler.recipes.config import DEFAULT_CONFIG, Dispatch
 from profiler.results.store import Store
 from profiler.search.final import library_rivals
@@ -48,6 +50,16 @@ def race_winner(
     return {name: samples for name, samples in times.items() if len(samples) == rounds}
 
 
+def class_of(operation: Operation) -> str:
+    """The aims differ between these."""
+    if isinstance(operation, Product) and operation.input_type in ("f16", "bf16"):
+        if operation.m <= 16 and operation.bytes > 10**7:
+            return "a few rows"
+        if operation.flops > 10**10:
+            return "large f16 and bf16 shapes"
+    return "other operations"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("generated_dir", help="the folder that holds generated/")
@@ -74,7 +86,7 @@ def main() -> int:
     say(f"{runtime.device_name}, built for {manifest.target}. Speeds are GFLOP/s.\n")
     say("| Operation | Verified | tuned | default | cuBLAS | vs default | vs cuBLAS | Winner |")
     say("|---|---|---|---|---|---|---|---|")
-    ratios: dict[str, list[float]] = {"default": [], "cuBLAS": []}
+    ratios: dict[tuple[str, str], list[float]] = {}
     failures = []
     with Store(workspace.store) as store, Runner(runtime) as runner:
         run = store.begin_run(setting_of(compiler, runtime, cold=False), "profile")
@@ -101,17 +113,18 @@ def main() -> int:
                 else {}
             )
             cells = [operation.name, f"{len(measured) - len(failed)} of {len(measured)}"]
-            for name in ("tuned", *ratios):
+            for name in ("tuned", "default", "cuBLAS"):
                 middle = sorted(times[name])[options.rounds // 2] if name in times else None
                 cells.append(f"{operation.gflops(middle):.1f}" if middle else "-")
-            for name, values in ratios.items():
+            for name in ("default", "cuBLAS"):
+                values = ratios.setdefault((class_of(operation), name), [])
                 is_known = {"tuned", name} <= set(times)
                 values += [speedup(times["tuned"], times[name]).ratio] if is_known else []
                 cells.append(f"{values[-1]:.2f}" if is_known else "-")
             say(f"| {' | '.join(cells)} | {measured[0].dispatch.config.label} |")
-    for name, label in (("default", "IREE's default"), ("cuBLAS", "cuBLAS")):
-        mean = f"{geometric_mean(ratios[name]):.2f}× {label}" if ratios[name] else f"no {label}"
-        say(f"\nGeometric mean: {mean}")
+    for (group, name), values in ratios.items():
+        mean = f"{geometric_mean(values):.2f}× {name}" if values else f"no {name}"
+        say(f"\nGeometric mean of {group}: {mean}")
     for each in failures:
         say(f"{each.status}: {each.dispatch.name}: {each.reason}")
     return 1 if failures else 0

@@ -37,8 +37,8 @@ def promising(
 ) -> list[Dispatch]:
     """The stock modes and `limit` more configs.
 
-    The model is least sure between recipes, so each form's best comes first. Then the forms that
-    it thinks competitive take turns.
+    The model is least sure between recipes, so each form's best comes first, and then its best for
+    each number of slices. Then those that it thinks competitive take turns.
     """
     forms: dict[tuple[str, str, int], list[Candidate]] = defaultdict(list)
     for candidate in candidates(operation, target, slices):
@@ -46,7 +46,9 @@ def promising(
     ranked = [_varied(form) for form in forms.values()]
     close = [form for form in ranked if form[0].cost <= _CLOSE_ENOUGH * ranked[0][0].cost]
     turns = (candidate for turn in zip_longest(*close) for candidate in turn if candidate)
-    order = dict.fromkeys(chain((form[0] for form in ranked), turns, *ranked))
+    bests = [form[0] for form in ranked]
+    leaders = [next(b for b in bests if b.config.form == each.config.form) for each in bests]
+    order = dict.fromkeys(chain(leaders, bests, turns, *ranked))
     kept = islice(order, limit or max(backend_of(target).default_max_configs, len(forms)))
     configs = [*stock_configs(target), *(candidate.config for candidate in kept)]
     return [Dispatch(operation, config) for config in configs]

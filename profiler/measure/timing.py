@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from ..core.child import ChildError
-from .kernel import Kernel, Rival
+from .kernel import Rival
 from .statistics import Speedup, speedup
 
 SAMPLE_SECONDS = 0.01
@@ -37,7 +37,8 @@ class Timing:
 
     @property
     def repeats(self) -> int:
-        return self.rival.repeats if isinstance(self.rival, Kernel) else 1
+        """How many launches one call makes."""
+        return getattr(self.rival, "repeats", 1)
 
     @property
     def launch_seconds(self) -> float:

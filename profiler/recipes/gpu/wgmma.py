@@ -105,7 +105,8 @@ class Wgmma(TensorCoreRecipe):
             code.wait_for_copies(ahead - 1)
             code.asm("fence.proxy.async.shared::cta;")
             code.barrier()  # Past it, every warpgroup is done with the tile before the last.
-            code.asm("wgmma.fence.sync.aligned;")
+            # The sums pass through the fence, so that nothing writes them after it.
+            sums = code.asm("wgmma.fence.sync.aligned;", len(sums), sums, tied=len(sums))
             tiles = (
                 stage(tile) + group * (_GROUP_ROWS * _DEPTH * 2),
                 stage(tile) + tiling.lhs.side.tile_bytes,
