@@ -89,6 +89,7 @@ def write_folder(folder: Path, tuned: TunedModel, model: Model, setting: Setting
         ranges={
             name: (v.low, v.high) for name, v in ranges_of(chain(*model.entries.values())).items()
         },
+        results=dict(model.results),
         parameters=files,
         dispatches=dict(tuned.dispatches),
     )

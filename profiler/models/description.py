@@ -41,6 +41,8 @@ class ModelDescription(BaseModel):
     target: TunedTarget
     functions: dict[str, list[DescribedInput] | None]
     """None for an entry point whose inputs are not known."""
+    results: dict[str, list[str]] = {}
+    """Each entry point's element types."""
     ranges: dict[str, tuple[int, int]] = {}
     parameters: list[tuple[str, str]] = []
     """Each scope with a file, whose path may be relative to this folder."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.registry import runtime_for
-from ..core.arrays import Array
+from ..core.arrays import NUMPY_TYPES, Array
 from ..core.errors import ProfilerError, error_context, unknown
 from ..core.sizes import Variable
 from ..results.tuned_json import target_of
@@ -57,6 +57,9 @@ class LoadedModel:
         def call(*arrays: Any, **named: Any) -> Any:
             with error_context(name):
                 outputs = self._run(kernel, _ordered(inputs, arrays, named))
+            for place, element in enumerate(self._description.results.get(name, ())):
+                if element.startswith("ui"):  # IREE's integers have no sign.
+                    outputs[place] = outputs[place].view(NUMPY_TYPES[element])
             return outputs[0] if len(outputs) == 1 else outputs
 
         return call

@@ -44,6 +44,8 @@ class Model:
     """By each node's name."""
     files: tuple[Path, ...] = ()
     """Others that it was read from."""
+    results: Mapping[str, list[str]] = field(default_factory=dict)
+    """Each entry point's element types, with the signs that IREE drops."""
 
     @property
     def entries(self) -> dict[str, list[Input]]:

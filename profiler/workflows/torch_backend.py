@@ -174,11 +174,11 @@ def _reason_for_eager(program: Any) -> str:
 
 
 class _Layouts:
-    """The order in memory of each result's dimensions, as eager would have it."""
+    """Each result's type and its dimensions' order in memory, as eager would have them."""
 
     def __init__(self, program: Any) -> None:
         results = [node.meta["val"] for node in program.graph.output_node().args[0]]
-        self.count = len(declared_inputs(program))
+        self.count, self._types = len(declared_inputs(program)), [each.dtype for each in results]
         strides = (
             [s if isinstance(s, int) else s.node.hint for s in each.stride()] for each in results
         )
@@ -187,6 +187,10 @@ class _Layouts:
         ]
 
     def restored(self, outputs: Sequence[Any]) -> list[Any]:
+        outputs = [  # IREE's integers have no sign.
+            output.view(wanted) if not wanted.is_signed else output
+            for output, wanted in zip(outputs, self._types, strict=True)
+        ]
         return [
             output
             if order == sorted(order)

@@ -44,3 +44,11 @@ def test_aliases_strides_and_changing_numbers_are_as_in_eager(compiled):
     fast = compiled(scaled)
     for factor in (0.5, 1.5, 2.5):
         torch.testing.assert_close(fast(x, factor), scaled(x, factor), check_stride=True)
+
+
+def test_unsigned_and_boolean_results_keep_their_types(compiled):
+    def brightened(image):
+        return image + 100, image.float() > 140
+
+    image = torch.arange(120, 152, dtype=torch.uint8).reshape(4, 8)
+    torch.testing.assert_close(compiled(brightened)(image), brightened(image))

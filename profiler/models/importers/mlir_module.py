@@ -43,6 +43,20 @@ def inputs_of(function: Any, names: Sequence[str] = (), prefix: str = "") -> lis
     return inputs
 
 
+def _result_elements(module: Any) -> dict[str, list[str]]:
+    """For each public function. That of a result that is no tensor is empty."""
+
+    def element(kind: str) -> str:
+        match = _TORCH_TENSOR.fullmatch(kind) or _TENSOR.fullmatch(kind)
+        return match["element"].removeprefix("s") if match else ""
+
+    return {
+        name: [element(str(kind)) for kind in op.attributes["function_type"].value.results]
+        for name, op in functions_of(module).items()
+        if _is_public(op)
+    }
+
+
 def entry_point(module: Any, wanted: str | None, *, takes_first: bool = False) -> tuple[str, Any]:
     """The one that is named, or `main`, or the only one."""
     public = {name: op for name, op in functions_of(module).items() if _is_public(op)}
@@ -98,9 +112,9 @@ def import_model(
                 }
             _rename(module, name, MAIN)
     save_bytecode(module, folder / IMPORTED_FILE)
-    return Model(
-        "", folder / IMPORTED_FILE, fixed, alias="" if name == MAIN else name, others=others
-    )
+    alias, results = "" if name == MAIN else name, _result_elements(module)
+    results |= {alias: results[MAIN]} if alias else {}
+    return Model("", folder / IMPORTED_FILE, fixed, alias=alias, others=others, results=results)
 
 
 def load_weight(module: Any, number: int, kind: Any) -> Any:
@@ -127,9 +141,8 @@ def saved(module: Any, weights: Sequence[Array], folder: Path, inputs: Sequence[
     if weights:
         write_archive(archive, {weight_key(number): each for number, each in enumerate(weights)})
     inputs = with_elements(inputs, functions_of(module)[MAIN])
-    return Model(
-        "", folder / IMPORTED_FILE, inputs, parameters=((IMPORTED, archive),) * bool(weights)
-    )
+    parameters, results = ((IMPORTED, archive),) * bool(weights), _result_elements(module)
+    return Model("", folder / IMPORTED_FILE, inputs, parameters=parameters, results=results)
 
 
 def _is_public(function: Any) -> bool:
