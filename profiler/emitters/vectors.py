@@ -33,6 +33,8 @@ class Vectors(Loops):
         self.word = Word.of(input_type)
         self.lanes = vector_bytes // self.word.bytes
         self.register = vector_type(self.lanes, self.word.element)
+        self.has_fma = vector_bytes >= 32
+        """Whether it is sure to. Narrower vectors may be those of an x86 that has none."""
 
     def zeros(self, lanes: int, element: str) -> str:
         literal = f"dense<{zero_literal(element)}> : {vector_type(lanes, element)}"

@@ -205,3 +205,27 @@ def test_each_replacement_passes_its_check_when_tuned(tmp_path):
     assert (result.reference, result.problems) == ("ONNX Runtime", {})
     assert "tuned" in result.builds_ms
     assert not [op.reason for op in result.ops if "check" in op.reason]
+
+
+@pytest.mark.parametrize(
+    ("scale", "zero"), [(0.1, np.uint8(3)), (1 / 255, np.uint8(0)), (0.0237, np.int8(-77))]
+)
+def test_a_fused_requantisation_rounds_as_the_division_does(tmp_path, scale, zero):
+    scale = np.float32(scale)
+    ties = (np.arange(-320, 320, dtype=np.float32) + 0.5) * scale
+    near = (ties.view(np.int32) + np.arange(-4, 5, dtype=np.int32)[:, None]).view(np.float32)
+    values, x = np.concatenate([*near, ties * 1e30, ties * np.inf]), np.zeros((1, 8), np.uint8)
+    nodes = [
+        node("MatMulInteger", "x w", "sums"),
+        node("Cast", "sums", "reals", to=onnx.TensorProto.FLOAT),
+        node("Add", "reals values", "a"),
+        node("QuantizeLinear", "a scale zero"),
+    ]
+    weights = {"w": integers(np.int8, 8, len(values)), "scale": scale, "zero": zero}
+    path = onnx_model(tmp_path / "model.onnx", nodes, {"x": x, "values": values}, weights)
+    result, ends = built(path, tmp_path), np.iinfo(zero.dtype)
+    assert [op.name for op in result.ops] == [
+        f"quantized_matmul_1x{len(values)}x8_ui8_i8_ui8_const_bias"
+    ]
+    wanted = np.clip(np.rint(values / scale) + zero, ends.min, ends.max).astype(zero.dtype)
+    np.testing.assert_array_equal(result.load()(x, values)[0], wanted, strict=True)

@@ -255,10 +255,10 @@ class Slider:
                 kernel.finish(0, first + place, channel + lane, valid, total)
             return
         sum_at = kernel.spilled(sums, kernel.element)
+        finishers = [kernel.finisher(0, channel + lane, valid) for lane, valid in vectors]
         with code.loop("pixel", 0, count) as pixel:
-            for place, (lane, valid) in enumerate(vectors):
-                total = sum_at(place * count + pixel)
-                kernel.finish(0, first + pixel, channel + lane, valid, total)
+            for place, finish in enumerate(finishers):
+                finish(first + pixel, sum_at(place * count + pixel))
 
 
 def _in_reading_order(

@@ -9,10 +9,11 @@ from ...core.sizes import Shape, Size, count_of
 from ...core.target import Target
 from ...emitters.activations import fast_ops
 from ...emitters.builder import Function, Index, Tensor, signless
-from ...emitters.epilogue import Operands, evaluate, with_reciprocals
+from ...emitters.epilogue import Fused, Operands, evaluate, with_reciprocals
 from ...emitters.executable import buffer_of, dispatch_loops
 from ...emitters.layouts import dense_strides
 from ...emitters.loops import Values
+from ...emitters.requantizing import with_quick_requantizing
 from ...emitters.vectors import Buffer, Vectors
 
 # Below this many multiply-adds, waking other threads costs more than they save.
@@ -37,6 +38,8 @@ class LoopKernel:
         """`sizes` are the result's batch, rows and columns. The epilogue is given an `element`."""
         self.code, self.given, self.element = code, given, element
         self.epilogue = with_reciprocals(given.epilogue)
+        if code.has_fma:
+            self.epilogue = with_quick_requantizing(self.epilogue)
         self._sizes = dict(zip("bmn", sizes, strict=True))
         self.inputs = [buffer_of(f"%input{i}", each) for i, each in enumerate(given.tensors)]
         self.fused = [buffer_of(f"%fused{i}", each) for i, each in enumerate(given.fused)]
@@ -74,23 +77,26 @@ class LoopKernel:
             place = place * self._sizes[dim] + (batch, row, column)["bmn".index(dim)]
         return place
 
-    def fused_values(self, batch: Index, row: Index, column: Index, valid: int) -> list[str]:
-        return [
-            self.code.operand(
-                buffer,
-                own.element,
-                self.at(own.dims, batch, row, column),
-                valid if "n" in own.dims else None,
-            )
-            for buffer, own in zip(self.fused, self.epilogue.operands, strict=True)
-        ]
+    def finisher(self, batch: Index, column: Index, valid: int) -> Callable[[Index, str], None]:
+        """It stores a row's vector of these columns, with the epilogue applied. What all rows have
+        in common is loaded now."""
+        code, operands = self.code, list(zip(self.fused, self.epilogue.operands, strict=True))
+
+        def load(buffer: Buffer, own: Fused, row: Index) -> str:
+            at = self.at(own.dims, batch, row, column)
+            return code.operand(buffer, own.element, at, valid if "n" in own.dims else None)
+
+        common = {buffer: load(buffer, own, 0) for buffer, own in operands if "m" not in own.dims}
+
+        def finish(row: Index, sums: str) -> None:
+            values = [sums, *(common.get(each) or load(each, own, row) for each, own in operands)]
+            vector = evaluate(code, self.epilogue, values, self.element, code.lanes, fast_ops(code))
+            code.store(vector, self.result, self.at("bmn", batch, row, column), valid, code.lanes)
+
+        return finish
 
     def finish(self, batch: Index, row: Index, column: Index, valid: int, sums: str) -> None:
-        """Store one vector of the result, with the epilogue applied."""
-        code = self.code
-        values = [sums, *self.fused_values(batch, row, column, valid)]
-        finished = evaluate(code, self.epilogue, values, self.element, code.lanes, fast_ops(code))
-        code.store(finished, self.result, self.at("bmn", batch, row, column), valid, code.lanes)
+        self.finisher(batch, column, valid)(row, sums)
 
     def spilled(self, sums: Values, element: str, capacity: int = 0) -> Callable[[Index], str]:
         """Store sums, since an activation needs their registers, and get each back by its place.
@@ -111,10 +117,10 @@ class LoopKernel:
         """Its sums are row after row."""
         vectors, (batch, first_row, column) = self.vectors(width), corner
         sum_at = self.spilled(sums, self.element, capacity)
+        finishers = [self.finisher(batch, column + lane, valid) for lane, valid in vectors]
         with self.code.loop("row", 0, len(sums) // len(vectors)) as row:
-            for place, (lane, valid) in enumerate(vectors):
-                total = sum_at(row * len(vectors) + place)
-                self.finish(batch, first_row + row, column + lane, valid, total)
+            for place, finish in enumerate(finishers):
+                finish(first_row + row, sum_at(row * len(vectors) + place))
 
     def call(self, function: Function, shape: Shape, tile: tuple[int, int, int]) -> Tensor:
         """Add the executable to the module and dispatch it."""
