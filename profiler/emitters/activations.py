@@ -88,7 +88,8 @@ def exp_of_negative(code: Vectors, x: str) -> str:
     x = bounded(code, x, "olt", number(code, -127 * log(2)))
     biased = apply(code, "vector.fma", x, number(code, 1 / log(2)), number(code, _ROUNDER))
     twos = apply(code, "arith.subf", biased, number(code, _ROUNDER))
-    for part in (_LN2_HIGH, log(2) - _LN2_HIGH):
+    # An FMA's product is exact, and f32 holds ln 2 to 2e-9.
+    for part in (log(2),) if code.has_fma else (_LN2_HIGH, log(2) - _LN2_HIGH):
         x = apply(code, "vector.fma", twos, number(code, -part), x)
     integers = vector_type(code.lanes, "i32")
     bits = code.value("v", f"arith.bitcast {biased} : {_reals(code)} to {integers}")

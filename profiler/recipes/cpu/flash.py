@@ -96,7 +96,11 @@ def _cycles(operation: Attention, target: Target, config: Config) -> float:
     def products(width: int, depth: int) -> float:
         widths = [nr] * (width // nr) + [width % nr] * bool(width % nr)
         vectors = [ceil_div(each, lanes) for each in widths]
-        return sum(depth * max(mr * v / 2, (mr + v) * 0.6, 4.4) + mr * v + 15 for v in vectors)
+        # Loads of 512 bits get in the way long before they are the limit.
+        steps = (
+            max(mr * v / 2, (mr + v) * 0.6, 4.4) + 0.2 * (mr + v) * (lanes > 8) for v in vectors
+        )
+        return depth * sum(steps) + sum(mr * v + 15 for v in vectors)
 
     keys = round_up(operation.keys, nr)
     blocks = ceil_div(keys, kc)

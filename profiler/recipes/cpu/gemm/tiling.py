@@ -39,10 +39,11 @@ class Tiling:
     def candidate(self, machine: Machine, config: Config, cycles: float) -> Candidate:
         operation = machine.operation
         workgroups = ceil_div(operation.m, self.mc) * ceil_div(operation.n, self.nc)
+        vectors = operation.batch * operation.m * operation.n / machine.lanes
+        is_far = operation.outputs[0].bytes > machine.l2 // 2
+        writing = 2.5 * machine.reach * is_far
         # IREE may give an epilogue, or the crop of padded panels, a pass of its own.
-        cycles += (
-            3 * operation.batch * operation.m * operation.n / machine.lanes * bool(operation.tail)
-        )
+        cycles += vectors * (writing + (3 + writing) * bool(operation.tail))
         cycles *= 1.15 if operation.constant_weights else 1
         cost = machine.with_memory(cycles, operation.batch * workgroups, config.slices)
         return Candidate(config, cost)
