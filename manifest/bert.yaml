@@ -9,3 +9,4 @@ operations:
   - {kind: attention, shape: 1x12x384x384x64, mask: added}
   - {kind: layer_norm, shape: 384x768}
   - {kind: rms_norm, shape: 384x768}
+  - {kind: rotary, shape: 4608x64}

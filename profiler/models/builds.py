@@ -23,6 +23,7 @@ from .plan import Plan
 from .result import ModelOp
 from .rewriting.constants import fold_constants
 from .rewriting.editor import tidied, tidy
+from .rewriting.miscompiled import avoid_false_rotations
 from .rewriting.pieces import put_pieces
 from .rewriting.ranges import guard_ranges, with_known_sizes
 from .rewriting.tables import narrow_tables
@@ -86,6 +87,7 @@ class ModelBuilds:
         )
         self._source = folder / "simplified.mlirbc"
         module = _in_linalg(model, folder, compiler)
+        avoid_false_rotations(module)
         save_bytecode(module, self._source)
         self.weights = Weights([*model.parameters, *packaging.parameters])
         self.elements = elements_of(module)

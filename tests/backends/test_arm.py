@@ -43,6 +43,7 @@ NAMES = [
     "depthwise_conv2d_nhwc_1x9x9x10_3x3_s2_p1_f32",
     "attention_1x2x9x13x8_f32_causal",
     "layer_norm_5x37_f32",
+    "rotary_5x22_f32",
     "quantized_conv2d_nhwc_1x9x9x3_12x3x3_p1_ui8_i8_ui8_zp_const",
     "block_matmul_3x20x64_i8_ui4_b32",
     "quantized_conv2d_nhwc_1x5x5x9_12x3x3_p1_i8_i8_i32_const",

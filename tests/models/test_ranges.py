@@ -32,9 +32,12 @@ class Decoder(nn.Module):
 
     def forward(self, x, past):
         query = self.project(self.norm(x)).unflatten(2, (2, 16)).transpose(1, 2)
+        angles = x[:, None, :, :16]
+        turned = torch.cat([-query[..., 8:], query[..., :8]], -1)
+        query = query * angles.cos() + turned * angles.sin()
         keys = torch.cat([past, query], 2)
         mixed = nn.functional.scaled_dot_product_attention(query, keys, keys)
-        return self.out(mixed.transpose(1, 2).flatten(2)), keys
+        return self.out(mixed.transpose(1, 2).flatten(2)), keys, angles.cos(), angles.sin()
 
 
 def test_a_program_with_a_growing_cache_is_right_in_range_and_fails_outside(tmp_path):
@@ -42,7 +45,7 @@ def test_a_program_with_a_growing_cache_is_right_in_range_and_fails_outside(tmp_
     examples = torch.randn(1, 5, 32), torch.randn(1, 2, 3, 16)
     program = torch.export.export(model, examples, dynamic_shapes=({1: auto}, {2: auto}))
     result = built(program, tmp_path, dims={"x.1": "1..20", "past.2": (0, 40)})
-    assert kinds_in(result) == {"layer_norm", "matmul", "attention"}
+    assert kinds_in(result) == {"layer_norm", "matmul", "rotary", "attention"}
     loaded = result.load()
     for tokens, past in ((1, 0), (20, 0), (1, 40), (7, 13), (20, 40)):
         given = torch.randn(1, tokens, 32), torch.randn(1, 2, past, 16)

@@ -196,3 +196,25 @@ def test_a_model_that_only_we_can_build_is_delivered(tmp_path):
     result = json.loads(cli(tmp_path, "tune-model", path, *flags).stdout)
     assert (result["winner"], result["best_stock"], len(result["problems"])) == ("tuned", "", 3)
     assert_close(profiler.load(tmp_path / "tuned_model")(x), [x @ x])
+
+
+@pytest.mark.parametrize(
+    ("turned", "is_rotary"),
+    [
+        (lambda x: torch.cat([-x[..., 11:], x[..., :11]], -1), True),
+        (lambda x: torch.cat([x[..., 11:], -x[..., :11]], -1), False),
+        (lambda x: torch.cat([-x[..., :11], x[..., 11:]], -1), False),
+        (lambda x: torch.cat([-x[..., 1::2], x[..., ::2]], -1), False),
+        (lambda x: torch.cat([-x[..., 12:], x[..., :12]], -1), False),
+    ],
+)
+def test_only_a_true_rotary_embedding_is_replaced(tmp_path, turned, is_rotary):
+    class Embedding(torch.nn.Module):
+        def forward(self, x, cosines, sines):
+            x = x[..., 3:].transpose(1, 2)
+            return sines * turned(x) + cosines * x
+
+    given = torch.randn(2, 5, 3, 25), torch.randn(5, 22), torch.randn(2, 1, 5, 22)
+    result = built(Embedding(), tmp_path, *given)
+    assert kinds_in(result) == ({"rotary"} if is_rotary else set())
+    assert_close(result.load()(*given), [Embedding()(*given)])

@@ -18,6 +18,7 @@ from .products import matmul_matches
 from .quantized import quantized_conv_matches, quantized_matmul_matches
 from .quantizing import quantize_matches
 from .regions import is_reduction
+from .rotary import rotary_matches
 from .rows import channel_scale_matches, row_matches
 from .windows import conv_matches, pool_matches
 
@@ -140,7 +141,7 @@ def _kind_of(graph: Graph, op: Any) -> tuple[str, list[Matcher]]:
     if op.name.startswith("linalg.pooling"):
         return "", [pool_matches]
     if not graph.is_elementwise(op):
-        return "", []
+        return "", [rotary_matches] if op.name == "tensor.concat" else []
     return "", [quantize_matches if element_of(op.result) == "i8" else channel_scale_matches]
 
 

@@ -28,11 +28,11 @@ class Rows(Recipe[RowOperation]):
     knobs = (Knob("gm", "{} workgroups share the rows"),)
     takes_ranges = True
 
+    def supports(self, operation: RowOperation, target: Target) -> bool:
+        return len(operation.inputs) == 1
+
     def space(self, operation: RowOperation, target: Target, slices: int) -> Iterable[Candidate]:
-        elements = operation.inputs[0].count
-        pieces = 1 if operation.reduces_all_rows else elements // operation.length
-        for workgroups in workgroup_counts(target, 6 * elements, pieces):
-            yield Candidate(Config.of(self.name, gm=if_several(workgroups)), elements / workgroups)
+        return row_space(self.name, operation, target)
 
     def problem(self, dispatch: Dispatch[RowOperation], target: Target) -> str:
         is_shared = dispatch.operation.reduces_all_rows and dispatch.config["gm"] > 1
@@ -60,6 +60,13 @@ class Rows(Recipe[RowOperation]):
         result, *others = kernel.call_for_all(function, shape, (1, code.lanes, 0))
         shapes = (shape[:-1] if not operation.reduces_all_rows else (),) * len(others)
         return [result, *map(partial(linalg.reshape, function), others, shapes)]
+
+
+def row_space(recipe: str, operation: RowOperation, target: Target) -> Iterable[Candidate]:
+    elements = operation.inputs[0].count
+    pieces = 1 if operation.reduces_all_rows else elements // operation.length
+    for workgroups in workgroup_counts(target, 6 * elements, pieces):
+        yield Candidate(Config.of(recipe, gm=if_several(workgroups)), elements / workgroups)
 
 
 class _Row:
