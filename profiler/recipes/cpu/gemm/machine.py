@@ -1,5 +1,7 @@
 """A rough model of a core's registers and caches, as one operation sees them."""
 
+from dataclasses import dataclass
+
 from ....core.arithmetic import ceil_div, even_block
 from ....core.elements import BYTES
 from ....core.sizes import highest
@@ -21,6 +23,29 @@ Grid = tuple[int, int, int]
 """Workgroups along the batch, M and N."""
 
 
+@dataclass(frozen=True)
+class Costs:
+    """Round figures in cycles, which only rank configs. A far vector is one from beyond the second
+    cache; where there are two figures, the second is with prefetching."""
+
+    load: float
+    """What a broadcast adds to a step of the register tile. A vector of rhs adds more."""
+    crowding: tuple[float, float]
+    """The slowdown when a block of rhs fills the second cache, and a block of constant weights."""
+    far_rhs: float
+    far_rhs_in_place: float
+    far_lhs: tuple[float, float]
+    far_packed_lhs: float
+    far_result: tuple[float, float]
+    tiling: float
+    """How many times as long IREE's own tiling takes."""
+
+
+_NARROW_VECTORS = Costs(0, (0.03, 0.03), 4, 0, (0.8, 0.8), 4, (2.5, 1.5), 1.08)
+# Twice the bytes come over a server's mesh. Fitted to sweeps of 24 shapes on an Ice Lake Xeon.
+_WIDE_VECTORS = Costs(0.2, (0.01, 0.25), 8, 8, (24, 10), 28, (13, 7), 1.5)
+
+
 class Machine:
     def __init__(self, operation: Product, target: Target) -> None:
         """A range of rows is modelled at a size on the way up to its top."""
@@ -35,8 +60,7 @@ class Machine:
         self.widest = 0
         """If not 0, what a tile's width has to divide."""
         self.has_wide_vectors = target.vector_bytes > 32
-        # What a vector from beyond the second cache costs: twice the bytes, over a server's mesh.
-        self.reach = 4 if self.has_wide_vectors else 1
+        self.costs = _WIDE_VECTORS if self.has_wide_vectors else _NARROW_VECTORS
 
     def register_tiles(self, count: int) -> list[tuple[int, int]]:
         """The best (rows, columns) whose sums, a row of rhs and a broadcast fit in registers."""
@@ -74,7 +98,7 @@ class Machine:
             fmas, loads = height * vectors, height + vectors
             # Loads that nearly fill their ports get in the way before they are the limit.
             limits = fmas / _PORTS, loads / _PORTS * 1.2, _FMA_LATENCY * 1.1, vectors * fetch
-            return max(limits) if width else 0
+            return max(limits) + self.costs.load * (height + 2.5 * vectors) if width else 0
 
         panels, rest = divmod(operation.n, nr)
         return operation.batch * tiles * self.k_words * (panels * step(nr) + step(rest))

@@ -55,7 +55,12 @@ NEST_KNOBS = (
         },
     ),
     Knob("order", words={"nm": "a panel of rhs stays in the nearest cache while the rows pass it"}),
-    Knob("prefetch", "the next tile of the result is fetched ahead", highest=1, is_minor=True),
+    Knob(
+        "prefetch",
+        "the next tiles of lhs and the result are fetched ahead",
+        highest=1,
+        is_minor=True,
+    ),
     *GRID,
 )
 
@@ -230,7 +235,13 @@ class Nest:
                 return code.multiply_tile(lambda row: lhs_word(row, k), rhs, sums)
 
             is_whole = not (workgroup.k_words % kr or K_GRANULE % kr or self.kc % kr)
-            prefetch = partial(self._prefetch_next_weights, block, tile, kr)
+
+            def prefetch(k: Index) -> None:
+                self._prefetch_next_weights(block, tile, kr, k)
+                if self.config["prefetch"]:
+                    self._prefetch_next_result(block, tile, corner, kr, k)
+                    self.prefetch_next_lhs(block, tile, k)
+
             return code.along_k(k_range, kr, sums, step, prefetch, is_whole)
 
         def earlier_sums() -> Values:
@@ -243,8 +254,6 @@ class Nest:
 
         code.line(f"// A register tile of {tile.height}x{tile.width}.")
         zeros = [code.zeros(lanes, code.word.element)] * len(places)
-        if self.config["prefetch"]:
-            self._prefetch_next_tile(corner, tile)
         sums = code.choose((self.k_range[0], block.k[0]), code.register, earlier_sums, zeros)
         sums = self.over_k(block, tile, sums, sweep)
         sums = [code.convert(total, lanes, code.word.element, workgroup.element) for total in sums]
@@ -322,11 +331,27 @@ class Nest:
         offset = k * block.rows.tallest + row if block.lhs.transposed else k + row * self.row_stride
         return self.code.splat(self.scratch, self.packed_tile(block, tile.number) + offset)
 
-    def _prefetch_next_tile(self, corner: Index, tile: Tile) -> None:
-        """Fetch the part of the result that comes next, while this one is computed."""
-        result, n = self.workgroup.result, self.operation.n
+    def _prefetch_next_result(
+        self, block: CacheBlock, tile: Tile, corner: Index, kr: int, k: Index
+    ) -> None:
+        """A row or so in each turn. All at once, they would hold up the loads of the operands."""
+        code, result, n = self.code, self.workgroup.result, self.operation.n
         ahead = tile.height * n if self.config.word("order") == "nm" else self.nr
-        line = CACHE_LINE_BYTES // BYTES[result.element]
-        for row in range(tile.height):
-            for lane in range(0, tile.width, line):
-                self.code.prefetch(result, corner + ahead + row * n + lane + line - 1, level=1)
+        line, turns = (
+            CACHE_LINE_BYTES // BYTES[result.element],
+            min(self.kc, self.workgroup.k_words) // kr,
+        )
+        rows = ceil_div(tile.height, max(1, turns))
+        first = code.minimum(code.divide(k - block.k[0], kr) * rows, tile.height - rows)
+        for row, lane in product(range(rows), range(0, tile.width, line)):
+            code.prefetch(result, corner + ahead + (first + row) * n + lane + line - 1, level=1)
+
+    def prefetch_next_lhs(self, block: CacheBlock, tile: Tile, k: Index) -> None:
+        """Each panel fetches its share of the next tile's rows."""
+        if block.lhs.transposed or self.config.word("order") == "nm":
+            return
+        code, rows = self.code, ceil_div(tile.height, self.block_panels)
+        first = code.minimum((tile.panel - block.panels[0]) * rows, tile.height - rows)
+        for row in range(rows):
+            at = block.lhs.at(tile.first_row + tile.height + first + row, k * code.word.depth)
+            code.prefetch(block.lhs.buffer, at, level=2)

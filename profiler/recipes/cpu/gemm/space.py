@@ -127,17 +127,16 @@ def _cycles(
     machine: Machine, tile: tuple[int, int, int], blocking: _Blocking, grid: Grid, prefetch: bool
 ) -> float:
     operation, lanes, word = machine.operation, machine.lanes, machine.word.bytes
-    (mr, nr, kr), kc = tile, blocking.kc
+    (mr, nr, kr), kc, costs = tile, blocking.kc, machine.costs
     batch, m, n, k = operation.batch, operation.m, operation.n, machine.k_words
     tiles, k_blocks = ceil_div(m, mr), ceil_div(k, kc)
 
     cycles = machine.fma_cycles(mr, nr) * (1 + 0.03 / kr + 0.0008 * kr)
     resident = kc * word * (blocking.mc if blocking.order else blocking.nc)
     # Weights that are fetched ahead crowd the cache too, and what they push out is far away.
-    crowding = machine.reach if packs_ahead(operation) else 1
-    cycles *= 1 + 0.03 * (crowding * resident / machine.l2) ** 2
+    cycles *= 1 + costs.crowding[packs_ahead(operation)] * (resident / machine.l2) ** 2
     if blocking.order and kc * nr * word > machine.l1 // 2:
-        cycles *= 1.01
+        cycles *= 1.08 if machine.has_wide_vectors else 1.01
     if not blocking.packs_lhs and (operation.lhs_transposed or machine.widens) and m > 1:
         cycles *= 1.25
     if not blocking.packs_rhs and kc > 16:
@@ -147,15 +146,19 @@ def _cycles(
     )
 
     def traffic(vectors: float, total_bytes: int, near: float, far: float) -> float:
-        return batch * vectors * (near if total_bytes <= machine.l2 // 2 else far * machine.reach)
+        return batch * vectors * (near if batch * total_bytes <= machine.l2 // 2 else far)
 
     if packs_ahead(operation):
         cycles += 2 * min(kc, k) * (nr if blocking.order else blocking.nc) / lanes
     elif blocking.packs_rhs:
-        cycles += grid[1] * traffic(k * ceil_div(n, lanes), k * n * word, 2, 4)
+        cycles += grid[1] * traffic(k * ceil_div(n, lanes), k * n * word, 2, costs.far_rhs)
+    else:
+        cycles += traffic(k * ceil_div(n, lanes), k * n * word, 0, costs.far_rhs_in_place)
     lhs_passes = max(ceil_div(n, blocking.nc), grid[2])
-    lhs_rates = (2.5, 4.0) if blocking.packs_lhs else (0.1, 0.8)
+    lhs_rates = (
+        (2.5, costs.far_packed_lhs) if blocking.packs_lhs else (0.1, costs.far_lhs[prefetch])
+    )
     cycles += lhs_passes * traffic(m * k / lanes, m * k * word, *lhs_rates)
     result_bytes = m * blocking.nc * BYTES[operation.result_type]
-    result_rates = (0.2, 1.5) if prefetch else (0.0, 2.5)
+    result_rates = 0.2 * prefetch, costs.far_result[prefetch]
     return cycles + k_blocks * traffic(m * n / lanes, result_bytes, *result_rates)

@@ -41,7 +41,7 @@ class Tiling:
         workgroups = ceil_div(operation.m, self.mc) * ceil_div(operation.n, self.nc)
         vectors = operation.batch * operation.m * operation.n / machine.lanes
         is_far = operation.outputs[0].bytes > machine.l2 // 2
-        writing = 2.5 * machine.reach * is_far
+        writing = machine.costs.far_result[0] * is_far
         # IREE may give an epilogue, or the crop of padded panels, a pass of its own.
         cycles += vectors * (writing + (3 + writing) * bool(operation.tail))
         cycles *= 1.15 if operation.constant_weights else 1
@@ -62,7 +62,7 @@ def tilings(machine: Machine, slices: int) -> Iterator[Tiling]:
             even_block(n, max(nr, machine.l2 // part // (depth * word)), nr) for part in (2, 8)
         }
         for mc, nc in product(sorted(heights), sorted(widths)):
-            cycles = machine.fma_cycles(mr, nr) * (1.8 if machine.widens else 1.08)
+            cycles = machine.fma_cycles(mr, nr) * (1.8 if machine.widens else machine.costs.tiling)
             cycles += operation.batch * m * operation.k / machine.lanes * ceil_div(n, nc)
             yield Tiling(mr, nr, mc, nc, cycles)
 

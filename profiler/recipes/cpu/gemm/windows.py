@@ -87,6 +87,9 @@ class WindowNest(Nest):
         new_strip = partial(Strip, workgroup, window)
         each_window_strip(workgroup, window, self.images, new_strip, multiply, is_ready=is_ready)
 
+    def prefetch_next_lhs(self, block: CacheBlock, tile: Tile, k: Index) -> None:
+        """Windows overlap, and a strip was written just now."""
+
     def word(self, image: Matrix, at: Index) -> str:
         return self.code.splat(image.buffer, image.start + at)
 
