@@ -39,10 +39,12 @@ def write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def read_archive(path: Path) -> dict[str, Array]:
-    """Each parameter's bytes, mapped."""
+    """Each parameter's bytes, mapped by numpy. IREE's own map would be reported as leaked at exit,
+    since a module that embeds a parameter never lets go of it."""
     index = parameter_index(path)
+    mapped = np.asarray(np.memmap(path, np.uint8, "r"))
     return {
-        key: np.frombuffer(entry.file_view, np.uint8)
+        key: mapped[entry.file_storage[1] :][: entry.length]
         if entry.is_file
         else np.resize(np.frombuffer(entry.splat_pattern, np.uint8), entry.length)
         for key, entry in index.items()
