@@ -23,8 +23,9 @@ from .matching.match import Match
 from .matching.sites import BEST_RATING, Site
 
 Flags = tuple[str, ...]
-# In doublings of its sizes. Further than this, a shape's config says little of another's.
-_FURTHEST_LOAN = 3.0
+# In doublings of its sizes: how far another shape's config may be from, and how far it is still
+# likely to beat the cost model's.
+_FURTHEST_LOAN, _BETTER_THAN_A_GUESS = 5.0, 3.0
 _STOCK_HANDICAP = 1.5
 NO_RECIPE = "no recipe computes it on this target"
 GUESSED = "the cost model's, not measured"
@@ -112,7 +113,8 @@ class Configs:
             options = adapted(
                 o for o in _most_like(operation, self._by_shape[shape]) if not o.config.is_stock
             )
-            if options and dist(shape.position, operation.position) <= _FURTHEST_LOAN:
+            furthest = _BETTER_THAN_A_GUESS if self._guesses else _FURTHEST_LOAN
+            if options and dist(shape.position, operation.position) <= furthest:
                 return Offer(options, f"from the nearest shape, {shape.name}")
         found = ranked_candidates(operation, self.target) if self._guesses else []
         options = allowed(Timed(each.config, 1.0) for each in found)[:1]
