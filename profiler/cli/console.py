@@ -103,7 +103,7 @@ def _columns() -> int:
 def print_lines(lines: Iterable[str]) -> None:
     """On a terminal, a line that is too long goes on under its last column."""
     for line in lines:
-        start = re.match(r" *(\S.{0,12}  +)?", line)
+        start = re.match(r" *(\S.{0,19}  +)?", line)
         indent = " " * (start.end() if start else 0)
         wrapped = textwrap.wrap(
             line,

@@ -13,14 +13,11 @@ def doctor(bin_dir: o.BinDir = None) -> None:
     """
     from ..core.errors import ProfilerError
     from ..workflows.doctor import inventory, trial_run
-    from .console import note, record
+    from .console import note, print_lines, record
 
     def print_section(title: str, facts: dict[str, str]) -> None:
         record(**{title: facts})
-        print(
-            "\n".join([title, *(f"  {name:20} {value}" for name, value in facts.items())]),
-            flush=True,
-        )
+        print_lines([title, *(f"  {name:20}  {value}" for name, value in facts.items())])
 
     for title, facts in inventory().items():
         print_section(title, facts)

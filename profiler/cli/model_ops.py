@@ -44,7 +44,8 @@ def print_profile(profile: "ModelProfile", most: int | None = None) -> None:
             number(row.ceiling_share, ".0%"),
         )
         print(row.operation or row.name)
-        nodes = f"  {row.nodes[0][-26:]}" if row.nodes else ""
+        node = row.nodes[0] if row.nodes else ""
+        nodes = f"  …{node[-25:]}" if len(node) > 26 else f"  {node}".rstrip()
         print(
             f"{row.share:6.1%} {row.total_ms:9.4f} {row.count:6} {rates[0]:>8} "
             f"{rates[1]:>7} {rates[2]:>10}{nodes}"

@@ -88,7 +88,7 @@ def profile(
 
 
 def _print_ranking(profiled: "Profiled") -> None:
-    from .console import inconclusive, number, print_table
+    from .console import inconclusive, number, print_lines, print_table
 
     operation = profiled.operation
     print(f"\n{operation.name}")
@@ -105,7 +105,7 @@ def _print_ranking(profiled: "Profiled") -> None:
     ]
     print_table(["Config", "Status", "Runtime(ms)", "Spread", "GFLOP/s", "Speed-up"], rows, left=2)
     if profiled.verdict and not profiled.verdict.is_conclusive:
-        print(inconclusive(profiled.verdict.tuned_vs_stock))
+        print_lines([inconclusive(profiled.verdict.tuned_vs_stock)])
     for each in profiled.measurements:
         if each.reason:
             print(f"{each.dispatch.config.name}: {each.reason}")

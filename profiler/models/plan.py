@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from math import dist
 from pathlib import Path
 
 from ..backends.registry import backend_of
@@ -109,12 +108,12 @@ class Configs:
         alike = [
             shape for shape in self._by_shape if self._borrows and shape.family == operation.family
         ]
-        for shape in sorted(alike, key=lambda shape: dist(shape.position, operation.position))[:1]:
+        for shape in sorted(alike, key=lambda shape: shape.distance_to(operation))[:1]:
             options = adapted(
                 o for o in _most_like(operation, self._by_shape[shape]) if not o.config.is_stock
             )
             furthest = _BETTER_THAN_A_GUESS if self._guesses else _FURTHEST_LOAN
-            if options and dist(shape.position, operation.position) <= furthest:
+            if options and shape.distance_to(operation) <= furthest:
                 return Offer(options, f"from the nearest shape, {shape.name}")
         found = ranked_candidates(operation, self.target) if self._guesses else []
         options = allowed(Timed(each.config, 1.0) for each in found)[:1]

@@ -14,6 +14,8 @@ from ..recipes.config import Config
 from .description import DescribedDispatch, operation_at
 
 _SECONDS = 1.5
+# Past this its operands are in a cache, and memory is not its ceiling.
+_MOST_OF_BANDWIDTH = 1.1
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,14 @@ def profile_of(
                 "peak": operation.flops * count / total / 1e9,
                 "bandwidth": operation.bytes * count / total / 1e9,
             }
-            nearest = max((rates[key] / limit for key, limit in ceilings.items()), default=None)
+            shares = {key: rates[key] / limit for key, limit in ceilings.items()}
+            if shares.get("bandwidth", 0) > _MOST_OF_BANDWIDTH:
+                del shares["bandwidth"]
             row = replace(
                 row,
                 gflops=rates["peak"],
                 gigabytes_a_second=rates["bandwidth"],
-                ceiling_share=nearest,
+                ceiling_share=max(shares.values(), default=None),
             )
         rows.append(row)
     rest = max(0.0, times.seconds - busy)

@@ -54,12 +54,14 @@ def parse_dims(items: Sequence[str]) -> dict[str, DimValue]:
 
 def parse_typical(items: Sequence[str]) -> list[dict[str, int]]:
     """Each item is one call's sizes."""
-    calls = [
-        {name: _ends(name, size) for name, size in parse_dims([item]).items()} for item in items
-    ]
-    if any(low != high for call in calls for low, high in call.values()):
-        raise ProfilerError("--typical takes sizes, not ranges, as in sequence_length=32.")
-    return [{name: low for name, (low, _) in call.items()} for call in calls]
+    return [one_call(parse_dims([item]), "--typical") for item in items]
+
+
+def one_call(dims: Mapping[str, DimValue], taker: str) -> dict[str, int]:
+    ends = {name: _ends(name, size) for name, size in dims.items()}
+    if any(low != high for low, high in ends.values()):
+        raise ProfilerError(f"{taker} takes sizes, not ranges, as in sequence_length=32.")
+    return {name: low for name, (low, _) in ends.items()}
 
 
 def _ends(name: str, value: DimValue) -> tuple[int, int]:

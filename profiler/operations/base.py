@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import log2
+from math import hypot, log2
 from statistics import geometric_mean
 from typing import Any, ClassVar, Self, cast
 
@@ -309,6 +309,12 @@ class Operation(ABC):
     def position(self) -> list[float]:
         """Within a family, operations are alike as far as these are close."""
         return [log2(size) for each in self.inputs for size in largest(each.shape)]
+
+    def distance_to(self, other: "Operation") -> float:
+        """In doublings of its sizes, from as near as its ranges come. They are of one family."""
+        least = self.at({name: max(lowest(size), 1) for name, size in self.ranges})
+        ends = zip(least.position, self.position, other.position, strict=True)
+        return hypot(*(max(low - place, place - high, 0) for low, high, place in ends))
 
     @property
     def description(self) -> str:

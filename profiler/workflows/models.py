@@ -68,7 +68,7 @@ def parse_packaging(
     for flag in flags:
         try:
             words += (
-                shlex.split(read_text(Path(flag[1:]), _MAX_FLAG_FILE_BYTES), comments=True)
+                shlex.split(_flag_file(Path(flag[1:])), comments=True)
                 if flag.startswith("@")
                 else [flag]
             )
@@ -91,6 +91,11 @@ def parse_packaging(
         if scope in (IMPORTED, PREPARED_SCOPE):
             raise ProfilerError(f"the scope {scope} is that of the packed weights. Use another.")
     return Packaging(tuple(words), files, external_weights or bool(files))
+
+
+def _flag_file(path: Path) -> str:
+    """shlex ends a comment at a line feed only."""
+    return "\n".join(read_text(path, _MAX_FLAG_FILE_BYTES).splitlines())
 
 
 def flags_beside(output: Path) -> Path:

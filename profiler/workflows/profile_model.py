@@ -21,7 +21,7 @@ from ..models.model import MAIN, Model, format_of, refusal
 from ..models.profiling import ModelProfile, profile_of
 from ..models.result import ModelOp
 from ..models.samples import fitted, sample_inputs
-from ..models.signature import Input, Point, parse_typical, point_at, ranges_of, sample_keys
+from ..models.signature import Input, Point, one_call, point_at, ranges_of, sample_keys
 from ..models.sources import Source
 from ..results.tuned_json import target_of
 from .ceilings import measure_ceilings
@@ -89,7 +89,7 @@ def _call(
     """The arrays, and the sizes that they give the ranges."""
     if inputs is None:
         return list(request.samples.values()), {}
-    (given,) = parse_typical([",".join(f"{name}={size}" for name, size in request.dims.items())])
+    given = one_call(request.dims, "A model that is already built")
     point: Point = {}
     for each, key in zip(inputs, sample_keys(inputs, list(request.samples)), strict=False):
         fitted(each, request.samples[key], point)

@@ -33,7 +33,7 @@ func.func @{name}(%x: tensor<{rows}x128xf32>) -> tensor<{rows}x96xf32> {{
 
 def test_flags_parameters_and_entry_points_are_kept(tmp_path):
     (tmp_path / "model.mlir").write_text(MODULE)
-    (tmp_path / "own.flags").write_text("--iree-opt-strip-assertions  # A comment.\n")
+    (tmp_path / "own.flags").write_bytes(b"# Ours.\r--iree-opt-strip-assertions  # A comment.\n")
     write_archive(tmp_path / "model.irpa", {"weights": (weights := reals(128, 96))})
     own = ["--parameters=model=model.irpa", "--iree-opt-level=O2", "@own.flags"]
     cli(tmp_path, "tune-model", "model.mlir", *own, "--dim=prefill.arg0.0=2..40", "--budget=0")

@@ -92,3 +92,11 @@ def test_a_range_is_tuned_profiled_reported_and_lent_to_its_neighbours(tmp_path)
     configs = tuned({name: best_config(name, "blocked")})
     (op,) = profiler.annotate(model("other.onnx", 320), configs, dims={"rows": (1, 64)}).ops
     assert (op.applied, op.origin[:22]) == (True, "from the nearest shape")
+    with pytest.raises(ProfilerError, match="already built takes sizes, not ranges"):
+        profiler.profile_model(tmp_path / "tuned_model", dims={"rows": range(1, 9)})
+
+
+def test_a_size_inside_a_range_is_no_distance_from_it():
+    ranged = profiler.Operation.parse("matmul_2..512x64x64_f32")
+    others = (profiler.Operation.parse(f"matmul_{m}x64x64_f32") for m in (1, 3, 512, 2048))
+    assert list(map(ranged.distance_to, others)) == [1, 0, 0, 2]

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, inliner
+from onnx import TensorProto, helper, inliner
 from onnx.reference import ReferenceEvaluator
 
 from ...core.arrays import Array
 from ...core.errors import ProfilerError, quoted
-from .onnx_quantized import QUANTIZED_OPS
+from .onnx_quantized import HELD_IN, QUANTIZED_OPS
+from .onnx_windows import WINDOW_OPS
 from .onnx_writer import NodeWriter
 
 _STANDARD = ("", "ai.onnx")
@@ -19,10 +20,28 @@ _FIRST_UNKNOWN_OPSET = 23
 _EXPANDED = ("GroupNormalization", "MeanVarianceNormalization", "AffineGrid", "CenterCropPad")
 _MOST_PASSES = 1000
 _LONGEST_SHAPE = 64
+_SIGNED = {
+    TensorProto.UINT8: TensorProto.INT32,
+    TensorProto.UINT16: TensorProto.INT32,
+    TensorProto.UINT32: TensorProto.INT64,
+}
+_REALS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_SIGN_MATTERS = "Abs Sign Clip Div Mod Min Max ReduceMin ReduceMax"
+_COMPARISONS = "Less LessOrEqual Greater GreaterOrEqual ArgMin ArgMax"
 
 
 def inferred(model: Any) -> Any:
-    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+    """An output that is also described in `value_info` would be inferred in only one place."""
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    outputs = {each.name for each in model.graph.output}
+    _forget(model.graph, lambda value: value.name in outputs)
+    return model
+
+
+def _forget(graph: Any, is_stale: Callable[[Any], bool]) -> None:
+    kept = [value for value in graph.value_info if not is_stale(value)]
+    del graph.value_info[:]
+    graph.value_info.extend(kept)
 
 
 def decomposed(model: Any, weights: dict[str, Array]) -> Any:
@@ -32,6 +51,11 @@ def decomposed(model: Any, weights: dict[str, Array]) -> Any:
     if functions:
         names = {node.output[0]: node.name for node in model.graph.node}
         attentions = {node.name for node in model.graph.node if node.op_type == "Attention"}
+        # The inliner looks for its operands' types here alone.
+        model.graph.value_info.extend(
+            helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            for tensor in model.graph.initializer
+        )
         model = inferred(
             inliner.inline_selected_functions(
                 model, sorted(functions), inline_schema_functions=True
@@ -72,7 +96,7 @@ def _guard_by_nans(graph: Any, attentions: Container[str]) -> None:
 
 
 def _is_unknown_function(node: Any) -> bool:
-    if node.domain not in _STANDARD or not onnx.defs.has(node.op_type):
+    if node.domain not in _STANDARD or node.op_type in _RULES or not onnx.defs.has(node.op_type):
         return False
     schema = onnx.defs.get_schema(node.op_type)
     is_new = not onnx.defs.has(node.op_type, _FIRST_UNKNOWN_OPSET - 1, "")
@@ -85,6 +109,9 @@ def _rewrite(w: NodeWriter, *, folds_shapes: bool) -> bool:
     has_changed = False
     for node in w.graph.node:
         w.node = node
+        if w.outdates_shapes:
+            w.nodes.append(node)
+            continue
         rule = _RULES.get(node.op_type) if node.domain in (*_STANDARD, "com.microsoft") else None
         # It waits until its input's rank is known.
         if node.op_type == "MatMulNBits" and w.rank(node.input[0]) is None and has_changed:
@@ -92,9 +119,10 @@ def _rewrite(w: NodeWriter, *, folds_shapes: bool) -> bool:
         try:
             results = rule(w, *node.input) if rule else None
         except NotImplementedError as error:
+            cure = " Quantise the model in another way." * (node.op_type in QUANTIZED_OPS)
             raise ProfilerError(
-                f"its node {quoted(node.name)}, a {node.op_type}, cannot be imported: {error}. "
-                "Quantise the model in another way."
+                f"its node {quoted(node.name)}, a {node.op_type}, cannot be imported: "
+                f"{error}.{cure}"
             ) from None
         if not results and folds_shapes and (value := _known_value(w)) is not None:
             w.nodes.append(w.defining(value))
@@ -115,6 +143,11 @@ def _rewrite(w: NodeWriter, *, folds_shapes: bool) -> bool:
     if nodes:
         del w.graph.node[:]
         w.graph.node.extend(nodes)
+    if has_changed:
+        _forget(w.graph, lambda value: value.type.tensor_type.elem_type in HELD_IN)
+    for value in (*w.graph.value_info, *w.graph.output) if w.outdates_shapes else ():
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
     return has_changed
 
 
@@ -145,21 +178,48 @@ def _concat(w: NodeWriter, *parts: str) -> str | None:
     return w("Concat", *kept, **w.attributes) if 0 < len(kept) < len(parts) else None
 
 
-def _conv_transpose(w: NodeWriter, *given: str) -> str | None:
-    """IREE fails unless as much is cropped from each end."""
-    pads = w.attribute("pads", [])
-    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    if before == after or w.attribute("output_shape"):
+def _with_a_sign(w: NodeWriter, *given: str) -> str | None:
+    """IREE takes unsigned integers for signed ones. It can cast back to none but bytes."""
+    element, op = w.element(given[0]), w.node.op_type
+    compares = op in _COMPARISONS.split()
+    if element not in (_SIGNED if compares else [TensorProto.UINT8]):
         return None
-    whole = w("ConvTranspose", *given, **w.attributes | {"pads": [0] * len(pads)})
-    ends = (-crop or np.iinfo(np.int32).max for crop in after)
-    return w(
-        "Slice",
-        whole,
-        w.integers(*before),
-        w.integers(*ends),
-        w.integers(*range(2, 2 + len(after))),
+    operands = (
+        w.cast(name, _SIGNED[element]) if w.element(name) == element else name for name in given
     )
+    result = w(op, *operands, **w.attributes)
+    return result if compares else w.cast(result, element)
+
+
+def _cast(w: NodeWriter, x: str) -> str | None:
+    """IREE casts a real to an unsigned type as if that had a sign."""
+    if w.attribute("to") != TensorProto.UINT8 or w.element(x) not in _REALS:
+        return None
+    return w.cast(w.cast(x, TensorProto.INT32), TensorProto.UINT8)
+
+
+def _rotary_embedding(w: NodeWriter, x: str, *given: str) -> str | None:
+    """Its own body computes with shapes, and crashes IREE if the length is a range."""
+    *tables, positions = (*given, "")[:3]
+    if (last := w.shape(x, slice(-1, None))) is None:
+        return None
+    is_flat = w.rank(x) == 3
+    width = last[0] // w.attribute("num_heads") if is_flat else last[0]
+    heads = w.reshape(x, 0, 0, last[0] // width, width) if is_flat else x
+    turned = w.attribute("rotary_embedding_dim", 0) or width
+    half, part = turned // 2, w.part(heads, 0, turned) if turned < width else heads
+    tables = [w("Gather", table, positions) if positions else table for table in tables]
+    tables = [w("Unsqueeze", table, w.integers(2 if is_flat else 1)) for table in tables]
+    if is_interleaved := w.attribute("interleaved", 0):
+        part, half = w.reshape(part, 0, 0, 0, half, 2), 1
+        tables = [w("Unsqueeze", table, w.integers(-1)) for table in tables]
+    cosines, sines = (w("Concat", table, table, axis=-1) for table in tables)
+    swapped = w("Concat", w("Neg", w.part(part, half, 2 * half)), w.part(part, 0, half), axis=-1)
+    result = w("Add", w("Mul", part, cosines), w("Mul", swapped, sines))
+    result = w.reshape(result, 0, 0, 0, turned) if is_interleaved else result
+    if turned < width:
+        result = w("Concat", result, w.part(heads, turned, width), axis=-1)
+    return w.reshape(result, 0, 0, last[0]) if is_flat else result
 
 
 def _lp_normalization(w: NodeWriter, x: str) -> str | None:
@@ -172,8 +232,11 @@ def _lp_normalization(w: NodeWriter, x: str) -> str | None:
 
 _RULES: dict[str, Callable[..., str | list[str] | None]] = {
     **QUANTIZED_OPS,
+    **WINDOW_OPS,
+    **dict.fromkeys(f"{_SIGN_MATTERS} {_COMPARISONS}".split(), _with_a_sign),
+    "Cast": _cast,
     "MatMul": _matmul,
     "Concat": _concat,
     "LpNormalization": _lp_normalization,
-    "ConvTranspose": _conv_transpose,
+    "RotaryEmbedding": _rotary_embedding,
 }

@@ -7,11 +7,10 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from ...core.arrays import Array
 from ..bindings import functions_of, users_of
@@ -22,11 +21,11 @@ from ..weights import SMALLEST_SET_ASIDE
 from .mlir_module import load_weight, saved
 from .onnx_decompositions import decomposed
 from .onnx_files import exposed, load, real_inputs
+from .onnx_quantized import NIBBLES
 from .onnx_reference import reference_of, run
 
 # IREE lowers the ops of this opset and later ones.
 _OLDEST_OPSET = 17
-_NIBBLES = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
 
 
 def import_model(
@@ -95,15 +94,16 @@ def _fix_shapes(graph: Any, sizes: Sizes) -> list[Input]:
 def _take_weights(model: Any) -> dict[str, Array]:
     """Turn large initializers into inputs. ONNX's tools copy a model, and stop at 2 GB."""
     graph, weights = model.graph, dict[str, Array]()
-    inputs, widened_names = real_inputs(graph), set()
+    inputs, nibbles = real_inputs(graph), dict[str, int]()
     del graph.input[:]
     graph.input.extend(inputs)
     for index in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[index]
-        if tensor.data_type in _NIBBLES:
-            array = numpy_helper.to_array(tensor).astype(_NIBBLES[tensor.data_type])
+        if tensor.data_type in NIBBLES:
+            nibbles[tensor.name] = tensor.data_type
+            held = helper.tensor_dtype_to_np_dtype(NIBBLES[tensor.data_type])
+            array = numpy_helper.to_array(tensor).astype(held)
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-            widened_names.add(tensor.name)
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         if prod(tensor.dims) * dtype.itemsize >= SMALLEST_SET_ASIDE and dtype.kind not in "bO":
             weights[tensor.name] = numpy_helper.to_array(tensor)
@@ -112,10 +112,15 @@ def _take_weights(model: Any) -> dict[str, Array]:
             )
             del graph.initializer[index]
     kept = [
-        each
-        for each in graph.value_info
-        if each.name not in weights and each.name not in widened_names
+        each for each in graph.value_info if each.name not in weights and each.name not in nibbles
     ]
+    for node in graph.node:
+        # Its zero point's type told it where to saturate.
+        if node.op_type == "QuantizeLinear" and node.input[-1] in nibbles:
+            attributes = [each for each in node.attribute if each.name != "output_dtype"]
+            del node.attribute[:]
+            node.attribute.extend(attributes)
+            node.attribute.append(helper.make_attribute("output_dtype", nibbles[node.input[-1]]))
     del graph.value_info[:]
     graph.value_info.extend(kept)
     return weights

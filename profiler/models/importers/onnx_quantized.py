@@ -16,7 +16,12 @@ _LIMITS = {
     TensorProto.INT8: (-128, 127),
     TensorProto.UINT16: (0, 65535),
     TensorProto.INT16: (-32768, 32767),
+    TensorProto.UINT4: (0, 15),
+    TensorProto.INT4: (-8, 7),
 }
+NIBBLES = {TensorProto.INT4: TensorProto.INT8, TensorProto.UINT4: TensorProto.UINT8}
+HELD_IN = NIBBLES | dict.fromkeys((TensorProto.INT16, TensorProto.UINT16), INT32)
+"""For the types that IREE cannot cast to."""
 _SHORTEST_BLOCK = 16
 _QUANTIZED_ACTIVATIONS = 4
 """MatMulNBits's accuracy level."""
@@ -50,11 +55,11 @@ def quantized(
 ) -> str:
     element, real = element or w.element(zero) or TensorProto.UINT8, w.element(scale) or FLOAT
     if element not in _LIMITS:
-        raise NotImplementedError("its type is not an integer of 8 or 16 bits")
+        raise NotImplementedError("its type is not an integer of 4, 8 or 16 bits")
     steps = w("Round", w("Div", x, _along(w, scale, x, axis)))
     steps = w("Add", steps, w.cast(_along(w, zero, x, axis), real)) if zero else steps
     low, high = (w.constant(end, helper.tensor_dtype_to_np_dtype(real)) for end in _LIMITS[element])
-    return _stored(w, w("Min", w("Max", steps, low), high), element)
+    return _stored(w, w("Min", w("Max", steps, low), high), HELD_IN.get(element, element))
 
 
 def _stored(w: NodeWriter, whole: str, element: int) -> str:
@@ -164,6 +169,11 @@ def _qlinear(op: str, w: NodeWriter, *given: str) -> str:
         dequantized(w, given[at], given[at + 1], given[at + 2])
         for at in range(0, len(given) - 2, 3)
     ]
+    axis, rank = attributes.get("axis", -1), w.rank(given[0]) or 1
+    if op == "Softmax" and w.attribute("opset", 13) < 13 and axis % rank < rank - 1:
+        # It then takes all the axes from that one on as one.
+        rows = w(op, w("Flatten", *inputs, axis=axis))
+        return quantized(w, w("Reshape", rows, w("Shape", *inputs)), given[-2], given[-1])
     return quantized(w, w(op, *inputs, **attributes), given[-2], given[-1])
 
 
@@ -179,13 +189,6 @@ def dynamic_quantize_matmul(
 ) -> str:
     steps, a_scale, a_zero = dynamic_quantize_linear(w, a)
     return matmul_integer_to_float(w, steps, b, a_scale, scale, a_zero, zero, bias)
-
-
-def max_pool(w: NodeWriter, x: str) -> str | None:
-    """IREE compares unsigned bytes as signed ones."""
-    if w.element(x) not in _LIMITS or len(w.node.output) > 1:
-        return None
-    return _stored(w, w("MaxPool", w.cast(x, FLOAT), **w.attributes), w.element(x))
 
 
 def matmul_nbits(
@@ -224,7 +227,6 @@ def _through_int8(w: NodeWriter, a: str, k: int, block: int) -> str:
 
 
 QUANTIZED_OPS: dict[str, Callable[..., str | list[str] | None]] = {
-    "MaxPool": max_pool,
     "DequantizeLinear": dequantize_linear,
     "QuantizeLinear": quantize_linear,
     "DynamicQuantizeLinear": dynamic_quantize_linear,

@@ -27,6 +27,8 @@ class NodeWriter:
         self._count = len(graph.node) + len(graph.initializer)
         self.node: Any = None
         """The one that is being replaced."""
+        self.outdates_shapes = False
+        """Whether a replacement has another shape than was inferred for its node."""
 
     def array(self, name: str) -> Array | None:
         """Of a constant."""
@@ -42,13 +44,15 @@ class NodeWriter:
         kind = self._types.get(name)
         return len(kind.shape.dim) if kind and kind.HasField("shape") else None
 
-    def shape(self, name: str) -> list[int] | None:
-        """If it is static."""
+    def shape(self, name: str, axes: slice = slice(None)) -> list[int] | None:
+        """If it is static along those axes."""
+        if name in self._small:
+            return list(self._small[name].dims)[axes]
         kind = self._types.get(name)
-        is_known = (
-            kind and kind.HasField("shape") and all(d.HasField("dim_value") for d in kind.shape.dim)
-        )
-        return [dim.dim_value for dim in kind.shape.dim] if kind and is_known else None
+        if not kind or not kind.HasField("shape"):
+            return None
+        dims = kind.shape.dim[axes]
+        return [d.dim_value for d in dims] if all(d.HasField("dim_value") for d in dims) else None
 
     def element(self, name: str) -> int:
         """0 where it is not known."""
@@ -122,6 +126,10 @@ class NodeWriter:
         if self.opset < 18:
             return self(op, name, axes=list(axes), keepdims=keepdims)
         return self(op, name, self.integers(*axes), keepdims=keepdims)
+
+    def part(self, name: str, start: int, end: int) -> str:
+        """Of its last axis."""
+        return self("Slice", name, self.integers(start), self.integers(end), self.integers(-1))
 
     def _fresh(self) -> str:
         self._count += 1

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
-from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
+from torch.nn.functional import gelu, layer_norm, linear, pad, scaled_dot_product_attention
 
 aten = torch.ops.aten
 _LONGEST_SUM = 4096
@@ -47,7 +47,7 @@ def _read_part(image: Any, *window: Sequence[int], fill: float = 0) -> Any:
     """
     count = max(map(len, window))
     sizes, stride, padding, dilation = (list(each) * (count // len(each)) for each in window)
-    padded = [size + 2 * pad for size, pad in zip(image.shape[-count:], padding, strict=True)]
+    padded = [size + 2 * margin for size, margin in zip(image.shape[-count:], padding, strict=True)]
     spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilation, strict=True)]
     kept = [
         span if 0 < size - span < step else size
@@ -55,16 +55,44 @@ def _read_part(image: Any, *window: Sequence[int], fill: float = 0) -> Any:
     ]
     if kept == padded:
         return None
-    pads = [pad for pad in reversed(padding) for _ in range(2)]
-    return torch.nn.functional.pad(image, pads, value=fill)[..., *map(slice, kept)]
+    pads = [margin for margin in reversed(padding) for _ in range(2)]
+    return pad(image, pads, value=fill)[..., *map(slice, kept)]
 
 
 def _convolution(image: Any, filters: Any, bias: Any, *window: Any) -> Any:
-    is_transposed = window[3]
+    is_transposed, groups = window[3], window[5]
+    if is_transposed and filters.shape[0] == groups > 1:
+        return _over_spread_image(image, filters, bias, *window[:3], window[4])
     part = None if is_transposed else _read_part(image, filters.shape[2:], *window[:3])
     if part is None:
         return NotImplemented
     return aten.convolution(part, filters, bias, window[0], [0] * (image.ndim - 2), *window[2:])
+
+
+def _over_spread_image(image: Any, filters: Any, bias: Any, *window: Sequence[int]) -> Any:
+    """IREE fails on a depthwise transposed convolution. It is a plain one over pixels with zeros
+    between them. `window` is its stride, padding, dilation and output padding."""
+    count, margins = image.ndim - 2, list[int]()
+    strides, padding, gaps, extra = (list(each) * (count // len(each)) for each in window)
+    for axis in range(count):
+        zeros = [0, 0] * (count - 1 - axis) + [0, strides[axis] - 1]
+        image = pad(image.unsqueeze(axis + 3), zeros).flatten(axis + 2, axis + 3)
+        reach = (filters.shape[axis + 2] - 1) * gaps[axis] - padding[axis]
+        margins = [reach, reach + extra[axis] - strides[axis] + 1, *margins]
+    flipped = filters.flatten(0, 1).unsqueeze(1).flip(list(range(2, count + 2)))
+    ones, none = [1] * count, [0] * count
+    return aten.convolution(
+        pad(image, margins), flipped, bias, ones, none, gaps, False, none, filters.shape[0]
+    )
+
+
+def _pad(tensor: Any, margins: Sequence[int], fill: float = 0) -> Any:
+    """IREE fails on negative margins."""
+    if not all(isinstance(each, int) for each in margins) or min(margins, default=0) >= 0:
+        return NotImplemented
+    padded = pad(tensor, [max(each, 0) for each in margins], value=fill)
+    crops = zip(margins[-2::-2], margins[::-2], strict=True)
+    return padded[..., *(slice(max(-first, 0), min(last, 0) or None) for first, last in crops)]
 
 
 def _max_pool(
@@ -204,6 +232,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         {
             aten.squeeze.dims: _squeeze,
             aten.roll.default: _roll,
+            aten.constant_pad_nd.default: _pad,
             aten._transformer_encoder_layer_fwd.default: _encoder_layer,
             aten.mv.default: lambda matrix, vector: (matrix @ vector[:, None]).view(-1),
             aten.convolution.default: _convolution,

@@ -23,6 +23,7 @@ from ..signature import Input, Point, Sizes, axis_name, point_at
 from ..weights import SMALLEST_SET_ASIDE
 from .mlir_module import load_weight, saved
 from .torch_decompositions import decomposed
+from .torch_unsigned import widen_bytes
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -203,6 +204,7 @@ def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[An
         if (is_check or is_plain_value) and not node.users:
             graph.erase_node(node)
     graph.eliminate_dead_code()
+    widen_bytes(graph)
     importer = FxImporter(hooks=_Hooks(weights))
     importer._cc = _NamedLocations(importer._c, py_attr_tracker=importer._py_attr_tracker)
     importer.import_frozen_program(program)
