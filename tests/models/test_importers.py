@@ -134,3 +134,14 @@ def test_torch_s_depthwise_upsampling(tmp_path):
     ).requires_grad_(False)
     x = torch.randn(2, 4, 5, 6)
     assert_close(built(model, tmp_path, x).load()(x), [model(x)])
+
+
+def test_sampling_past_the_edges_and_writing_into_a_cache(tmp_path):
+    nodes = [
+        node("GridSample", "x grid", "a"),
+        node("GridSample", "x grid", "b", mode="nearest", align_corners=1),
+        node("GridSample", "x grid", "c", padding_mode="border"),
+        node("TensorScatter", "x update starts", "d"),
+    ]
+    arrays = {"x": reals(2, 3, 5, 6), "grid": 2 * reals(2, 4, 7, 2), "update": reals(2, 3, 2, 6)}
+    assert_imported_rightly(tmp_path, nodes, arrays | {"starts": np.array([0, 3])}, opset=24)

@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from ...core.arrays import Array
 from ...core.errors import ProfilerError, quoted
+from .onnx_indexing import INDEXING_OPS
 from .onnx_quantized import HELD_IN, QUANTIZED_OPS
 from .onnx_windows import WINDOW_OPS
 from .onnx_writer import NodeWriter
@@ -47,8 +48,10 @@ def _forget(graph: Any, is_stale: Callable[[Any], bool]) -> None:
 def decomposed(model: Any, weights: dict[str, Array]) -> Any:
     """With its shapes inferred."""
     model = inferred(inliner.inline_local_functions(model) if model.functions else model)
-    functions = {("", node.op_type) for node in model.graph.node if _is_unknown_function(node)}
-    if functions:
+    has_bodies = False
+    # A function's body may call another.
+    while functions := {("", n.op_type) for n in model.graph.node if _is_unknown_function(n)}:
+        before, has_bodies = len(model.graph.node), True
         names = {node.output[0]: node.name for node in model.graph.node}
         attentions = {node.name for node in model.graph.node if node.op_type == "Attention"}
         # The inliner looks for its operands' types here alone.
@@ -65,9 +68,11 @@ def decomposed(model: Any, weights: dict[str, Array]) -> Any:
         for node in reversed(model.graph.node):
             node.name = name = names.get(node.output[0], name)
         _guard_by_nans(model.graph, attentions)
+        if len(model.graph.node) == before:
+            break
     # An op's shapes may be known only once those before it are plain.
     for _ in range(_MOST_PASSES):
-        if not _rewrite(NodeWriter(model, weights), folds_shapes=bool(functions)):
+        if not _rewrite(NodeWriter(model, weights), folds_shapes=has_bodies):
             break
         model = inferred(model)
     for node in model.graph.node:
@@ -159,7 +164,8 @@ def _known_value(w: NodeWriter) -> Array | None:
     arrays = {name: w.array(name) for name in node.input if name}
     is_small = all(array is not None and array.size <= _LONGEST_SHAPE for array in arrays.values())
     is_written = node.op_type == "Constant" and node.attribute[0].name == "value"
-    if not is_small or is_written or len(node.output) > 1 or "Random" in node.op_type:
+    is_opaque = "Random" in node.op_type or any(a.HasField("g") for a in node.attribute)
+    if not is_small or is_written or len(node.output) > 1 or is_opaque:
         return None
     (value,) = ReferenceEvaluator(node, opsets={"": w.opset}).run(None, arrays)
     return np.asarray(value) if np.size(value) <= _LONGEST_SHAPE else None
@@ -233,6 +239,7 @@ def _lp_normalization(w: NodeWriter, x: str) -> str | None:
 _RULES: dict[str, Callable[..., str | list[str] | None]] = {
     **QUANTIZED_OPS,
     **WINDOW_OPS,
+    **INDEXING_OPS,
     **dict.fromkeys(f"{_SIGN_MATTERS} {_COMPARISONS}".split(), _with_a_sign),
     "Cast": _cast,
     "MatMul": _matmul,

@@ -146,7 +146,7 @@ def _over_spread_image(w: NodeWriter, x: str, filters: str, bias: Sequence[str])
 
 
 def _pad(w: NodeWriter, x: str, pads: str = "", _fill: str = "", axes: str = "") -> str | None:
-    """IREE fails on negative margins and on a reflection, and never finishes compiling a wrap."""
+    """IREE fails on negative margins, reflections and most edges. A wrap hangs it."""
     mode, margins = w.attribute("mode", b"").decode(), w.array(pads)
     if (
         margins is None
@@ -158,7 +158,7 @@ def _pad(w: NodeWriter, x: str, pads: str = "", _fill: str = "", axes: str = "")
         ends = (-crop or _TO_THE_END for crop in crops)
         kept = w("Slice", x, w.integers(*starts), w.integers(*ends), w.integers(*padded))
         return w("Pad", kept, w.integers(*margins.clip(0)), *w.node.input[2:], **w.attributes)
-    if mode not in ("reflect", "wrap"):
+    if mode not in ("reflect", "wrap", "edge"):
         return None
     for axis, (before, after) in zip(padded.tolist(), margins.reshape(2, -1).T, strict=True):
         if not before and not after:
