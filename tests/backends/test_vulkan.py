@@ -14,6 +14,7 @@ VULKAN = resolve_target("vulkan")
 
 
 @needs_vulkan
+@pytest.mark.slow
 def test_configs_verify(tmp_path):
     names = [
         "matmul_64x128x96_f32",

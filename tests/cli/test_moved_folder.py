@@ -48,7 +48,7 @@ def test_a_moved_folder_needs_no_compiler_and_its_results_merge_back(device, tmp
     assert json.loads(cli(here, "export").stdout) == tuned
 
     script = [sys.executable, ROOT / "benchmarks/gpu_matmul.py", there, "--rounds=2"]
-    assert "× IREE's default" in subprocess.check_output(script, env=bare, text=True)
+    assert "× default" in subprocess.check_output(script, env=bare, text=True)
 
 
 def test_a_target_that_this_cpu_cannot_run_is_refused_by_name(tmp_path):

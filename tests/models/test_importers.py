@@ -127,6 +127,7 @@ def test_reflected_and_wrapped_margins_and_depthwise_upsampling(tmp_path):
     assert_imported_rightly(tmp_path, nodes, {"x": reals(1, 4, 5, 6)}, weights, 19)
 
 
+@pytest.mark.slow
 def test_torch_s_depthwise_upsampling(tmp_path):
     model = torch.nn.Sequential(
         torch.nn.ConvTranspose2d(4, 4, 4, 2, 1, groups=4),
