@@ -1,6 +1,6 @@
 """The `blocked` recipe: cache blocking around a register tile, with packing inside the dispatch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -12,18 +12,20 @@ from ...emitters.epilogue import Operands, after
 from ...emitters.words import K_GRANULE, Word
 from ...operations.matmul import Matmul
 from ...operations.product import Product
-from ..base import SLICES, Candidate
+from ..base import SLICES, Candidate, Knob
 from ..config import Dispatch
 from ..products import as_matmul
 from .gemm.base import CpuProductRecipe, problem_of_tile
 from .gemm.machine import Machine
 from .gemm.nest import NEST_KNOBS, Nest, reads_panels, with_weights_packed
-from .gemm.packing import reads_in_place
+from .gemm.packing import packs_ahead, reads_in_place
 from .gemm.space import nest_space
 from .gemm.streaming import STREAMING_KNOBS, emit_by_rows
 from .gemm.workgroup import Workgroup
 
 _MOST_STREAMED_ROWS = 4
+# Enough that the weights arrive from memory in time, and few enough to stay in the second cache.
+_STRIP_ROWS = 128
 # What streaming takes of the loop nest's time, on rows that are few enough.
 _STREAMING_GAIN = 0.85
 
@@ -31,11 +33,16 @@ _STREAMING_GAIN = 0.85
 class Blocked(CpuProductRecipe):
     name = "blocked"
     help = "explicit loops: cache blocks around a register tile, packed just before use"
-    knobs = (*NEST_KNOBS, *STREAMING_KNOBS, SLICES)
+    knobs = (
+        *NEST_KNOBS,
+        Knob("strip", "up to {} rows are taken at a time", is_minor=True),
+        *STREAMING_KNOBS,
+        SLICES,
+    )
     writes_in_place = takes_ranges = takes_narrow_weights = True
 
     def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]:
-        found = sorted(nest_space(self.name, machine, slices), key=lambda each: each.cost)
+        found = sorted(self._nests(machine, slices), key=lambda each: each.cost)
         operation, rows = machine.operation, machine.rows
         streamable = [each for each in found if _can_stream(Dispatch(operation, each.config))]
         if lowest(rows) > _MOST_STREAMED_ROWS or not streamable:
@@ -56,6 +63,21 @@ class Blocked(CpuProductRecipe):
             for each in by_width.values()
             for rank, (streams, ahead) in enumerate(product((4, 2, 6), (512, 0, 2048)))
         ]
+
+    def _nests(self, machine: Machine, slices: int) -> Iterator[Candidate]:
+        """Blocks that suit thousands of rows are slow on dozens. So a range is taken in strips,
+        which are all alike, and the blocks suit those."""
+        if isinstance(machine.rows, int) or not packs_ahead(machine.operation):
+            yield from nest_space(self.name, machine, slices)
+            return
+        typical = Machine(machine.given, machine.target, _STRIP_ROWS * 3 // 4)
+        for each in nest_space(self.name, typical, slices):
+            for rank, rows in enumerate((_STRIP_ROWS, 4 * _STRIP_ROWS)):
+                strip = rows * (each.config["gm"] or 1)
+                config = each.config.but(strip=strip * (strip < highest(machine.rows)))
+                yield Candidate(config, each.cost * (1 + 0.01 * rank))
+                if not config["strip"]:
+                    break
 
     def problem(self, dispatch: Dispatch[Product], target: Target) -> str:
         operation, config = dispatch.operation, dispatch.config

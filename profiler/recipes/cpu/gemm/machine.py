@@ -1,6 +1,6 @@
 """A rough model of a core's registers and caches, as one operation sees them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....core.arithmetic import ceil_div, even_block
 from ....core.elements import BYTES
@@ -47,11 +47,13 @@ _WIDE_VECTORS = Costs(0.2, (0.01, 0.25), 8, 8, (24, 10), 28, (13, 7), 1.5)
 
 
 class Machine:
-    def __init__(self, operation: Product, target: Target) -> None:
-        """A range of rows is modelled at a size on the way up to its top."""
-        self.rows, self.target = operation.size("m"), target
-        sizes = operation.spread_sizes()
-        self.operation = operation = operation.at(sizes[-2]) if sizes[1:] else operation
+    def __init__(self, operation: Product, target: Target, most_rows: int = 0) -> None:
+        """A range of rows is modelled at a size on the way up to its top, or at `most_rows`."""
+        self.rows, self.target, self.given = operation.size("m"), target, operation
+        if len(sizes := operation.spread_sizes()) > 1:
+            operation = operation.at(sizes[-2])
+            operation = replace(operation, m=min(operation.m, most_rows or operation.m))
+        self.operation = operation
         self.word = Word.of(operation.input_type)
         self.lanes = target.vector_bytes // self.word.bytes
         self.l1, self.l2, self.l3 = target.cache_bytes

@@ -19,7 +19,7 @@ from math import gcd
 
 from ....core.arithmetic import ceil_div
 from ....core.elements import BYTES
-from ....core.sizes import Size
+from ....core.sizes import Size, highest, lowest, ranged
 from ....emitters import linalg
 from ....emitters.builder import Function, Index
 from ....emitters.epilogue import Operands
@@ -129,9 +129,17 @@ class Nest:
         self.k_range = workgroup.k_range()
 
     def emit(self) -> None:
-        workgroup = self.workgroup
-        with self.code.loop("batch", *workgroup.batch_range()) as batch:
-            self.multiply_rows(workgroup.lhs.in_batch(batch), batch, 0, workgroup.m)
+        code, workgroup = self.code, self.workgroup
+        with code.loop("batch", *workgroup.batch_range()) as batch:
+            lhs, m, strip = workgroup.lhs.in_batch(batch), workgroup.m, self.config["strip"]
+            if not strip or highest(m) <= strip:
+                self.multiply_rows(lhs, batch, 0, m)
+                return
+            strips = code.ceil_divide(m, strip)
+            with code.loop("strip", 0, strips) as number:
+                first, stop = (code.divide(each * m, strips) for each in (number, number + 1))
+                count = ranged(code.index(stop - first), min(lowest(m), (strip + 1) // 2), strip)
+                self.multiply_rows(replace(lhs, start=lhs.at(first, 0)), batch, first, count)
 
     def multiply_rows(self, lhs: Matrix, batch: Index, origin: Index, count: Size) -> None:
         code, workgroup = self.code, self.workgroup
@@ -297,7 +305,7 @@ class Nest:
     def _prefetch_next_weights(self, block: CacheBlock, tile: Tile, kr: int, k: Index) -> None:
         """Each tile fetches a share of what will be read after this panel."""
         tiles = ceil_div(min(self.block_tiles, block.rows.most), self.config["gm"] or 1)
-        if not isinstance(block.rows.count, int):  # The first few tiles fetch it all.
+        if not isinstance(block.rows.count, int):  # A few tiles may have to fetch it all.
             tiles = min(tiles, _TILES_THAT_PREFETCH.start + 1)
         if not self.reads_panels or tiles not in _TILES_THAT_PREFETCH:
             return
@@ -309,8 +317,12 @@ class Nest:
             ahead = self.weights_at(block.batch, tile.panel, block.k[1])
             ahead += is_last * ((self.block_panels - 1) * k_words * self.nr * code.word.depth)
         stride, turn = ceil_div(self.nr * code.word.depth, tiles), tile.number - block.tiles[0]
-        turn = turn if isinstance(block.rows.count, int) else code.minimum(turn, tiles - 1)
-        ahead += (turn * min(self.kc, k_words) + k - block.k[0]) * stride
+        pace: Index = stride
+        if not isinstance(block.rows.count, int):  # More tiles go slower, and ask for lines twice.
+            step = self.nr * code.word.depth
+            sharing = code.minimum(code.maximum(block.tiles[1] - block.tiles[0], tiles), step)
+            pace, turn = code.divide(sharing + (step - 1), sharing), code.minimum(turn, sharing - 1)
+        ahead += (turn * min(self.kc, k_words) + k - block.k[0]) * pace
         for offset in range(0, kr * stride, CACHE_LINE_BYTES // BYTES[buffer.element]):
             code.prefetch(buffer, ahead + offset, level=2)
 
