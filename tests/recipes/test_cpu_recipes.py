@@ -74,6 +74,17 @@ def test_loops_for_other_vector_widths_verify(vector_bytes, tmp_path, runner):
     assert failures(Compiler(tmp_path, target, CompileOptions(jobs=1)), runner, configs) == {}
 
 
+def test_strips_of_rows_and_preloading_verify(compiler, runner):
+    tile = {"mr": 4, "nr": 16, "kr": 4, "nc": 32, "kc": 24, "pack": "rhs"}
+    knobs = {
+        "matmul_3..70x50x60_f32_const_bias": {"strip": 13, "gm": 2},
+        "batch_matmul_2x41x50x60_f32n_f32t_f32t": {"strip": 16, "preload": 1},
+        "matmul_41x50x60_f16t_f16n_f32t": {"preload": 1, "prefetch": 1},
+    }
+    configs = {Operation.parse(k): [Config.of("blocked", **tile, **v)] for k, v in knobs.items()}
+    assert failures(compiler, runner, configs) == {}
+
+
 def test_two_threads_verify(tmp_path):
     target, operation = resolve_target("cpu", threads=2), Operation.parse("matmul_67x131x1100_f32")
     with Runner(runtime_for(target, None)) as runner:

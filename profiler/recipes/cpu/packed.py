@@ -34,7 +34,11 @@ class Packed(TilingRecipe):
             cycles = tiling.cycles
             if not operation.constant_weights:
                 cycles += (
-                    (2 + machine.costs.far_rhs) * batch * k * round_up(n, tiling.nr) / machine.lanes
+                    (2 + machine.costs.far_rhs[0])
+                    * batch
+                    * k
+                    * round_up(n, tiling.nr)
+                    / machine.lanes
                 )
             # IREE rebuilds a generic op that has a loop of one step, and loses its config.
             if 1 not in (*operation.result_shape[:-1], ceil_div(n, tiling.nr), k):

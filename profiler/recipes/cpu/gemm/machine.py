@@ -31,8 +31,8 @@ class Costs:
     load: float
     """What a broadcast adds to a step of the register tile. A vector of rhs adds more."""
     crowding: tuple[float, float]
-    """The slowdown when a block of rhs fills the second cache, and a block of constant weights."""
-    far_rhs: float
+    """The slowdown when a block of rhs fills the second cache, and one that is fetched ahead."""
+    far_rhs: tuple[float, float]
     far_rhs_in_place: float
     far_lhs: tuple[float, float]
     far_packed_lhs: float
@@ -41,9 +41,9 @@ class Costs:
     """How many times as long IREE's own tiling takes."""
 
 
-_NARROW_VECTORS = Costs(0, (0.03, 0.03), 4, 0, (0.8, 0.8), 4, (2.5, 1.5), 1.08)
+_NARROW_VECTORS = Costs(0, (0.03, 0.03), (4, 4.5), 0, (0.8, 0.8), 4, (2.5, 1.5), 1.08)
 # Twice the bytes come over a server's mesh. Fitted to sweeps of 24 shapes on an Ice Lake Xeon.
-_WIDE_VECTORS = Costs(0.2, (0.01, 0.25), 8, 8, (24, 10), 28, (13, 7), 1.5)
+_WIDE_VECTORS = Costs(0.2, (0.01, 0.25), (8, 0.5), 8, (24, 10), 28, (13, 7), 1.5)
 
 
 class Machine:

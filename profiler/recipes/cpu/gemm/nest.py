@@ -12,13 +12,12 @@ packed ahead of time instead, and each block is prefetched while the one before 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import gcd
 
 from ....core.arithmetic import ceil_div
-from ....core.elements import BYTES
 from ....core.sizes import Size, highest, lowest, ranged
 from ....emitters import linalg
 from ....emitters.builder import Function, Index
@@ -30,14 +29,13 @@ from ...base import Knob
 from ...config import Dispatch
 from .base import GRID, KR, MR, NR
 from .packing import Packer, Range, packs_ahead, words_across
-from .tiles import Tiles
+from .prefetching import Prefetcher
+from .tiles import CacheBlock, Tile, Tiles
 from .workgroup import Matrix, Workgroup
 
 LhsWord = Callable[[int, Index], str]
 """From a row of the register tile and a k to that word of lhs, in every lane."""
 Sweep = Callable[[Range, LhsWord, Values], Values]
-# With fewer tiles the processor's own prefetching keeps up; with more, one slow tile is no loss.
-_TILES_THAT_PREFETCH = range(3, 65)
 
 NEST_KNOBS = (
     MR,
@@ -61,6 +59,9 @@ NEST_KNOBS = (
         highest=1,
         is_minor=True,
     ),
+    Knob(
+        "preload", "the next block of rhs is fetched before it is packed", highest=1, is_minor=True
+    ),
     *GRID,
 )
 
@@ -82,31 +83,9 @@ def with_weights_packed(
     return replace(given, tensors=(given.lhs, panels))
 
 
-@dataclass(frozen=True)
-class CacheBlock:
-    """Where the loops around the register tile stand."""
-
-    lhs: Matrix
-    rhs: Matrix
-    batch: Index
-    origin: Index
-    """The result's row that the first of `rows` is."""
-    rows: Tiles
-    k: Range
-    panels: Range
-    tiles: Range
-
-
-@dataclass(frozen=True)
-class Tile:
-    number: Index
-    first_row: Index
-    height: int
-    panel: Index
-    width: int
-
-
 class Nest:
+    prefetches_lhs = True
+
     def __init__(self, workgroup: Workgroup, kc: int) -> None:
         """`kc` counts words."""
         self.workgroup, self.code = workgroup, workgroup.code
@@ -244,12 +223,9 @@ class Nest:
 
             is_whole = not (workgroup.k_words % kr or K_GRANULE % kr or self.kc % kr)
 
-            def prefetch(k: Index) -> None:
-                self._prefetch_next_weights(block, tile, kr, k)
-                if self.config["prefetch"]:
-                    self._prefetch_next_result(block, tile, corner, kr, k)
-                    self.prefetch_next_lhs(block, tile, k)
-
+            prefetch = partial(
+                self._prefetch, Prefetcher(workgroup, self.kc, block, tile, kr), corner
+            )
             return code.along_k(k_range, kr, sums, step, prefetch, is_whole)
 
         def earlier_sums() -> Values:
@@ -302,29 +278,15 @@ class Nest:
             self.workgroup.rhs.buffer, at, code.lanes * code.word.depth, code.lanes
         )
 
-    def _prefetch_next_weights(self, block: CacheBlock, tile: Tile, kr: int, k: Index) -> None:
-        """Each tile fetches a share of what will be read after this panel."""
-        tiles = ceil_div(min(self.block_tiles, block.rows.most), self.config["gm"] or 1)
-        if not isinstance(block.rows.count, int):  # A few tiles may have to fetch it all.
-            tiles = min(tiles, _TILES_THAT_PREFETCH.start + 1)
-        if not self.reads_panels or tiles not in _TILES_THAT_PREFETCH:
-            return
-        code, k_words, buffer = self.code, self.workgroup.k_words, block.rhs.buffer
-        if self.config.word("order") == "nm":
-            ahead = self.weights_at(block.batch, tile.panel + 1, block.k[0])
-        else:
-            is_last = code.divide(block.k[1], k_words)
-            ahead = self.weights_at(block.batch, tile.panel, block.k[1])
-            ahead += is_last * ((self.block_panels - 1) * k_words * self.nr * code.word.depth)
-        stride, turn = ceil_div(self.nr * code.word.depth, tiles), tile.number - block.tiles[0]
-        pace: Index = stride
-        if not isinstance(block.rows.count, int):  # More tiles go slower, and ask for lines twice.
-            step = self.nr * code.word.depth
-            sharing = code.minimum(code.maximum(block.tiles[1] - block.tiles[0], tiles), step)
-            pace, turn = code.divide(sharing + (step - 1), sharing), code.minimum(turn, sharing - 1)
-        ahead += (turn * min(self.kc, k_words) + k - block.k[0]) * pace
-        for offset in range(0, kr * stride, CACHE_LINE_BYTES // BYTES[buffer.element]):
-            code.prefetch(buffer, ahead + offset, level=2)
+    def _prefetch(self, prefetcher: Prefetcher, corner: Index, k: Index) -> None:
+        if self.reads_panels:
+            prefetcher.weights(self.weights_at, k)
+        elif self.packs_rhs and self.config["preload"]:
+            prefetcher.rhs(k)
+        if self.config["prefetch"]:
+            prefetcher.result(corner, k)
+            if self.prefetches_lhs:
+                prefetcher.lhs(k)
 
     def rhs_words(self, block: CacheBlock, panel: Index, k: Index, lane: int, valid: int) -> str:
         code = self.code
@@ -342,28 +304,3 @@ class Nest:
         k -= block.k[0]
         offset = k * block.rows.tallest + row if block.lhs.transposed else k + row * self.row_stride
         return self.code.splat(self.scratch, self.packed_tile(block, tile.number) + offset)
-
-    def _prefetch_next_result(
-        self, block: CacheBlock, tile: Tile, corner: Index, kr: int, k: Index
-    ) -> None:
-        """A row or so in each turn. All at once, they would hold up the loads of the operands."""
-        code, result, n = self.code, self.workgroup.result, self.operation.n
-        ahead = tile.height * n if self.config.word("order") == "nm" else self.nr
-        line, turns = (
-            CACHE_LINE_BYTES // BYTES[result.element],
-            min(self.kc, self.workgroup.k_words) // kr,
-        )
-        rows = ceil_div(tile.height, max(1, turns))
-        first = code.minimum(code.divide(k - block.k[0], kr) * rows, tile.height - rows)
-        for row, lane in product(range(rows), range(0, tile.width, line)):
-            code.prefetch(result, corner + ahead + (first + row) * n + lane + line - 1, level=1)
-
-    def prefetch_next_lhs(self, block: CacheBlock, tile: Tile, k: Index) -> None:
-        """Each panel fetches its share of the next tile's rows."""
-        if block.lhs.transposed or self.config.word("order") == "nm":
-            return
-        code, rows = self.code, ceil_div(tile.height, self.block_panels)
-        first = code.minimum((tile.panel - block.panels[0]) * rows, tile.height - rows)
-        for row in range(rows):
-            at = block.lhs.at(tile.first_row + tile.height + first + row, k * code.word.depth)
-            code.prefetch(block.lhs.buffer, at, level=2)

@@ -11,6 +11,7 @@ from ...base import Candidate
 from ...config import Config
 from .machine import Grid, Machine, grid_knobs
 from .packing import packs_ahead, reads_in_place
+from .prefetching import TILES_THAT_PREFETCH
 
 _LONGEST_UNROLLED_RUN = 24
 
@@ -24,6 +25,7 @@ class _Blocking:
     packs_lhs: bool = False
     packs_rhs: bool = False
     order: str = ""
+    preloads: bool = False
 
 
 def nest_space(recipe: str, machine: Machine, slices: int, run: int = 0) -> Iterator[Candidate]:
@@ -42,6 +44,8 @@ def nest_space(recipe: str, machine: Machine, slices: int, run: int = 0) -> Iter
                 blockings = (
                     _in_whole_runs(blocking, run, machine.k_words) for blocking in blockings
                 )
+            elif operation.bytes > machine.l2 and not packs_ahead(operation):
+                blockings = _with_preloading(blockings, machine, share, mr)
             for blocking in dict.fromkeys(blockings):
                 pack = ("", "lhs", "rhs", "both")[blocking.packs_lhs + 2 * blocking.packs_rhs]
                 # Panels that are made ahead of time cost nothing, and are read in order.
@@ -64,6 +68,7 @@ def nest_space(recipe: str, machine: Machine, slices: int, run: int = 0) -> Iter
                         pack=pack,
                         order=blocking.order,
                         prefetch=prefetch,
+                        preload=int(blocking.preloads),
                         **grid_knobs(grid),
                     ).split(slices)
                     cycles = _cycles(machine, (mr, nr, kr), blocking, grid, bool(prefetch))
@@ -97,8 +102,8 @@ def _blockings(
                 yield _Blocking(kc, nc, packs_rhs=True)
             if rows <= 4 * mr or kc * machine.operation.n * word <= machine.l2 // 4:
                 yield _Blocking(kc, nc, mc if machine.widens else 0, packs_lhs=machine.widens)
-        if packs_ahead(machine.operation) and not machine.widens:
-            # Nothing fetches the first block ahead, so it pays to keep that to one panel.
+        # Nothing fetches the first block of weights ahead, so it pays to keep that to one panel.
+        if not machine.widens and (packs_ahead(machine.operation) or _stays_in_l1(machine, kc, nr)):
             yield _Blocking(kc, nr, packs_rhs=True)
         # A panel stays in L1 while a block of lhs streams past it from L2.
         if limit <= 2 * half_l1 and rows > mr and columns > nr:
@@ -114,6 +119,23 @@ def _blockings(
             yield _Blocking(
                 min(kc, round_up(depth, K_GRANULE)), nc, mr if packs_lhs else 0, packs_lhs
             )
+
+
+def _stays_in_l1(machine: Machine, kc: int, nc: int) -> bool:
+    """Whether a block of rhs does, while lhs and the result pass it from L2."""
+    is_small = kc * nc * machine.word.bytes <= machine.l1 * 2 // 3
+    return machine.has_wide_vectors and is_small and machine.operation.bytes <= machine.l2
+
+
+def _with_preloading(
+    blockings: Iterator[_Blocking], machine: Machine, share: tuple[int, int], mr: int
+) -> Iterator[_Blocking]:
+    for each in blockings:
+        yield each
+        has_a_next = each.kc < machine.k_words or each.nc < share[1]
+        is_plain = each.packs_rhs and not each.packs_lhs
+        if has_a_next and is_plain and ceil_div(share[0], mr) in TILES_THAT_PREFETCH:
+            yield replace(each, preloads=True)
 
 
 def _in_whole_runs(blocking: _Blocking, run: int, k: int) -> _Blocking:
@@ -134,7 +156,11 @@ def _cycles(
     cycles = machine.fma_cycles(mr, nr) * (1 + 0.03 / kr + 0.0008 * kr)
     resident = kc * word * (blocking.mc if blocking.order else blocking.nc)
     # Weights that are fetched ahead crowd the cache too, and what they push out is far away.
-    cycles *= 1 + costs.crowding[packs_ahead(operation)] * (resident / machine.l2) ** 2
+    resident += kc * word * min(m, 128) * blocking.preloads
+    is_fetched_ahead = packs_ahead(operation) or blocking.preloads
+    cycles *= 1 + costs.crowding[is_fetched_ahead] * (resident / machine.l2) ** 2
+    if blocking.nc == nr < n and not packs_ahead(operation) and _stays_in_l1(machine, kc, nr):
+        cycles *= 1 - 0.015 * nr / lanes
     if blocking.order and kc * nr * word > machine.l1 // 2:
         cycles *= 1.08 if machine.has_wide_vectors else 1.01
     if not blocking.packs_lhs and (operation.lhs_transposed or machine.widens) and m > 1:
@@ -151,7 +177,9 @@ def _cycles(
     if packs_ahead(operation):
         cycles += 2 * min(kc, k) * (nr if blocking.order else blocking.nc) / lanes
     elif blocking.packs_rhs:
-        cycles += grid[1] * traffic(k * ceil_div(n, lanes), k * n * word, 2, costs.far_rhs)
+        cycles += grid[1] * traffic(
+            k * ceil_div(n, lanes), k * n * word, 2, costs.far_rhs[blocking.preloads]
+        )
     else:
         cycles += traffic(k * ceil_div(n, lanes), k * n * word, 0, costs.far_rhs_in_place)
     lhs_passes = max(ceil_div(n, blocking.nc), grid[2])

@@ -1,12 +1,15 @@
-"""Cutting rows into register tiles."""
+"""Cutting rows into register tiles, and where one of those stands."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from ....core.arithmetic import ceil_div
 from ....core.sizes import Size, highest, lowest
 from ....emitters.builder import Index
 from ....emitters.loops import Loops
+from .packing import Range
+from .workgroup import Matrix
 
 
 class Tiles:
@@ -48,3 +51,27 @@ class Tiles:
     def is_common(self, height: int) -> bool:
         """Only a few rows have the other heights, so those get compact code."""
         return height >= self.tallest - 1
+
+
+@dataclass(frozen=True)
+class CacheBlock:
+    """Where the loops around the register tile stand."""
+
+    lhs: Matrix
+    rhs: Matrix
+    batch: Index
+    origin: Index
+    """The result's row that the first of `rows` is."""
+    rows: Tiles
+    k: Range
+    panels: Range
+    tiles: Range
+
+
+@dataclass(frozen=True)
+class Tile:
+    number: Index
+    first_row: Index
+    height: int
+    panel: Index
+    width: int

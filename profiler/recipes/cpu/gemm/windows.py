@@ -15,8 +15,9 @@ from ....operations.window import Window
 from ...base import Candidate
 from ..strips import Strip, each_strip, strip_height
 from .machine import FIXED_CYCLES, Machine
-from .nest import CacheBlock, Nest, Sweep, Tile
+from .nest import Nest, Sweep
 from .space import nest_space
+from .tiles import CacheBlock, Tile
 from .workgroup import Matrix, Workgroup
 
 # To copy one vector into a strip.
@@ -71,6 +72,8 @@ def space_by_strips(
 class WindowNest(Nest):
     """K is a series of runs, in each of which the image's elements lie side by side."""
 
+    prefetches_lhs = False  # Windows overlap, and a strip was written just now.
+
     def __init__(self, workgroup: Workgroup, window: Window, images: Size) -> None:
         # Even one filter is packed a word at a time, since runs are not whole granules of K.
         workgroup.rhs = replace(workgroup.rhs, transposed=True)
@@ -86,9 +89,6 @@ class WindowNest(Nest):
 
         new_strip = partial(Strip, workgroup, window)
         each_window_strip(workgroup, window, self.images, new_strip, multiply, is_ready=is_ready)
-
-    def prefetch_next_lhs(self, block: CacheBlock, tile: Tile, k: Index) -> None:
-        """Windows overlap, and a strip was written just now."""
 
     def word(self, image: Matrix, at: Index) -> str:
         return self.code.splat(image.buffer, image.start + at)
