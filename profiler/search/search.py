@@ -144,10 +144,11 @@ class Search:
         ]:
             # The first batch is small, since nothing is known yet of what a trial costs.
             has_room_for_one = options.budget < 5 or self._has_more_work(_FLOPS_A_SECOND_FOR_ONE)
-            first = [*strategy.propose(1 if has_room_for_one else 2 if is_pressed else 4), *untried]
+            is_short = is_pressed or (options.budget < _SHORT_BUDGET and not options.lean)
+            first = [*strategy.propose(1 if has_room_for_one else 2 if is_short else 4), *untried]
             with self._session.preparing():
                 # One of so few will be in the final race, which then has nothing to build.
-                standings.trials(first, alone=is_pressed or has_room_for_one)
+                standings.trials(first, alone=is_short or has_room_for_one)
             standings.attempt(first)
             self._checkpoint(standings, strategy)
         full_batch = batch_size(self._session.compiler.jobs)
