@@ -85,6 +85,7 @@ def test_a_file_that_stops_importing_breaks_its_benchmarks():
     assert [change.name for change in found if change.is_regression(0.1)] == [good.name]
 
 
+@pytest.mark.slow
 def test_both_examples_verify(tmp_path):
     done = cli(tmp_path, "bench", ROOT / "examples", "--device=cpu", "--runs=1", "--json")
     assert [result["status"] for result in json.loads(done.stdout)["results"]] == ["verified"] * 2

@@ -40,7 +40,7 @@ def one_of_each_form(operation, target, seed):
     return [random.Random(seed).choice(configs) for configs in forms.values()]
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("threads", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_random_shapes_types_and_layouts_verify(threads, tmp_path, runner):
     # Tiny caches give these small shapes several blocks, and three threads several workgroups.
     target = replace(CPU, cache_bytes=(2 << 10, 16 << 10, 128 << 10), threads=threads)
