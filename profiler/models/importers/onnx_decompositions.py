@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from ...core.arrays import Array
 from ...core.errors import ProfilerError, quoted
 from .onnx_indexing import INDEXING_OPS
-from .onnx_quantized import HELD_IN, QUANTIZED_OPS
+from .onnx_quantized import HELD_IN, QUANTIZED_OPS, stored
 from .onnx_windows import WINDOW_OPS
 from .onnx_writer import NodeWriter
 
@@ -35,14 +35,21 @@ def inferred(model: Any) -> Any:
     """An output that is also described in `value_info` would be inferred in only one place."""
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     outputs = {each.name for each in model.graph.output}
-    _forget(model.graph, lambda value: value.name in outputs)
+    forget_values(model.graph, lambda value: value.name in outputs)
     return model
 
 
-def _forget(graph: Any, is_stale: Callable[[Any], bool]) -> None:
+def forget_values(graph: Any, is_stale: Callable[[Any], bool]) -> None:
     kept = [value for value in graph.value_info if not is_stale(value)]
     del graph.value_info[:]
     graph.value_info.extend(kept)
+
+
+def forget_sizes(graph: Any) -> None:
+    """Those that were inferred or recorded. Ranks stay."""
+    for value in (*graph.value_info, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
 
 
 def decomposed(model: Any, weights: dict[str, Array]) -> Any:
@@ -149,10 +156,9 @@ def _rewrite(w: NodeWriter, *, folds_shapes: bool) -> bool:
         del w.graph.node[:]
         w.graph.node.extend(nodes)
     if has_changed:
-        _forget(w.graph, lambda value: value.type.tensor_type.elem_type in HELD_IN)
-    for value in (*w.graph.value_info, *w.graph.output) if w.outdates_shapes else ():
-        for dim in value.type.tensor_type.shape.dim:
-            dim.Clear()
+        forget_values(w.graph, lambda value: value.type.tensor_type.elem_type in HELD_IN)
+    if w.outdates_shapes:
+        forget_sizes(w.graph)
     return has_changed
 
 
@@ -198,10 +204,9 @@ def _with_a_sign(w: NodeWriter, *given: str) -> str | None:
 
 
 def _cast(w: NodeWriter, x: str) -> str | None:
-    """IREE casts a real to an unsigned type as if that had a sign."""
     if w.attribute("to") != TensorProto.UINT8 or w.element(x) not in _REALS:
         return None
-    return w.cast(w.cast(x, TensorProto.INT32), TensorProto.UINT8)
+    return stored(w, x, TensorProto.UINT8)
 
 
 def _rotary_embedding(w: NodeWriter, x: str, *given: str) -> str | None:

@@ -19,7 +19,7 @@ from ..samples import Reference
 from ..signature import Input, Sizes, axis_name
 from ..weights import SMALLEST_SET_ASIDE
 from .mlir_module import load_weight, saved
-from .onnx_decompositions import decomposed
+from .onnx_decompositions import decomposed, forget_sizes, forget_values
 from .onnx_files import exposed, load, real_inputs
 from .onnx_quantized import NIBBLES
 from .onnx_reference import reference_of, run
@@ -82,12 +82,8 @@ def _fix_shapes(graph: Any, sizes: Sizes) -> list[Input]:
     # What the exporter recorded may hold the sizes that it traced with. Ranks still hold, and
     # cannot be inferred past an op of another domain.
     foreign = {name for node in graph.node if node.domain for name in node.output}
-    kept = [value for value in graph.value_info if value.name in foreign]
-    del graph.value_info[:]
-    graph.value_info.extend(kept)
-    for value in (*graph.value_info, *graph.output):
-        for dim in value.type.tensor_type.shape.dim:
-            dim.Clear()
+    forget_values(graph, lambda value: value.name not in foreign)
+    forget_sizes(graph)
     return fixed
 
 
@@ -111,9 +107,7 @@ def _take_weights(model: Any) -> dict[str, Array]:
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
             )
             del graph.initializer[index]
-    kept = [
-        each for each in graph.value_info if each.name not in weights and each.name not in nibbles
-    ]
+    forget_values(graph, lambda value: value.name in weights or value.name in nibbles)
     for node in graph.node:
         # Its zero point's type told it where to saturate.
         if node.op_type == "QuantizeLinear" and node.input[-1] in nibbles:
@@ -121,8 +115,6 @@ def _take_weights(model: Any) -> dict[str, Array]:
             del node.attribute[:]
             node.attribute.extend(attributes)
             node.attribute.append(helper.make_attribute("output_dtype", nibbles[node.input[-1]]))
-    del graph.value_info[:]
-    graph.value_info.extend(kept)
     return weights
 
 

@@ -59,10 +59,10 @@ def quantized(
     steps = w("Round", w("Div", x, _along(w, scale, x, axis)))
     steps = w("Add", steps, w.cast(_along(w, zero, x, axis), real)) if zero else steps
     low, high = (w.constant(end, helper.tensor_dtype_to_np_dtype(real)) for end in _LIMITS[element])
-    return _stored(w, w("Min", w("Max", steps, low), high), HELD_IN.get(element, element))
+    return stored(w, w("Min", w("Max", steps, low), high), HELD_IN.get(element, element))
 
 
-def _stored(w: NodeWriter, whole: str, element: int) -> str:
+def stored(w: NodeWriter, whole: str, element: int) -> str:
     """IREE casts a real to an unsigned type as if that had a sign."""
     return w("Cast", w("Cast", whole, to=INT32), to=element)
 
@@ -114,7 +114,7 @@ def dynamic_quantize_linear(w: NodeWriter, x: str) -> list[str]:
     low, high = (w(op, w.reduce(f"Reduce{op}", flat), zero) for op in ("Min", "Max"))
     scale = w("Where", w("Equal", low, high), one, w("Div", w("Sub", high, low), top))
     point = w("Round", w("Min", w("Max", w("Sub", zero, w("Div", low, scale)), zero), top))
-    point = _stored(w, point, TensorProto.UINT8)
+    point = stored(w, point, TensorProto.UINT8)
     return [quantized(w, x, scale, point), scale, point]
 
 
@@ -221,7 +221,7 @@ def _through_int8(w: NodeWriter, a: str, k: int, block: int) -> str:
     blocks = w("Cast", w.reshape(a, *leading, k // block, block), to=FLOAT)
     one, top, least = (w.number(each) for each in (1, 127, 1e-30))
     scales = w("Div", w("Max", w.reduce("ReduceMax", w("Abs", blocks), [-1], 1), least), top)
-    steps = _stored(w, w("Round", w("Mul", blocks, w("Div", one, scales))), TensorProto.INT8)
+    steps = stored(w, w("Round", w("Mul", blocks, w("Div", one, scales))), TensorProto.INT8)
     rounded = w("Mul", w("Cast", steps, to=FLOAT), scales)
     return w("Cast", w.reshape(rounded, *leading, k), to=w.element(a) or FLOAT)
 

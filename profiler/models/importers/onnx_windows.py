@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 from onnx import TensorProto, helper
 
+from .onnx_quantized import stored
 from .onnx_writer import NodeWriter
 
 _IN_PLANE = "/in_plane"
@@ -22,6 +23,15 @@ def _ends(w: NodeWriter, count: int) -> tuple[list[int], list[int]]:
 def _spans(w: NodeWriter, kernel: list[int]) -> list[int]:
     gaps = w.attribute("dilations", [1] * len(kernel))
     return [(size - 1) * gap + 1 for size, gap in zip(kernel, gaps, strict=True)]
+
+
+def _cropped(
+    w: NodeWriter, x: str, before: Sequence[int], after: Sequence[int], axes: Sequence[int] = ()
+) -> str:
+    """Along those axes, or else along an image's."""
+    ends = (-crop or _TO_THE_END for crop in after)
+    axes = axes or range(2, 2 + len(before))
+    return w("Slice", x, w.integers(*before), w.integers(*ends), w.integers(*axes))
 
 
 def _pool(w: NodeWriter, x: str) -> str | None:
@@ -52,9 +62,7 @@ def _pool(w: NodeWriter, x: str) -> str | None:
     if w.shape(w.node.output[0], slice(2, None)) not in (None, steps):
         w.outdates_shapes = True
     if min(ends) < 0:
-        kept = (size + min(end, 0) for size, end in zip(image, ends, strict=True))
-        axes = range(2, 2 + len(image))
-        x = w("Slice", x, w.integers(*[0] * len(image)), w.integers(*kept), w.integers(*axes))
+        x = _cropped(w, x, [0] * len(ends), [max(-end, 0) for end in ends])
     ends = [max(end, 0) for end in ends]
     window = {
         k: v for k, v in w.attributes.items() if k in ("kernel_shape", "strides", "dilations")
@@ -73,8 +81,7 @@ def _max_pool(w: NodeWriter, x: str) -> str | list[str] | None:
     if w.element(x) not in _BYTES:
         return _pool(w, x)
     # IREE compares unsigned bytes as signed ones.
-    largest = w("MaxPool", w.cast(x, TensorProto.FLOAT), **w.attributes)
-    return w.cast(w.cast(largest, TensorProto.INT32), w.element(x))
+    return stored(w, w("MaxPool", w.cast(x, TensorProto.FLOAT), **w.attributes), w.element(x))
 
 
 def _with_indices(w: NodeWriter, x: str) -> list[str] | None:
@@ -111,11 +118,9 @@ def _conv_transpose(w: NodeWriter, x: str, filters: str, *bias: str) -> str | No
     elif before == after and not _is_depthwise(w, filters):
         return None
     kept = {k: v for k, v in w.attributes.items() if k not in ("pads", "auto_pad", "output_shape")}
-    ends = (-crop or _TO_THE_END for crop in after)
-    bounds = w.integers(*before), w.integers(*ends), w.integers(*range(2, 2 + count))
     if _is_depthwise(w, filters):
-        return w("Slice", _over_spread_image(w, x, filters, bias), *bounds)
-    return w("Slice", w("ConvTranspose", x, filters, *bias, **kept), *bounds)
+        return _cropped(w, _over_spread_image(w, x, filters, bias), before, after)
+    return _cropped(w, w("ConvTranspose", x, filters, *bias, **kept), before, after)
 
 
 def _is_depthwise(w: NodeWriter, filters: str) -> bool:
@@ -154,9 +159,8 @@ def _pad(w: NodeWriter, x: str, pads: str = "", _fill: str = "", axes: str = "")
     ):
         return None
     if margins.min(initial=0) < 0:
-        starts, crops = np.maximum(-margins, 0).reshape(2, -1)
-        ends = (-crop or _TO_THE_END for crop in crops)
-        kept = w("Slice", x, w.integers(*starts), w.integers(*ends), w.integers(*padded))
+        first_crops, last_crops = np.maximum(-margins, 0).reshape(2, -1).tolist()
+        kept = _cropped(w, x, first_crops, last_crops, padded.tolist())
         return w("Pad", kept, w.integers(*margins.clip(0)), *w.node.input[2:], **w.attributes)
     if mode not in ("reflect", "wrap", "edge"):
         return None
