@@ -15,8 +15,8 @@ from ..core.program import Program, with_flags
 from ..operations.base import Operation
 from ..recipes.programs import KEEP_F64
 from ..toolchain.compiler import Compiler
-from .bindings import element_of, functions_of, ops_of_functions, parse_file, save_bytecode
 from .graph.graph import Graph
+from .graph.ir import element_of, functions_of, ops_of_functions, parse_file, save_bytecode
 from .matching.sites import Site
 from .model import MAIN, Model, Parameters, file_program, lower, simplified
 from .plan import Plan

@@ -13,9 +13,9 @@ from ..core.sizes import value_at
 from ..measure.evaluation import Evaluator
 from ..operations.cases import Case, random_array
 from ..recipes.programs import KEEP_F64, Piece, emit_piece
-from .bindings import element_of
 from .graph.graph import Graph
 from .graph.interpreter import Interpreter
+from .graph.ir import element_of
 from .matching.match import Match
 from .plan import Choice, Plan
 from .rewriting.pieces import piece_of

@@ -11,7 +11,7 @@ from ..core.files import describe_os_error, digest_of
 from ..core.program import Program
 from ..recipes.programs import KEEP_F64
 from ..toolchain.compiler import Compiler
-from .bindings import node_names, parse_file, run_passes
+from .graph.ir import node_names, parse_file, run_passes
 from .signature import Input
 
 TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)

@@ -7,8 +7,8 @@ from typing import Any
 from ...core.sizes import count_of
 from ...emitters.epilogue import CONSTANT, FUSABLE, IDENTITIES, REDUCE, Epilogue, Fused, Step
 from ...emitters.layouts import Layout
-from ..bindings import body_arguments, body_of, element_of, predicate_of, producer, splat_literal
 from .graph import Graph, LoopNest, View
+from .ir import body_arguments, body_of, element_of, predicate_of, producer, splat_literal
 from .scalars import scalar_of
 
 LOAD, SOFTMAX = "load", "linalg.softmax"

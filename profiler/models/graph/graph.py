@@ -10,7 +10,9 @@ from iree.compiler import ir
 
 from ...core.sizes import Shape, Size, count_of, variables_of
 from ...emitters.layouts import Layout, dense_strides
-from ..bindings import (
+from ..weights import Weights, globals_of
+from .affine import LinearIndex, layout_over_loops, linear_maps, loop_sizes
+from .ir import (
     body_arguments,
     body_of,
     functions_of,
@@ -19,8 +21,6 @@ from ..bindings import (
     splat_literal,
     values_read,
 )
-from ..weights import Weights, globals_of
-from .affine import LinearIndex, layout_over_loops, linear_maps, loop_sizes
 from .sizes import RESHAPES, SizeAnalysis
 
 _PURE_DIALECTS = ("arith", "linalg", "math", "tensor", "iree_linalg_ext")

@@ -14,7 +14,11 @@ from iree.compiler import ir
 from ...core.arrays import Array
 from ...core.sizes import Size, Variable, value_at
 from ...measure.verify import widened
-from ..bindings import (
+from ..weights import parameter_of
+from .affine import ATTENTION, linear_maps, loop_sizes, plain_loop
+from .expressions import UnreadableError, reduction_of
+from .graph import Graph
+from .ir import (
     body_arguments,
     body_of,
     element_of,
@@ -23,10 +27,6 @@ from ..bindings import (
     splat_literal,
     values_read,
 )
-from ..weights import parameter_of
-from .affine import ATTENTION, linear_maps, loop_sizes, plain_loop
-from .expressions import UnreadableError, reduction_of
-from .graph import Graph
 from .scalars import apply_scalar_op, dtype_of, scalar_of
 from .sizes import RESHAPES
 

@@ -8,7 +8,7 @@ from typing import Any
 from iree.compiler import ir
 
 from ...core.sizes import Shape, Size, count_of, is_at_most, lowest, quotient
-from ..bindings import element_of, name_of_producer, predicate_of, producer, static_shape
+from .ir import element_of, name_of_producer, predicate_of, producer, static_shape
 
 RESHAPES = (
     *("tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape", "tensor.cast"),

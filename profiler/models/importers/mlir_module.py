@@ -14,7 +14,7 @@ from ...core.arrays import Array
 from ...core.errors import ProfilerError, unknown
 from ...core.sizes import Size
 from ...emitters.builder import tensor_type
-from ..bindings import functions_of, parse_file, save_bytecode
+from ..graph.ir import functions_of, parse_file, save_bytecode
 from ..model import MAIN, Model
 from ..signature import Input, Sizes, axis_name
 from ..weights import IMPORTED, parameter_global, write_archive

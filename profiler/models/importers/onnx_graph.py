@@ -13,7 +13,7 @@ from iree.compiler.extras import onnx_importer
 from onnx import helper, numpy_helper
 
 from ...core.arrays import Array
-from ..bindings import functions_of, users_of
+from ..graph.ir import functions_of, users_of
 from ..model import MAIN, Model
 from ..samples import Reference
 from ..signature import Input, Sizes, axis_name

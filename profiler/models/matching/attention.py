@@ -13,10 +13,10 @@ from ...core.sizes import is_at_most, largest, quotient, variables_of
 from ...emitters.builder import MINUS_INFINITY
 from ...emitters.epilogue import CONSTANT, REDUCE, Fused
 from ...operations.attention import Attention
-from ..bindings import body_of, element_of, producer, splat_literal, users_of
 from ..graph.affine import ATTENTION
 from ..graph.expressions import LOAD, Expressions, Node, UnreadableError, epilogue_from
 from ..graph.graph import Graph, View
+from ..graph.ir import body_of, element_of, producer, splat_literal, users_of
 from ..graph.scalars import apply_scalar_op
 from .factors import factors_of, is_sum_of_products, values_of
 from .match import BATCH, COLUMNS, ROWS, Match, layout_of_value

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...core.arrays import NUMPY_TYPES
 from ...operations.block_matmul import byte_type
-from ..bindings import body_of, element_of, producer
 from ..graph.expressions import LOAD, Node, UnreadableError
 from ..graph.graph import Graph, View
+from ..graph.ir import body_of, element_of, producer
 from .factors import values_of
 
 _SIGNED, _UNSIGNED = ("arith.extsi", "arith.sitofp"), ("arith.extui", "arith.uitofp")

@@ -10,10 +10,10 @@ from ...core.errors import ProfilerError
 from ...core.sizes import highest, largest
 from ...emitters.epilogue import CONSTANT
 from ...operations.product import type_fields
-from ..bindings import body_of, name_of_producer, producer
 from ..graph.expressions import LOAD, Expressions, Node, UnreadableError, reduction_of
 from ..graph.graph import Graph, View
 from ..graph.interpreter import Interpreter
+from ..graph.ir import body_of, name_of_producer, producer
 
 WIDENINGS = ("arith.extf", "arith.extsi")
 

@@ -13,9 +13,9 @@ from ...emitters.layouts import Layout
 from ...operations.epilogues import nearest_steps
 from ...operations.matmul import Matmul
 from ...operations.product import NARROW_WEIGHTS
-from ..bindings import element_of
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph, LoopNest, View
+from ..graph.ir import element_of
 from .factors import factors_of, only_widens, plain_factor, type_fields_of, values_of
 from .match import BATCH, Match
 from .regions import from_initial_value, fuse

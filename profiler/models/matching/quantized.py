@@ -18,9 +18,9 @@ from ...operations.epilogues import nearest_steps
 from ...operations.matmul import Matmul
 from ...operations.product import Product, type_fields
 from ...operations.quantized import QuantizedProduct
-from ..bindings import element_of
 from ..graph.expressions import LOAD, Expressions, Node, UnreadableError
 from ..graph.graph import Graph, View
+from ..graph.ir import element_of
 from .dequantizing import Quantized, quantized_in, through_dequantizing
 from .factors import WIDENINGS, factors_of, values_of
 from .match import COLUMNS, Match

@@ -6,9 +6,9 @@ from typing import Any
 from ...core.sizes import Size, count_of
 from ...emitters.layouts import Layout
 from ...operations.quantize import Quantize
-from ..bindings import body_of, producer, users_of
 from ..graph.expressions import LOAD, SOFTMAX, Expressions, epilogue_from
 from ..graph.graph import Graph, View
+from ..graph.ir import body_of, producer, users_of
 from ..graph.sizes import RESHAPES
 from .match import Match
 from .regions import is_reduction

@@ -10,9 +10,9 @@ from typing import Any
 from ...emitters.epilogue import IDENTITIES, Epilogue
 from ...emitters.layouts import Layout
 from ...operations.base import Operation
-from ..bindings import element_of, producer, users_of
 from ..graph.expressions import SOFTMAX, Expressions, Node, UnreadableError, epilogue_from
 from ..graph.graph import Graph, View
+from ..graph.ir import element_of, producer, users_of
 from ..graph.sizes import RESHAPES
 from .dequantizing import through_dequantizing
 from .match import Match, fused_operands, layout_of_value

@@ -7,9 +7,9 @@ from ...core.sizes import count_of, lowest
 from ...emitters.epilogue import Epilogue
 from ...emitters.layouts import Layout
 from ...operations.rotary import Rotary
-from ..bindings import element_of, producer
 from ..graph.expressions import LOAD, Expressions, Node
 from ..graph.graph import Graph, View
+from ..graph.ir import element_of, producer
 from .match import Match
 from .regions import regions_after, with_producers
 

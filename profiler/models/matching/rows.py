@@ -13,9 +13,9 @@ from ...operations.base import Operation
 from ...operations.channel_scale import ChannelScale
 from ...operations.norm import Norm
 from ...operations.softmax import Softmax
-from ..bindings import body_of, producer
 from ..graph.expressions import LOAD, SOFTMAX, Expressions, UnreadableError, epilogue_from
 from ..graph.graph import Graph, View
+from ..graph.ir import body_of, producer
 from .match import Match, fused_operands, layout_of_value
 from .regions import regions_after, with_producers
 

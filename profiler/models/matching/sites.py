@@ -6,10 +6,10 @@ from typing import Any
 
 from ...core.errors import ProfilerError, unknown
 from ...operations.conv import Conv
-from ..bindings import body_of, element_of, node_names, producer, users_of
 from ..graph.affine import ATTENTION, linear_maps
 from ..graph.expressions import SOFTMAX, UnreadableError
 from ..graph.graph import Graph
+from ..graph.ir import body_of, element_of, node_names, producer, users_of
 from ..graph.sizes import RESHAPES
 from .attention import attention_matches
 from .factors import is_sum_of_products

@@ -17,9 +17,9 @@ from ...operations.epilogues import nearest_steps
 from ...operations.pool import Pool
 from ...operations.product import NARROW_WEIGHTS
 from ...operations.window import Window
-from ..bindings import body_arguments, body_of, element_of, name_of_producer, producer
 from ..graph.expressions import Expressions, Node, UnreadableError, reduction_of
 from ..graph.graph import Graph, LoopNest, View
+from ..graph.ir import body_arguments, body_of, element_of, name_of_producer, producer
 from ..graph.scalars import scalar_of
 from .dequantizing import Quantized, quantized_in, through_dequantizing
 from .factors import factors_of, is_sum_of_products, only_widens, plain_factor, type_fields_of

@@ -13,9 +13,9 @@ from iree.compiler import ir
 from ...core.sizes import variables_of
 from ...emitters import linalg
 from ...emitters.builder import tensor_type
-from ..bindings import body_of, element_of, values_read
 from ..graph.affine import LinearIndex, linear_maps, plain_loop
 from ..graph.graph import Graph, View
+from ..graph.ir import body_of, element_of, values_read
 from .editor import Editor
 
 _MOVED = ("tensor.concat", "tensor.pad", "tensor.extract_slice")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..bindings import element_of, producer, static_shape, users_of
 from ..graph.graph import Graph
 from ..graph.interpreter import Interpreter
+from ..graph.ir import element_of, producer, static_shape, users_of
 from ..weights import SMALLEST_SET_ASIDE
 from .editor import Editor
 

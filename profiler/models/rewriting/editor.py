@@ -8,8 +8,8 @@ from iree.compiler import ir
 from ...core.arrays import Array
 from ...core.sizes import Size, Variable, variables_of
 from ...emitters.builder import Block, Function, Tensor, tensor_type
-from ..bindings import body_arguments, body_of, element_of, run_passes
 from ..graph.graph import Graph
+from ..graph.ir import body_arguments, body_of, element_of, run_passes
 
 _TIDY = "util.func(canonicalize,cse),func.func(canonicalize,cse),symbol-dce"
 

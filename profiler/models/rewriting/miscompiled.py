@@ -4,7 +4,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ..bindings import body_of, name_of_producer, ops_of_functions, producer
+from ..graph.ir import body_of, name_of_producer, ops_of_functions, producer
 
 
 def avoid_false_rotations(module: Any) -> None:

@@ -8,8 +8,8 @@ from ...core.program import Program
 from ...core.target import Target
 from ...recipes.config import Config
 from ...recipes.programs import Held, Piece, emit_piece
-from ..bindings import element_of
 from ..graph.graph import Graph, View
+from ..graph.ir import element_of
 from ..matching.match import Match
 from .channels_last import sink_transposes
 from .editor import Editor

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...core.sizes import Polynomial, Size, highest, lowest, size_label
-from ..bindings import body_arguments, body_of, functions_of, producer
 from ..graph.graph import Graph
+from ..graph.ir import body_arguments, body_of, functions_of, producer
 from ..signature import Input
 from .editor import Editor, tidied
 

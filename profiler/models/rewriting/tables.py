@@ -5,9 +5,9 @@ from math import prod
 import numpy as np
 
 from ...emitters.builder import tensor_type
-from ..bindings import element_of, static_shape, users_of
 from ..graph.graph import Graph
 from ..graph.interpreter import Interpreter
+from ..graph.ir import element_of, static_shape, users_of
 from ..weights import IMPORTED, parameter_of
 from .editor import Editor
 

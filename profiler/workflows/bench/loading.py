@@ -14,8 +14,8 @@ import numpy as np
 from iree.compiler import ir
 
 from ...core.errors import ProfilerError
-from ...models.bindings import first_diagnostic
 from ...models.builds import elements_of
+from ...models.graph.ir import first_diagnostic
 from ...models.importers.mlir_module import entry_point, inputs_of
 from ...models.samples import ModelWorkload, relative_error, sample_inputs
 from ...models.signature import Sizes

@@ -9,8 +9,8 @@ import numpy as np
 from iree.compiler import ir, passmanager
 from iree.compiler.dialects import arith
 
-from ..core.errors import ProfilerError
-from ..core.files import read_text
+from ...core.errors import ProfilerError
+from ...core.files import read_text
 
 _MARKS_OF_ENCODING = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 
