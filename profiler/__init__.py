@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api.loading import load
     from .api.models import annotate, profile_model, tune_model
     from .api.sweep import ProfileResults, compile, generate, profile
     from .api.tuning import TuneResults, tune
@@ -13,11 +12,11 @@ if TYPE_CHECKING:
     from .manifest import Manifest
     from .measure.measurement import Measurement
     from .measure.statistics import Speedup
-    from .models.loading import LoadedModel
     from .models.profiling import DispatchProfile, ModelProfile
     from .models.result import Annotation, ModelOp, ModelResult
     from .operations.base import Operation
     from .recipes.config import Config, Dispatch
+    from .runtime.model import LoadedModel, load
     from .search.result import TuneResult
     from .workflows.bench.run_config import BenchmarkRunConfig
     from .workflows.compile import CompileResult
@@ -54,9 +53,7 @@ __all__ = [
 
 # Imported on first use, so that `--help` and the worker start quickly.
 _HOMES = {
-    "api.loading": ("load",),
     "api.models": ("annotate", "profile_model", "tune_model"),
-    "models.loading": ("LoadedModel",),
     "models.profiling": ("DispatchProfile", "ModelProfile"),
     "api.sweep": ("ProfileResults", "compile", "generate", "profile"),
     "api.tuning": ("TuneResults", "tune"),
@@ -68,6 +65,7 @@ _HOMES = {
     "models.result": ("Annotation", "ModelOp", "ModelResult"),
     "operations.base": ("Operation",),
     "recipes.config": ("Config", "Dispatch"),
+    "runtime.model": ("LoadedModel", "load"),
     "search.result": ("TuneResult",),
     "workflows.bench.run_config": ("BenchmarkRunConfig",),
     "workflows.compile": ("CompileResult",),

@@ -154,9 +154,9 @@ def write_files(root, files):
 )
 def test_the_limits_of_enclosing_cgroups_hold(tmp_path, monkeypatch, files):
     write_files(tmp_path, files)
-    monkeypatch.setattr("profiler.core.limits._CGROUPS", tmp_path)
-    monkeypatch.setattr("profiler.core.limits._MEMBERSHIP", tmp_path / "own")
-    monkeypatch.setattr("profiler.core.limits.usable_cpus", lambda: list(range(64)))
+    monkeypatch.setattr("profiler.runtime.limits._CGROUPS", tmp_path)
+    monkeypatch.setattr("profiler.runtime.limits._MEMBERSHIP", tmp_path / "own")
+    monkeypatch.setattr("profiler.runtime.limits.usable_cpus", lambda: list(range(64)))
     assert (usable_memory(), usable_cpu_count()) == (4096, 2)
 
 

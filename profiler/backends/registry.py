@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ..core.errors import ProfilerError, unknown
 from ..core.target import Runtime, Target
+from ..runtime.options import split_device
 from .base import Backend
 from .cpu.backend import CpuBackend
 from .cuda.backend import CudaBackend, has_usable_gpu
@@ -18,14 +19,6 @@ BACKENDS: dict[str, Backend] = {
 TargetFlags = Mapping[str, str | int | None]
 """Values of --device, --threads and the architecture flags, by their Python names."""
 
-_ALIASES = {
-    "llvm-cpu": "cpu",
-    "local": "cpu",
-    "local-sync": "cpu",
-    "local-task": "cpu",
-    "vulkan-spirv": "vulkan",
-}
-
 
 def backend_of(target: Target) -> Backend:
     if target.backend not in BACKENDS:
@@ -35,12 +28,7 @@ def backend_of(target: Target) -> Backend:
 
 def parse_device(device: str) -> tuple[str, int]:
     """Split `cuda:1` into a backend's name and an index."""
-    name, colon, index = device.strip().lower().partition(":")
-    name = _ALIASES.get(name, name)
-    has_index = name != "cpu" and index.isascii() and index.isdigit() and len(index) < 5
-    if name not in BACKENDS or (colon and not has_index):
-        raise unknown("device", device, BACKENDS)
-    return name, int(index or 0)
+    return split_device(device, BACKENDS)
 
 
 def resolve_target(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ..core.errors import ProfilerError, unknown
 from ..core.target import Runtime, Target
+from ..runtime.vulkan import vulkan_device_name
 from .base import Backend
 
 # Vulkan cannot be asked for it; few GPUs have more.
@@ -26,18 +27,7 @@ class VulkanBackend(Backend):
         return ["--iree-hal-target-device=vulkan"]
 
     def runtime(self, target: Target, index: int) -> Runtime:
-        import iree.runtime
-
-        try:
-            devices = iree.runtime.get_driver("vulkan").query_available_devices()
-        except (RuntimeError, ValueError):
-            devices = []
-        if index >= len(devices):
-            raise ProfilerError(
-                f"there is no Vulkan device {index}; {len(devices)} were found. Install a driver "
-                "(Mesa's lavapipe needs no GPU), or use --device=cpu."
-            )
-        return Runtime("vulkan", devices[index]["name"], index, (), _ASSUMED_CACHE_BYTES)
+        return Runtime("vulkan", vulkan_device_name(index), index, (), _ASSUMED_CACHE_BYTES)
 
     def check_elements(self, name: str, elements: Iterable[str]) -> None:
         if set(elements) != {"f32"}:

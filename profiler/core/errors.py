@@ -1,37 +1,14 @@
-"""Errors that the user can cure."""
+"""Errors that the user can cure. Those that the runtime needs too are defined there."""
 
-import difflib
 import errno
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 
-
-class ProfilerError(Exception):
-    """Bad input or a missing requirement. The message names the cause and the cure."""
-
-    exit_status = 2
-
-
-def quoted(value: object, limit: int = 80) -> str:
-    """Users' text, escaped and cut short enough for a message."""
-    text = repr(value)
-    return text if len(text) <= limit else text[:limit] + "…"
-
-
-def unknown(what: str, given: object, known: Iterable[str]) -> ProfilerError:
-    choices = list(known)
-    near = difflib.get_close_matches(str(given)[:100].lower(), choices, n=1)
-    hint = f" Did you mean {near[0]!r}?" if near else ""
-    return ProfilerError(
-        f"unknown {what} {quoted(given)}.{hint} Choose from: {', '.join(choices)}."
-    )
-
-
-def summary_of(error: BaseException) -> str:
-    """Another library's exception on one line."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".removesuffix(": ")
+from ..runtime.errors import ProfilerError as ProfilerError
+from ..runtime.errors import error_context as error_context
+from ..runtime.errors import quoted as quoted
+from ..runtime.errors import summary_of as summary_of
+from ..runtime.errors import unknown as unknown
 
 
 def require_extra(extra: str, *modules: str) -> None:
@@ -40,15 +17,6 @@ def require_extra(extra: str, *modules: str) -> None:
             raise ProfilerError(
                 f"this needs {module}. Install the [{extra}] extra, or run: pip install {module}"
             )
-
-
-@contextmanager
-def error_context(name: object) -> Iterator[None]:
-    """Say which file an error is about."""
-    try:
-        yield
-    except ProfilerError as error:
-        raise type(error)(f"{name}: {error}") from None
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,6 +1,5 @@
 """Reading users' files, and writing ours so that a failure loses nothing."""
 
-import codecs
 import fcntl
 import hashlib
 import os
@@ -15,18 +14,15 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
+from ..runtime.files import describe_os_error as describe_os_error
+from ..runtime.files import read_text as read_text
+from ..runtime.files import refuse_newer as refuse_newer
 from .errors import ProfilerError
 
 StrPath = str | os.PathLike[str]
 _MANIFEST, _STORE = "serialized_file.pkl", "results.sqlite"
 _TEMPORARY, _OWNER = "dispatch-profiler-", ".owner"
 _SECONDS_TO_LOCK = 2
-
-
-def describe_os_error(error: OSError, path: object = None) -> str:
-    place = path or error.filename
-    cure = "Free some space" if error.errno in (28, 122) else "Check the path and its permissions"
-    return f"{f'{place}: ' if place else ''}{error.strerror or error}. {cure}, then run it again."
 
 
 def write_atomically(path: Path, content: str | bytes | Path) -> None:
@@ -76,22 +72,6 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise ProfilerError(f"cannot write {path}: {nearest} is not writable. Choose another path.")
 
 
-def read_text(path: Path, limit_bytes: int) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, else Windows-1252."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit_bytes + 1)
-    except OSError as error:
-        raise ProfilerError(f"cannot read {describe_os_error(error, path)}") from error
-    if len(data) > limit_bytes:
-        raise ProfilerError(f"{path} is larger than the limit of {limit_bytes:,} bytes.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
 @contextmanager
 def locked(folder: Path, *, exclusive: bool) -> Iterator[None]:
     """Wait for other processes that hold the folder. Where locks don't work, go on without."""
@@ -112,14 +92,6 @@ def _open_to_lock(path: Path) -> int:
     """NFS locks only a file that is open for writing. Another user's file is locked as it is."""
     mode = os.O_RDWR if not path.exists() or os.access(path, os.W_OK) else os.O_RDONLY
     return os.open(path, mode | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-
-
-def refuse_newer(what: str, version: object, known: int) -> None:
-    if type(version) is int and version > known:
-        raise ProfilerError(
-            f"{what} has format version {version}, and this release reads up to {known}. "
-            "Upgrade dispatch-profiler."
-        )
 
 
 class _Operation(Protocol):

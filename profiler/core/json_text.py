@@ -1,37 +1,14 @@
 """JSON from users, and pydantic's complaints in our words."""
 
-import json
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from .errors import ProfilerError, quoted
-from .files import read_text
+from ..runtime.files import parse_json as parse_json
+from ..runtime.files import read_json as read_json
+from .errors import ProfilerError
 
 Checked = TypeVar("Checked", bound=BaseModel)
-_MAX_BYTES = 1 << 30
-
-
-def read_json(path: Path) -> Any:
-    return parse_json(read_text(path, _MAX_BYTES), str(path))
-
-
-def parse_json(text: str, name: str) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        place = (
-            f"at {quoted(text[max(0, error.pos - 12) : error.pos + 12])}"
-            if text.strip()
-            else "it is empty"
-        )
-        cure = "JSON has no comments, and no comma before a closing bracket"
-        raise ProfilerError(
-            f"{name}, line {error.lineno}: not valid JSON: {error.msg}, {place}. {cure}."
-        ) from None
-    except (RecursionError, ValueError):
-        raise ProfilerError(f"{name}: not valid JSON: it is too deep or too long.") from None
 
 
 def validated(shape: type[Checked], data: object) -> Checked:

@@ -1,51 +1,18 @@
 """The CPUs and memory that this process may use, within its affinity and its cgroups."""
 
-import os
 from contextlib import suppress
-from math import ceil
-from pathlib import Path
 
 import psutil
 
-_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-
-
-def _cgroup_folders(controller: str) -> list[Path]:
-    """Ours and those above it, since each one's limit holds; in cgroups v2 and v1."""
-    folders = [_CGROUPS, _CGROUPS / controller]
-    with suppress(OSError):
-        for line in _MEMBERSHIP.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                own = Path(path.lstrip("/"))
-                root = _CGROUPS / controller if controllers else _CGROUPS
-                folders += [root / each for each in (own, *own.parents)]
-    return folders
+from ..runtime.limits import cgroup_folders
+from ..runtime.limits import usable_cpu_count as usable_cpu_count
+from ..runtime.limits import usable_cpus as usable_cpus
 
 
 def usable_memory() -> int:
     total: int = psutil.virtual_memory().total
-    for folder in _cgroup_folders("memory"):
+    for folder in cgroup_folders("memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
                 total = min(total, int((folder / name).read_text()))
     return total
-
-
-def usable_cpus() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
-def usable_cpu_count() -> int:
-    """How many can be busy at once. Past a quota, threads are stopped in the middle of samples."""
-    count = len(usable_cpus())
-    for folder in _cgroup_folders("cpu"):
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with suppress(OSError, ValueError):
-                words = " ".join((folder / name).read_text() for name in names).split()
-                quota, period = map(int, words)
-                if quota > 0:
-                    count = min(count, ceil(quota / period))
-    return count

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ..runtime.options import DeviceOptions, cpu_driver
 from .limits import usable_memory
 
 
@@ -40,12 +41,11 @@ class Target:
         """The runtime driver that it is timed with."""
         if self.backend != "cpu":
             return self.backend
-        return "local-sync" if self.threads == 1 else "local-task"
+        return cpu_driver(self.threads)
 
     @property
     def allocator(self) -> str:
-        """IREE's Vulkan driver fails under the caching allocator."""
-        return "default" if self.backend == "vulkan" else "caching"
+        return "caching" if DeviceOptions(self.driver).caches_allocations else "default"
 
     @property
     def key(self) -> str:
@@ -75,21 +75,15 @@ class Runtime:
     memory_bytes: int = field(default_factory=usable_memory)
 
     @property
+    def options(self) -> DeviceOptions:
+        pinned = self.cpus if self.pinned else ()
+        threads = len(self.cpus) or 1
+        return DeviceOptions(self.driver, self.index, threads, pinned, self.library_aliases)
+
+    @property
     def device_flags(self) -> list[str]:
-        """For IREE's own tools."""
-        device = f"--device={self.driver}" + ("" if self.cpus else f"://{self.index}")
-        return [device, *["--device_allocator=caching"] * self.caches_allocations, *self.flags]
-
-    @property
-    def caches_allocations(self) -> bool:
-        return self.driver != "vulkan"
-
-    @property
-    def flags(self) -> list[str]:
-        if self.driver == "cuda":  # Its own pool keeps nothing, so each call would allocate.
-            return ["--cuda_async_allocations=false"]
-        if self.driver != "local-task":
-            return []
-        if not self.pinned:
-            return [f"--task_topology_group_count={len(self.cpus)}"]
-        return [f"--task_topology_cpu_ids={','.join(map(str, self.cpus))}"]
+        """Return the flags that make IREE's own tools use this set-up."""
+        flags = [f"--device={self.driver}" + ("" if self.cpus else f"://{self.index}")]
+        if self.options.caches_allocations:
+            flags.append("--device_allocator=caching")
+        return flags + self.options.flags

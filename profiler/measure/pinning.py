@@ -2,12 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
-
-from ..core.target import Runtime
 
 
 def pin(cpus: Sequence[int], thread: int = 0) -> None:
@@ -28,19 +26,3 @@ def spread_library_threads(cpus: Sequence[int]) -> None:
     # A pool's threads have consecutive numbers, so each pool covers all the cores.
     for thread, cpu in zip(sorted(helpers), cycle(cpus), strict=False):
         pin([cpu], thread)
-
-
-@contextmanager
-def without_preempting(runtime: Runtime) -> Iterator[None]:
-    """Make the calling thread wait its turn when IREE's workers wake it.
-
-    Otherwise it takes the core from the worker that woke it, and spins until that same worker
-    is done: a whole time slice, or several times a small kernel's time.
-    """
-    with ExitStack() as restore:
-        if runtime.driver == "local-task" and hasattr(os, "SCHED_BATCH"):
-            with suppress(OSError):
-                if os.sched_getscheduler(0) == os.SCHED_OTHER:
-                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-                    restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
-        yield

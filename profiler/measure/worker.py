@@ -16,9 +16,11 @@ from ..core.arrays import Array
 from ..core.program import PREPARED
 from ..core.target import Runtime
 from ..operations.cases import Case
-from .device import Device, Launch, Values, joined, split, with_packed
+from ..runtime.device import Launch, Values, joined, split
+from ..runtime.options import without_preempting
+from .device import KernelDevice, with_packed
 from .kernel import HostRival, Kernel, Rival
-from .pinning import pin, spread_library_threads, without_preempting
+from .pinning import pin, spread_library_threads
 from .verify import Workload, calls_of, mismatch
 
 _MAX_COLD_COPIES = 1024
@@ -32,7 +34,7 @@ class Worker:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         pin(runtime.cpus)
-        self._device = Device(runtime)
+        self._device = KernelDevice(runtime)
         self._place_threads()
         self._cases: list[tuple[Case, Values]] = []
         self._operands: list[list[Values]] = []
@@ -113,7 +115,7 @@ class Worker:
         launch = self._timed_function(rival)
         if rival.preparation not in self._prepared:
             self._prepared[rival.preparation] = self._all_packed(rival)
-        with without_preempting(self._runtime):
+        with without_preempting(self._runtime.driver):
             for size, copies in enumerate(self._prepared[rival.preparation]):
                 count = self._launches_of_size(size, launches)
                 self._size_seconds[size] = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from math import prod
 from typing import Any
 
 from ..core.arrays import Array
@@ -10,8 +11,9 @@ from ..core.errors import ProfilerError
 from ..core.target import Runtime
 from ..measure.dispatch_times import dispatch_times
 from ..measure.kernel import Kernel
+from ..operations.base import Operation
 from ..recipes.config import Config
-from .description import DescribedDispatch, operation_at
+from ..runtime.description import DescribedDispatch
 
 _SECONDS = 1.5
 # Past this its operands are in a cache, and memory is not its ceiling.
@@ -83,7 +85,7 @@ def profile_of(
         row = DispatchProfile(
             name, count, total * 1e3, total / times.seconds, own.operation, config, tuple(own.nodes)
         )
-        if operation := operation_at(own, sizes):
+        if operation := _operation_at(own, sizes):
             rates = {
                 "peak": operation.flops * count / total / 1e9,
                 "bandwidth": operation.bytes * count / total / 1e9,
@@ -105,3 +107,15 @@ def profile_of(
     ]
     notes = () if times.dispatches else (f"the {runtime.driver} driver gave no times by dispatch",)
     return ModelProfile(times.seconds * 1e3, tuple(rows), sizes, notes)
+
+
+def _operation_at(dispatch: DescribedDispatch, sizes: Mapping[str, int]) -> Operation | None:
+    """Return the dispatch's operation at these sizes, or None if any of its sizes is unknown."""
+    operation = Operation.parse(dispatch.operation) if dispatch.operation else None
+    if not operation or len(dispatch.sizes) < len(operation.ranges):
+        return None
+    own = {
+        field: sum(factor * prod(sizes[name] for name in names) for factor, names in terms)
+        for field, terms in dispatch.sizes.items()
+    }
+    return operation.at(own)

@@ -11,7 +11,7 @@ from ..recipes.config import Config
 from .profiling import ModelProfile
 
 if TYPE_CHECKING:
-    from .loading import LoadedModel
+    from ..runtime.model import LoadedModel
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class ModelResult:
 
     def load(self) -> "LoadedModel":
         """The model that was written, as `profiler.load` gives it."""
-        from .loading import LoadedModel
+        from ..runtime.model import LoadedModel
 
         assert self.output_dir
         return LoadedModel(self.output_dir)

@@ -15,6 +15,7 @@ from ..core.files import describe_os_error
 from ..core.limits import usable_memory
 from ..core.sizes import fits, shape_label
 from ..operations.cases import Case, random_array
+from ..runtime.inputs import converted
 from .signature import Input, Point, sample_keys
 
 # How far apart two right answers may be, by the least precise type that a model computes in.
@@ -62,19 +63,12 @@ def sample_inputs(
 
 def fitted(wanted: Input, array: Array, sizes: Point) -> Array:
     """In the input's type. `sizes` has those of the dynamic dimensions that are known so far."""
-    dtype = NUMPY_TYPES[wanted.element]
-    if array.dtype.kind == "V" and array.itemsize == 2 and wanted.element == "bf16":
-        array = array.view(dtype)  # An .npz file forgets this type.
-    is_real = wanted.element in RELATIVE_ERROR
-    is_number = array.dtype.kind in "biuf" or array.dtype == dtype
-    if is_number and fits(wanted.shape, array.shape, sizes):
-        with np.errstate(invalid="ignore"):
-            converted = array.astype(dtype, copy=False)
-        if is_real or (converted == array).all():
-            return converted
+    result = converted(array, wanted.element)
+    if result is not None and fits(wanted.shape, array.shape, sizes):
+        return result
     raise ProfilerError(
-        f"its input {wanted.name} is {dtype} of shape {shape_label(wanted.shape)}, and was given "
-        f"{array.dtype} of shape {array.shape}."
+        f"its input {wanted.name} is {NUMPY_TYPES[wanted.element]} of shape "
+        f"{shape_label(wanted.shape)}, and was given {array.dtype} of shape {array.shape}."
     )
 
 

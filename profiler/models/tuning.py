@@ -21,13 +21,13 @@ from ..measure.trial import Trial
 from ..measure.verdict import Verdict, allowance_for
 from ..operations.base import Operation
 from ..results.tuned_json import TunedEntry
+from ..runtime.description import DescribedDispatch
 from ..search.search import Observer, SearchOptions
 from .budget import FirstLook, pooled, shares_of, spend, survey, with_times
 from .builds import ModelBuilds, Packaging, Rewritten
 from .checking import checked
 from .contest import DEFAULT, TUNED, Contest
-from .delivery import TunedModel, described_dispatches
-from .description import DescribedDispatch
+from .delivery.tuned import TunedModel, described_dispatches
 from .matching.match import Match
 from .matching.sites import find_sites
 from .model import MAIN, Model, refusal

@@ -15,7 +15,7 @@ from iree.compiler import ir
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError, summary_of
-from ..measure.device import parameter_index
+from ..runtime.device import parameter_index
 
 IMPORTED, PREPARED_SCOPE = "imported_weights", "prepared"
 """The scopes of the weights that came inside the model, and of those that we made from them."""

@@ -13,11 +13,11 @@ from ..core.errors import ProfilerError, summary_of
 from ..core.program import PREPARED, Program
 from ..core.sizes import Variable, fits, shape_label
 from ..core.target import Runtime
-from ..measure.device import Device
+from ..measure.device import KernelDevice
 from ..measure.kernel import Kernel
-from ..measure.pinning import without_preempting
 from ..measure.runner import KernelError, Runner
 from ..operations.base import Operand, Operation
+from ..runtime.options import without_preempting
 from ..toolchain.compiler import Compiler
 
 Call = Callable[[list[Array]], list[Array]]
@@ -82,19 +82,11 @@ def _frozen(array: Array) -> Array:
 
 def caller(runtime: Runtime, kernel: Kernel, constants: Sequence[int] = ()) -> Call:
     """The kernel prepares the arguments at `constants`, which is repeated only if they change."""
-    return partial(module_caller(runtime, constants), kernel)
-
-
-def module_caller(
-    runtime: Runtime, constants: Sequence[int] = ()
-) -> Callable[[Kernel, list[Array]], list[Array]]:
-    """The functions of one module share its state and its weights."""
-    if (
-        not runtime.cpus
-    ):  # A GPU's driver may be found only on a path that is set before a process starts.
+    # A GPU's driver may be found only on a path that is set before a process starts.
+    if not runtime.cpus:
         runner = Runner(runtime)
 
-        def in_worker(kernel: Kernel, arrays: list[Array]) -> list[Array]:
+        def in_worker(arrays: list[Array]) -> list[Array]:
             try:
                 return runner.call(kernel, arrays, constants)
             except KernelError as error:
@@ -102,13 +94,13 @@ def module_caller(
 
         weakref.finalize(in_worker, runner.close)
         return in_worker
-    device = Device(replace(runtime, pinned=False))
-    prepared = cache(partial(device.caller, constants=constants))
+    device = KernelDevice(replace(runtime, pinned=False))
+    prepared = cache(partial(device.caller, kernel, constants))
 
-    def in_process(kernel: Kernel, arrays: list[Array]) -> list[Array]:
+    def in_process(arrays: list[Array]) -> list[Array]:
         try:
-            with without_preempting(runtime):
-                return prepared(kernel)(arrays)
+            with without_preempting(runtime.driver):
+                return prepared()(arrays)
         except (RuntimeError, ValueError) as error:
             raise ProfilerError(summary_of(error)) from None
 

@@ -57,7 +57,7 @@ def save_script(
             *_save_case(dispatch, folder, wrong),
         ]
     else:
-        # See without_preempting in measure/pinning.py.
+        # See without_preempting in runtime/options.py.
         is_batch = runtime.driver == "local-task" and sys.platform == "linux"
         run = ["chrt", "--batch", "0"] if is_batch else []
         timing = benchmark_flags(dispatch.operation, runtime, as_exported(program).mlir)

@@ -4,7 +4,6 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from ..backends.cuda.driver import driver
 from ..backends.registry import resolve_target, runtime_for
 from ..core.errors import ProfilerError
 from ..core.files import Workspace, temporary_folder
@@ -18,6 +17,7 @@ from ..measure.verify import OperationWorkload
 from ..operations.base import Operation
 from ..recipes.config import Dispatch
 from ..recipes.programs import program_for
+from ..runtime.cuda import driver
 from ..toolchain.compiler import CompileOptions
 from ..toolchain.installation import PACKAGES, check_versions
 from ..toolchain.machine_code import find_ptxas

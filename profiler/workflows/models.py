@@ -14,7 +14,8 @@ from ..executors.local import Executor, RunOptions
 from ..executors.session import Session
 from ..models.annotate import ConfigFile, annotate_model
 from ..models.builds import ModelBuilds, Packaging, flag_file
-from ..models.delivery import OUTPUT_FILES, TunedModel, untimed_build, write_folder
+from ..models.delivery.folder import OUTPUT_FILES, write_folder
+from ..models.delivery.tuned import TunedModel, untimed_build
 from ..models.model import Model, format_of
 from ..models.plan import stored_entries_for
 from ..models.result import Annotation, ModelResult

@@ -14,8 +14,8 @@ from ..executors.options import ExecutorOptions
 from ..measure.kernel import Kernel
 from ..measure.measurement import best_ceilings
 from ..models.builds import ModelBuilds, Placed
-from ..models.delivery import described_dispatches
-from ..models.description import DescribedDispatch, read_description
+from ..models.delivery.description import stored_inputs, stored_target
+from ..models.delivery.tuned import described_dispatches
 from ..models.matching.sites import BEST_RATING, find_sites
 from ..models.model import MAIN, Model, format_of, refusal
 from ..models.profiling import ModelProfile, profile_of
@@ -23,7 +23,7 @@ from ..models.result import ModelOp
 from ..models.samples import fitted, sample_inputs
 from ..models.signature import Input, Point, one_call, point_at, ranges_of, sample_keys
 from ..models.sources import Source
-from ..results.tuned_json import target_of
+from ..runtime.description import DescribedDispatch, module_files, read_description
 from .ceilings import measure_ceilings
 from .models import ModelRequest
 
@@ -31,7 +31,7 @@ from .models import ModelRequest
 def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelProfile:
     path = request.source if isinstance(request.source, Path) else None
     description = read_description(path) if path and path.is_dir() else None
-    target = target_of(description.target) if description else None
+    target = stored_target(description.target) if description else None
     if target and (wrong := " ".join(conflicts(target, options.target_flags))):
         raise ProfilerError(f"{path} was built for {target}, which {wrong} contradicts. Drop that.")
     with options.open(target) as executor, temporary_folder() as folder:
@@ -40,11 +40,9 @@ def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelP
         if path and description:
             if function not in description.functions:
                 raise unknown("function", function, description.functions)
-            kernel, inputs, known = (
-                description.kernel(path, function),
-                description.inputs(function),
-                description.dispatches,
-            )
+            files = module_files(path, description)
+            kernel = Kernel(files.module, function, parameters=files.parameters)
+            inputs, known = stored_inputs(description, function), description.dispatches
         elif path and path.suffix.lower() == ".vmfb":
             format_of(path)  # Refuses one that cannot be read.
             kernel = Kernel(path.absolute(), function, parameters=request.packaging.parameters)

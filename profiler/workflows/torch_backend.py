@@ -18,7 +18,7 @@ from ..core.files import Workspace, temporary_folder
 from ..core.json_text import validated
 from ..executors.local import Executor, RunOptions
 from ..models.builds import ModelBuilds, Packaging
-from ..models.delivery import untimed_build
+from ..models.delivery.tuned import untimed_build
 from ..models.importers.torch_program import declared_inputs, to_numpy, to_tensor
 from ..models.plan import stored_entries_for
 from ..models.signature import DimValue, Sizes

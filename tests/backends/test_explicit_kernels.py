@@ -10,7 +10,6 @@ from model_support import built, kinds_in, node, onnx_model
 from support import failures
 
 from profiler.backends.cuda.backend import has_usable_gpu
-from profiler.backends.cuda.driver import driver
 from profiler.backends.registry import resolve_target, runtime_for
 from profiler.generators.configs import candidates
 from profiler.measure.evaluation import Evaluator
@@ -19,6 +18,7 @@ from profiler.measure.verify import OperationWorkload
 from profiler.operations.base import Operation
 from profiler.recipes.config import Config, Dispatch
 from profiler.recipes.programs import program_for
+from profiler.runtime.cuda import driver
 from profiler.toolchain.compiler import CompileOptions, Compiler
 from profiler.toolchain.installation import find_compiler
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from ...core.arithmetic import ceil_div, round_up
 from ...core.errors import ProfilerError, quoted
+from ...runtime.cuda import HOPPER_ONLY as HOPPER_ONLY
+from ...runtime.cuda import STAND_INS
 
 WARP = 32
 MAX_THREADS = 1024
-HOPPER_ONLY = "sm_90a"
-"""A target's feature: its code may use wgmma, and runs on no later GPU."""
 MAX_REGISTERS = 255
 REGISTERS_AN_SM = 65536
 _RESERVED_SHARED_BYTES = 1024
@@ -50,26 +50,17 @@ ARCHITECTURES = {
     "sm_90": Architecture(227 << 10, 64, 32, 132, 128, 1024),
     "sm_120": Architecture(99 << 10, 48, 24, 170, 128, 512),
 }
-# The driver compiles an older architecture's PTX for these, and its limits hold on them.
-_STAND_INS = {
-    "sm_87": "sm_86",
-    "sm_100": "sm_90",
-    "sm_101": "sm_90",
-    "sm_103": "sm_90",
-    "sm_110": "sm_90",
-    "sm_121": "sm_120",
-}
 
 
 def supported_name(text: str) -> str:
     """The architecture to build for, given a name such as `sm_90`, `sm90a` or `9.0`."""
     match = re.fullmatch(r"(?:sm|compute)?_?([0-9]{1,2})\.?([0-9])[af]?", text.strip().lower())
     name = f"sm_{match[1]}{match[2]}" if match else text
-    name = _STAND_INS.get(name, name)
+    name = STAND_INS.get(name, name)
     if name not in ARCHITECTURES:
         raise ProfilerError(
             f"the CUDA architecture {quoted(name)} is not supported. "
-            f"Choose from: {', '.join([*ARCHITECTURES, *_STAND_INS])}."
+            f"Choose from: {', '.join([*ARCHITECTURES, *STAND_INS])}."
         )
     return name
 

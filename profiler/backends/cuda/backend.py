@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from ...core.errors import ProfilerError
 from ...core.target import Runtime, Target
 from ...emitters.attributes import cuda_device_target
+from ...runtime.cuda import driver, gpu_for, library_aliases
 from ..base import Backend
 from .architectures import ARCHITECTURES, HOPPER_ONLY, limit_broken, supported_name
-from .driver import driver
 
 _TOLERATED_SPILL_BYTES = 128
 # Work that keeps a fast GPU busy for some milliseconds, which hides a call's cost.
@@ -45,26 +45,8 @@ class CudaBackend(Backend):
         return ["--iree-hal-target-device=cuda", f"--iree-cuda-target={target.arch}"]
 
     def runtime(self, target: Target, index: int) -> Runtime:
-        found = driver()
-        if not found.gpus:
-            raise ProfilerError(
-                f"cannot run CUDA kernels: {found.problem}. `generate` and `compile` work here; "
-                "copy generated/ to a machine with a GPU to profile it, or use --device=cpu."
-            )
-        if index >= len(found.gpus):
-            names = ", ".join(f"cuda:{i} ({gpu.name})" for i, gpu in enumerate(found.gpus))
-            raise ProfilerError(f"there is no cuda:{index}. Choose from: {names}.")
-        gpu = found.gpus[index]
-        is_past_hopper = HOPPER_ONLY in target.features and gpu.arch != "sm_90"
-        if supported_name(gpu.arch) != target.arch or is_past_hopper:
-            raise ProfilerError(
-                f"the target is {HOPPER_ONLY if is_past_hopper else target.arch}, and "
-                f"cuda:{index} ({gpu.name}) is {gpu.arch}. "
-                f"Generate again with --cuda-arch={gpu.arch}."
-            )
-        # IREE loads the unversioned name, which only a development kit provides, often as a stub.
-        aliases = (("libcuda.so", found.library),) if found.library else ()
-        return Runtime("cuda", gpu.name, index, (), gpu.l2_bytes, library_aliases=aliases)
+        gpu = gpu_for(target.arch, target.features, index)
+        return Runtime("cuda", gpu.name, index, (), gpu.l2_bytes, library_aliases=library_aliases())
 
     def repeats(self, flops: int, size_bytes: int) -> int:
         wanted = _FLOPS_A_CALL / max(flops, 100 * size_bytes)

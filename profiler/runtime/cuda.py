@@ -1,10 +1,24 @@
 """Asking NVIDIA's driver what GPUs there are. IREE lists `cuda` even when there is no driver."""
 
 import ctypes
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from .errors import ProfilerError
+
+HOPPER_ONLY = "sm_90a"
+"""A target's feature: its code may use wgmma, and runs on no later GPU."""
+# The driver compiles an older architecture's PTX for these, and its limits hold on them.
+STAND_INS = {
+    "sm_87": "sm_86",
+    "sm_100": "sm_90",
+    "sm_101": "sm_90",
+    "sm_103": "sm_90",
+    "sm_110": "sm_90",
+    "sm_121": "sm_120",
+}
 _L2_BYTES, _MAJOR, _MINOR = 38, 75, 76  # CUdevice_attribute
 _NO_DEVICE = 100  # CUresult
 
@@ -37,6 +51,33 @@ def driver() -> Driver:
     if not count.value:
         return Driver(problem="the NVIDIA driver sees no GPU")
     return Driver(tuple(_describe(library, index) for index in range(count.value)), _loaded_path())
+
+
+def gpu_for(arch: str, features: Sequence[str], index: int) -> Gpu:
+    """Return the GPU at `index`, or refuse it if it cannot run code for this architecture."""
+    found = driver()
+    if not found.gpus:
+        raise ProfilerError(
+            f"cannot run CUDA kernels: {found.problem}. `generate` and `compile` work here; "
+            "copy generated/ to a machine with a GPU to profile it, or use --device=cpu."
+        )
+    if index >= len(found.gpus):
+        names = ", ".join(f"cuda:{i} ({gpu.name})" for i, gpu in enumerate(found.gpus))
+        raise ProfilerError(f"there is no cuda:{index}. Choose from: {names}.")
+    gpu = found.gpus[index]
+    is_past_hopper = HOPPER_ONLY in features and gpu.arch != "sm_90"
+    if STAND_INS.get(gpu.arch, gpu.arch) != arch or is_past_hopper:
+        raise ProfilerError(
+            f"the target is {HOPPER_ONLY if is_past_hopper else arch}, and "
+            f"cuda:{index} ({gpu.name}) is {gpu.arch}. "
+            f"Generate again with --cuda-arch={gpu.arch}."
+        )
+    return gpu
+
+
+def library_aliases() -> tuple[tuple[str, str], ...]:
+    """IREE loads the unversioned name, which only a development kit provides, often as a stub."""
+    return (("libcuda.so", driver().library),) if driver().library else ()
 
 
 def _describe(library: ctypes.CDLL, index: int) -> Gpu:

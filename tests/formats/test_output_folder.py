@@ -1,0 +1,52 @@
+"""An output folder as the first release with model.json wrote it. It is never regenerated.
+
+It was built for x86-64-v2 with `--dim rows=1..4 --external-weights`. It multiplies `x` by WEIGHTS,
+and casts `level` to uint8. The MLIR and its flags are left out, since loading does not read them.
+"""
+
+import json
+import platform
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import profiler
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it holds x86-64 code")
+WEIGHTS = np.arange(64 * 24).reshape(64, 24) % 7 - 3
+X = np.arange(3 * 64, dtype=np.float32).reshape(3, 64)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(Path(__file__).parent / "version_1/tuned_model", tmp_path / "out")
+
+
+def test_it_opens_and_runs(folder):
+    model = profiler.load(folder)
+    assert model.functions == {"main": ["x", "level"]}
+    product, narrowed = model(X, level=[7, 200])
+    np.testing.assert_array_equal(product, X @ WEIGHTS)
+    np.testing.assert_array_equal(narrowed, np.array([7, 200], np.uint8), strict=True)
+    with pytest.raises(profiler.ProfilerError, match=r"x is float32 of shape \(1\.\.4, 64\)"):
+        model(np.zeros((5, 64)), [0, 0])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format_version": 2}, "has format version 2"),
+        ({"target": {}}, "target.backend: field required"),
+        ({"functions": {"main": [7]}}, r"functions.main\[0\]: expected an object"),
+        ({"ranges": {"rows": [1]}}, "ranges.rows: expected a list of 2"),
+        ({"ranges": {}}, "the dimension 'rows' of x has no range"),
+        ({"parameters": [["prepared", "other.irpa"]]}, "other.irpa is missing"),
+    ],
+)
+def test_a_damaged_description_is_refused_by_its_cause(folder, change, cause):
+    path = folder / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(profiler.ProfilerError, match=cause):
+        profiler.load(folder)
