@@ -35,12 +35,10 @@ def main() -> None:
         path = hf_hub_download(NAME, "onnx/model.onnx")
         # With a budget, it searches, and checks the build against ONNX Runtime.
         profiler.tune_model(path, dims=dims, budget=0, device="cpu", output_dir=FOLDER)
-    model, tokenizer = (
-        profiler.load(FOLDER),
-        Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json")),
-    )
+    model = profiler.load(FOLDER)
+    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
     tokenizer.enable_truncation(LONGEST_TEXT)
-    tokenizer.enable_padding()  # To the longest of a batch.
+    tokenizer.enable_padding()  # Each batch is padded to its longest text.
     for texts in map(json.loads, sys.stdin):
         batches = (texts[at : at + LARGEST_BATCH] for at in range(0, len(texts), LARGEST_BATCH))
         print(

@@ -7,7 +7,7 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Decoder(torch.nn.Module):
-    """From tokens and each layer's keys and values, to the next token's logits and the cache."""
+    """It maps tokens and each layer's keys and values to the next logits and the new cache."""
 
     def __init__(self, name: str = NAME) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class Decoder(torch.nn.Module):
         return [torch.zeros(shape) for _ in range(2 * config.num_hidden_layers)]
 
     def export_onnx(self, path: str) -> None:
-        """With the dynamic dimensions `tokens` and `past`."""
+        """Export it with the dynamic dimensions `tokens` and `past`."""
         cache = self.empty_cache(5)
         names = [
             f"{part}{index // 2}" for index, part in enumerate(["key", "value"] * (len(cache) // 2))

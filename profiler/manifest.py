@@ -61,7 +61,7 @@ def _unpickle(content: bytes) -> Any:
 
 
 class Manifest:
-    """Dispatches for one target, in the order they were added, without repeats."""
+    """A Manifest holds dispatches for one target, in the order they were added, without repeats."""
 
     def __init__(self, target: Target, dispatches: Iterable[Dispatch] = ()) -> None:
         self.target = target

@@ -1,1 +1,1 @@
-"""Plain data shared by every layer. Nothing here imports IREE."""
+"""Plain data and helpers that every layer shares. Nothing here imports IREE."""

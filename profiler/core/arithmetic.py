@@ -10,5 +10,5 @@ def round_up(size: int, step: int) -> int:
 
 
 def even_block(size: int, limit: int, multiple: int = 1) -> int:
-    """A block of about `limit` that cuts `size` into near-equal parts, leaving no sliver."""
+    """Return a block size near `limit` that cuts `size` into parts of nearly equal size."""
     return round_up(ceil_div(size, ceil_div(size, max(limit, 1))), multiple)

@@ -30,7 +30,7 @@ class ChildError(Exception):
     def __init__(self, message: object, is_transient: bool = False) -> None:
         super().__init__(message)
         self.is_transient = is_transient
-        """Whether the machine may be to blame, and not the work: memory, load or a kill."""
+        """The machine may be to blame rather than the work: low memory, high load or a kill."""
 
 
 class Child:
@@ -73,8 +73,8 @@ class Child:
                 limit = self._memory_bytes / 2**30
                 raise ChildError(f"used more than {limit:.1f} GiB of memory", is_transient=True)
 
-    def has_exited(self, patience: float) -> bool:
-        if wait([self._exited], patience):
+    def has_exited(self, timeout: float) -> bool:
+        if wait([self._exited], timeout):
             self._process.wait()
         return self._process.poll() is not None
 
@@ -114,7 +114,7 @@ class Child:
         self._log.close()
 
     def _usage(self) -> tuple[int, float]:
-        """Resident bytes, and seconds on a CPU."""
+        """Return the resident bytes and the CPU seconds of the child and its descendants."""
         try:
             family = psutil.Process(self._process.pid).children(recursive=True)
             resident = sum(member.memory_info().rss for member in family)

@@ -13,16 +13,16 @@ def is_float(element: str) -> bool:
 
 
 def bytes_of(count: int, element: str) -> int:
-    """Elements of less than a byte lie packed."""
+    """Elements smaller than a byte are packed together."""
     return ceil_div(count * BITS[element], 8)
 
 
 def range_of(element: str) -> range:
-    """An integer type's values."""
+    """Return the values that an integer type can hold."""
     count = 1 << BITS[element]
     return range(count) if element.startswith("u") else range(-count // 2, count // 2)
 
 
 def middle_of(element: str) -> int:
-    """The zero point of symmetric quantisation."""
+    """Return the zero point of symmetric quantisation."""
     return range_of(element)[len(range_of(element)) // 2]

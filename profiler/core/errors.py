@@ -25,7 +25,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def is_shortage(message: str) -> bool:
-    """Whether a message says that the machine ran out of disk or memory."""
+    """Tell whether a message says that the machine ran out of disk or memory."""
     codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.EAGAIN)
     words = (*map(os.strerror, codes), "MemoryError", "bad_alloc", "out of memory")
     return any(word.lower() in message.lower() for word in words)

@@ -26,7 +26,7 @@ _SECONDS_TO_LOCK = 2
 
 
 def write_atomically(path: Path, content: str | bytes | Path) -> None:
-    """A `Path` is a file to copy."""
+    """Write a file whole or not at all. If `content` is a path, that file is copied."""
 
     def write(place: Path) -> None:
         if isinstance(content, Path):
@@ -89,7 +89,7 @@ def locked(folder: Path, *, exclusive: bool) -> Iterator[None]:
 
 
 def _open_to_lock(path: Path) -> int:
-    """NFS locks only a file that is open for writing. Another user's file is locked as it is."""
+    """NFS locks only files that are open for writing. Another user's file is opened to read."""
     mode = os.O_RDWR if not path.exists() or os.access(path, os.W_OK) else os.O_RDONLY
     return os.open(path, mode | os.O_CREAT | os.O_NOFOLLOW, 0o666)
 
@@ -103,7 +103,7 @@ class _Operation(Protocol):
 
 @dataclass(frozen=True)
 class Workspace:
-    """The `generated` folder. Nothing stored in it holds its path, so it can be moved."""
+    """This is the `generated` folder. No file in it holds its path, so it can be moved."""
 
     root: Path
 
@@ -124,7 +124,7 @@ class Workspace:
         return self.root / _STORE
 
     def kept_files(self) -> list[Path]:
-        """What no output may replace."""
+        """List the files that no output may replace."""
         return [self.manifest, self.store, *self.root.glob("linalg/*/*/*.mlir")]
 
     def folder(self, operation: _Operation) -> Path:
@@ -136,7 +136,7 @@ class Workspace:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """One that a later run removes if this one is killed."""
+    """Make a temporary folder, which a later run removes if this one is killed."""
     _remove_abandoned_folders(tempfile.gettempdir())
     with (
         tempfile.TemporaryDirectory(prefix=_TEMPORARY) as name,
@@ -149,7 +149,7 @@ def temporary_folder() -> Iterator[Path]:
 
 @cache
 def _remove_abandoned_folders(parent: str) -> None:
-    """The lock goes when its process does."""
+    """A folder is abandoned if its owner file can be locked, since a lock ends with its process."""
     for file in Path(parent).glob(f"{_TEMPORARY}*/{_OWNER}"):
         with suppress(OSError), file.open("r+") as owner:
             status = os.fstat(owner.fileno())
@@ -159,5 +159,5 @@ def _remove_abandoned_folders(parent: str) -> None:
 
 
 def as_argument(path: StrPath) -> str:
-    """For a command, which would take a leading - or @ for a flag."""
+    """Spell a path so that a command does not take a leading - or @ for a flag."""
     return f"./{path}" if str(path).startswith(("-", "@")) else str(path)

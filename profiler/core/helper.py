@@ -23,7 +23,7 @@ _BOOT = (
 
 
 class Helper:
-    """One child, started on first use and replaced after a crash."""
+    """A helper runs calls in one child, which starts on first use and is replaced after a crash."""
 
     def __init__(
         self,

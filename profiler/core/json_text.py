@@ -1,4 +1,4 @@
-"""JSON from users, and pydantic's complaints in our words."""
+"""Reading users' JSON, and rewording pydantic's validation errors."""
 
 from typing import TypeVar
 

@@ -6,11 +6,11 @@ from enum import StrEnum
 from pathlib import Path
 
 PREPARE, PREPARED = "_prepare", "_prepared"
-"""Suffixes of the function that packs constant weights, and of the one that takes them packed."""
+"""These suffixes name the function that packs constant weights and the one that takes them."""
 
 
 class Status(StrEnum):
-    """What became of a program."""
+    """A status says what became of a program."""
 
     VERIFIED = "verified"
     UNVERIFIED = "unverified"
@@ -32,25 +32,25 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Program:
-    """MLIR with the flags that build it."""
+    """A program is MLIR together with the flags that build it."""
 
     mlir: str
     function: str
     flags: tuple[str, ...]
     evidence: tuple[str, ...] = ()
-    """Text that the compiler's configured IR must hold, or the config was dropped."""
+    """The compiler's configured IR must hold these strings, or else the config was dropped."""
     repeats: int = 1
-    """How often the build that is timed runs each dispatch, to spread a GPU's cost of a call."""
+    """The timed build runs each dispatch this many times, to spread a GPU's launch overhead."""
     preparation: str = ""
-    """Equal for programs that pack constant weights alike; empty for one that does not."""
+    """Programs that pack constant weights alike share this key. It is empty if none are packed."""
     file: Path | None = None
-    """Where a whole model is, too large to hold. Then `mlir` is a digest of it."""
+    """A whole model is too large for memory, so it is in this file and `mlir` is its digest."""
     error_bound: float = 0.0
-    """What its recipe may add to the error that verification allows."""
+    """The recipe may add this much to the error that verification allows."""
     parameters: tuple[tuple[str, Path], ...] = ()
-    """The files that it reads its weights from, each with its scope."""
+    """Each pair is a scope and the file that the weights of that scope are read from."""
 
 
 def with_flags(flags: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
-    """The compiler refuses a flag that is given twice, so the last one stands."""
+    """Merge two lists of flags. The compiler refuses a repeated flag, so the last one wins."""
     return tuple({flag.partition("=")[0]: flag for flag in (*flags, *others)}.values())

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..runtime.options import DeviceOptions, cpu_driver
+from .errors import counted
 from .limits import usable_memory
 
 
@@ -15,13 +16,13 @@ class Target:
     backend: str
     arch: str
     model: str = ""
-    """The processor's name; empty when cross-compiling for a whole architecture."""
+    """This is the processor's name, or empty when cross-compiling for a whole architecture."""
     features: tuple[str, ...] = ()
     threads: int = 1
     vector_bytes: int = 0
     vector_registers: int = 0
     cache_bytes: tuple[int, ...] = ()
-    """Data caches, from level 1 outward."""
+    """The data caches are listed from level 1 outward."""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Target":
@@ -38,7 +39,7 @@ class Target:
 
     @property
     def driver(self) -> str:
-        """The runtime driver that it is timed with."""
+        """Name the IREE driver that runs this target."""
         if self.backend != "cpu":
             return self.backend
         return cpu_driver(self.threads)
@@ -55,23 +56,23 @@ class Target:
         details = [self.model] if self.model else []
         details += self.features if self.backend == "cuda" else ()
         if self.backend == "cpu":
-            details.append(f"{self.threads} thread{'s' * (self.threads != 1)}")
+            details.append(counted(self.threads, "thread"))
         return f"{self.backend} {self.arch}" + (f" ({', '.join(details)})" if details else "")
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """How IREE's runtime is set up for a target on this machine."""
+    """This says how IREE's runtime is set up for a target on this machine."""
 
     driver: str
     device_name: str
     index: int = 0
     cpus: tuple[int, ...] = ()
-    """The cores that timing threads are pinned to; empty for a GPU."""
+    """Timing threads are pinned to these cores. There are none for a GPU."""
     last_cache_bytes: int = 0
     pinned: bool = True
     library_aliases: tuple[tuple[str, str], ...] = ()
-    """Names that the worker must find shared libraries under, and their real paths."""
+    """Each pair is a name that IREE loads a shared library by, and the library's real path."""
     memory_bytes: int = field(default_factory=usable_memory)
 
     @property

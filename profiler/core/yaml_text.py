@@ -13,7 +13,7 @@ _MAX_BYTES = 1 << 20
 
 
 class _Loader(yaml.BaseLoader):
-    """Keeps every value as text, since YAML 1.1 reads 1:9:2 in base 60 and 010 as octal."""
+    """This loader keeps values as text, since YAML 1.1 reads 1:9:2 in base 60 and 010 as octal."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = {}

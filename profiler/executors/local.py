@@ -1,4 +1,4 @@
-"""Compiling and measuring on this machine. `cluster` has a subclass."""
+"""Compiling and measuring on this machine. `cluster` subclasses the executor for Dask."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class RunOptions:
-    """How one command measures."""
+    """These options say how one command measures."""
 
     command: str
     cold: bool = False
@@ -44,14 +44,14 @@ class Executor:
 
     @cached_property
     def runtime(self) -> Runtime:
-        """Refuses a target that cannot run there."""
+        """Say how to run the target, or refuse one that cannot run."""
         return runtime_for(self.target, self._device)
 
     def setting(self, run_options: RunOptions) -> Setting:
         return setting_of(self.compiler, self.runtime, run_options.cold)
 
     def setting_for_lookup(self, run_options: RunOptions) -> Setting:
-        """Also for a target that cannot run here, which then has no stored results."""
+        """Return the setting to look results up by, even for a target that cannot run here."""
         try:
             return self.setting(run_options)
         except ProfilerError:
@@ -71,7 +71,7 @@ class Executor:
         work: Callable[[Session, Item], Result],
         items: Iterable[Item],
     ) -> Generator[Result, None, None]:
-        """The results in order. Each item is measured on one device, and may be begun again."""
+        """Yield each item's result in order. An item runs on one device, and may be restarted."""
         with self.session(run_options) as session:
             for item in items:
                 yield work(session, item)

@@ -17,13 +17,13 @@ from .local import Executor
 class ExecutorOptions:
     workspace: Workspace
     target_flags: Mapping[str, Any]
-    """Values of --device, --threads and the architecture flags, by their Python names."""
+    """These are the values of --device, --threads and the architecture flags, by Python name."""
     compiling: CompileOptions = field(default_factory=CompileOptions)
     scheduler: str | None = None
     tell: Callable[[str], None] = warnings.warn
 
     def open(self, target: Target | None = None, **compiling: Any) -> Executor:
-        """The flags name the target, unless a Manifest does. `compiling` changes its options."""
+        """Open an executor for `target` or else the flags'. `compiling` overrides options."""
         flags, options = self.target_flags, replace(self.compiling, **compiling)
         if self.scheduler is None:
             target = target or resolve_target(**flags)

@@ -15,10 +15,8 @@ from ..toolchain.compiler import Compiler
 
 def setting_of(compiler: Compiler, runtime: Runtime, cold: bool) -> Setting:
     # One build runs on many models of processor, whose times must stay apart.
-    target, installation = (
-        replace(compiler.target, model=runtime.device_name),
-        compiler.installation,
-    )
+    target = replace(compiler.target, model=runtime.device_name)
+    installation = compiler.installation
     return Setting(target, installation.version, installation.identity, method_name(cold))
 
 
@@ -29,7 +27,7 @@ def default_among(trials: Sequence[Trial[Dispatch]]) -> Trial[Dispatch] | None:
 def tuned_and_stock(
     trials: Sequence[Trial[Dispatch]],
 ) -> tuple[list[Trial[Dispatch]], list[Trial[Dispatch]]]:
-    """As a verdict takes them."""
+    """Split trials into tuned and stock ones, with IREE's default first, as `judge` needs."""
     stock = [trial for trial in trials if trial.label.config.is_stock]
     stock.sort(key=lambda trial: trial.label.config != DEFAULT_CONFIG)
     return [trial for trial in trials if trial not in stock], stock

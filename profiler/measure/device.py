@@ -34,14 +34,14 @@ class KernelDevice(Device):
         return self.module(kernel).function(kernel.function + suffix)
 
     def packed(self, kernel: Kernel, operands: Values, constants: Sequence[int]) -> list[Any]:
-        """What the kernel makes of the constant operands."""
+        """Run the kernel's packing function on the constant operands."""
         views = split(operands)[constants[0] : constants[-1] + 1]
         return split(self.function(kernel, PREPARE)(joined(views)))
 
     def caller(
         self, kernel: Kernel, constants: Sequence[int] = ()
     ) -> Callable[[list[Array]], list[Array]]:
-        """On arrays. Those at `constants` are prepared again only when their values change."""
+        """Return a function on arrays. Constant operands are packed again only if they change."""
         if not constants:
             launch = self.function(kernel)
             return lambda arrays: self.download(launch(self.upload(arrays)))
@@ -63,7 +63,7 @@ class KernelDevice(Device):
         return call
 
     def poison(self, values: Values) -> None:
-        """Spoil buffers, lest the allocator hand their answer to a kernel that writes none."""
+        """Overwrite results, or a kernel that writes nothing could reuse their buffers and pass."""
         for view in split(values):
             commands = rt.HalCommandBuffer(self._device)
             if length := view.byte_length // 4 * 4:
@@ -78,7 +78,7 @@ class KernelDevice(Device):
 
 
 def _is_same(given: Array, kept: Array) -> bool:
-    """An array that cannot be written to is kept itself, and needs no comparing."""
+    """A read-only array is kept without a copy, so it needs no comparing."""
     bits = f"u{given.itemsize}"
     return given is kept or np.array_equal(given.view(bits), kept.view(bits))
 

@@ -14,28 +14,27 @@ from statistics import median
 from ..core.arrays import NUMPY_TYPES, Array
 from ..core.child import Child, ChildError
 from ..core.files import temporary_folder
-from ..core.sizes import crossed
 from ..core.target import Runtime
 from .kernel import Kernel
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _ROW = re.compile(r"(?m)^\s*\w+_execute\s+(\S+)\s+count=(\d+)\s+total=([\d.]+) (\w+)")
 _FEWEST_CALLS, _MOST_CALLS = 3, 300
-_PATIENCE_SECONDS = 900
+_TIMEOUT_SECONDS = 900
 
 
 @dataclass(frozen=True)
 class DispatchTimes:
     seconds: float
-    """Of a call: the median."""
+    """This is the median time of a call."""
     dispatches: Mapping[str, tuple[int, float]]
-    """The count and the seconds of each in a call. Empty if the driver does not tell."""
+    """Each dispatch has its count and its seconds in one call, if the driver reports them."""
 
 
 def dispatch_times(
     kernel: Kernel, arrays: Sequence[Array], runtime: Runtime, seconds: float
 ) -> DispatchTimes:
-    """Over calls that take about `seconds` in all."""
+    """Profile as many calls as take about `seconds` in all."""
     with temporary_folder() as folder:
         command = [_benchmark_tool(), f"--module={kernel.module}", f"--function={kernel.function}"]
         command += [
@@ -46,7 +45,8 @@ def dispatch_times(
             element = next(name for name, dtype in NUMPY_TYPES.items() if dtype == array.dtype)
             array.tofile(folder / f"{place}.bin")
             data = f"=@{folder}/{place}.bin" if array.size else ""
-            command.append(f"--input={crossed(array.shape)}{'x' * bool(array.ndim)}{element}{data}")
+            kind = "x".join([*map(str, array.shape), element])
+            command.append(f"--input={kind}{data}")
         command += [
             "--print_device_statistics=true",
             "--benchmark_min_time=1x",
@@ -81,7 +81,7 @@ def _run(
     with closing(
         Child([*command, f"--benchmark_repetitions={calls}"], runtime.memory_bytes)
     ) as child:
-        child.wait_until(child.has_exited, _PATIENCE_SECONDS)
+        child.wait_until(child.has_exited, _TIMEOUT_SECONDS)
         log = child.output()
         if not child.succeeded:
             raise ChildError(

@@ -20,7 +20,7 @@ from .verify import Workload
 
 @dataclass(frozen=True)
 class Rounds:
-    """`least` are run whatever the time, and up to `most` while they fit before `deadline`."""
+    """A race runs `least` rounds at any cost, and up to `most` while they fit before `deadline`."""
 
     least: int
     most: int = 0
@@ -45,7 +45,7 @@ class Evaluator:
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
-        """Start the worker and work out the expected results, beside a block that compiles."""
+        """Start the worker and compute the expected results while the enclosed block compiles."""
 
         def prepare() -> None:
             with self.compiler.lock(exclusive=False):
@@ -89,7 +89,7 @@ class Evaluator:
         return trials
 
     def verify(self, trials: Iterable[Trial[Any]], timeout: float | None = None) -> None:
-        """Those that have not been verified, on the workload that the runner has."""
+        """Verify the trials that are still unverified, on the runner's current workload."""
         for trial in trials:
             if trial.status != Status.UNVERIFIED:
                 continue
@@ -111,7 +111,7 @@ class Evaluator:
         with_drift_probe: bool = False,
         on_round: Callable[[], None] | None = None,
     ) -> None:
-        """Add samples to those that are running."""
+        """Add samples to the trials that have not failed."""
         timer = partial(
             race,
             rounds=rounds.least,

@@ -8,21 +8,21 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True)
 class Kernel:
-    """A function in a compiled module."""
+    """A kernel is a function in a compiled module."""
 
     module: Path
     function: str
     repeats: int = 1
-    """How many times one call runs each of its dispatches."""
+    """One call runs each of its dispatches this many times."""
     preparation: str = ""
-    """That of its program, if it packs constant weights ahead of time."""
+    """Kernels that pack constant weights alike share this key. It is empty if none are packed."""
     error_bound: float = 0.0
     parameters: tuple[tuple[str, Path], ...] = ()
-    """Those of its program."""
+    """Each pair is a scope and the file that the weights of that scope are read from."""
 
 
 class HostRival(Protocol):
-    """Python code to time beside kernels."""
+    """A host rival is Python code that is timed beside kernels."""
 
     def prepare(self, workload: Any) -> Callable[[], object]: ...
 
@@ -36,7 +36,7 @@ class Numpy:
 
 @dataclass(frozen=True)
 class DriftProbe:
-    """Fixed work that shows the machine's speed of the moment. IREE has no part in it."""
+    """This fixed work shows how fast the machine is at the moment. It does not use IREE."""
 
     def prepare(self, workload: Any) -> Callable[[], object]:
         import numpy as np

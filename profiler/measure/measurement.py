@@ -18,7 +18,7 @@ class _Sampled:
 
     @property
     def spread(self) -> float | None:
-        """The interquartile range over the median."""
+        """Return the interquartile range divided by the median."""
         if len(self.samples) < 2:
             return None
         low, middle, high = quantiles(self.samples, method="inclusive")
@@ -31,33 +31,40 @@ class Measurement(_Sampled):
     status: Status
     reason: str = ""
     samples: tuple[float, ...] = ()
-    """Seconds a launch, one for each round."""
+    """Each round gives one sample, in seconds per launch."""
     launches: int = 0
-    """Launches averaged in each sample."""
+    """Each sample is the mean of this many launches."""
     speedup: float | None = None
-    """Over IREE's default, from times taken in the same rounds."""
+    """The speed-up is over IREE's default, timed in the same rounds."""
     drift: tuple[float, ...] = ()
-    """What the drift probe took in the round of each sample."""
+    """For each sample, this has the drift probe's time in the same round."""
     compile_seconds: float | None = None
 
     is_transient: bool = False
-    """Whether the machine may be to blame for a failure, which is then not stored."""
+    """If the machine may be to blame for a failure, the failure is not stored."""
 
     def named(self, name: str = "") -> "WorkloadResult":
         operation, config = self.dispatch.operation, self.dispatch.config
         notes = {"operation": operation.name, "config": config.to_dict(), "speedup": self.speedup}
         return WorkloadResult(
-            *(operation.kind, name or self.dispatch.name, self.status, self.reason, self.samples),
-            *(self.compile_seconds, operation.flops, notes, self.drift),
+            operation.kind,
+            name or self.dispatch.name,
+            self.status,
+            self.reason,
+            self.samples,
+            self.compile_seconds,
+            operation.flops,
+            notes,
+            self.drift,
         )
 
 
 @dataclass(frozen=True)
 class WorkloadResult(_Sampled):
-    """A measurement under a name, of any kind of work."""
+    """This is a named measurement of any kind of work."""
 
     kind: str
-    """`model`, `kernelbench`, `bench`, or an operation's kind."""
+    """The kind is `model`, `kernelbench`, `bench`, or the kind of an operation."""
     name: str
     status: Status
     reason: str = ""
@@ -82,7 +89,7 @@ class WorkloadResult(_Sampled):
 
 
 def best_ceilings(workloads: Sequence[WorkloadResult]) -> dict[str, float]:
-    """The best that was ever seen of each, since a busy machine only lowers them."""
+    """Return the best rate ever measured for each ceiling, since load can only lower one."""
     rates = sorted(
         ((w.flops or 0) / min(w.samples) / 1e9, w.name) for w in workloads if w.kind == "ceiling"
     )

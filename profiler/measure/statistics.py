@@ -7,14 +7,14 @@ from statistics import NormalDist, median
 
 CONFIDENCE = 0.95
 MIN_ROUNDS = 6
-"""The fewest that give an interval of that confidence."""
+"""Fewer rounds cannot give an interval of that confidence."""
 # Where a kernel's code and buffers land in memory moves its time by about this much.
 _SMALLEST_REAL_DIFFERENCE = 0.01
 
 
 @dataclass(frozen=True)
 class Speedup:
-    """How many times faster, with a 95% confidence interval."""
+    """A speed-up is a ratio of times with its 95% confidence interval."""
 
     ratio: float
     low: float
@@ -33,7 +33,7 @@ class Speedup:
 
 
 def speedup(times: Sequence[float], baseline_times: Sequence[float]) -> Speedup:
-    """The median of paired ratios, and its interval by the sign test, which outliers don't move."""
+    """Return the median of paired ratios, with the sign test's interval, which resists outliers."""
     ratios = sorted(base / own for own, base in zip(times, baseline_times, strict=True))
     count, outside = len(ratios), 0
     tail = comb(count, 0) + comb(count, 1)
@@ -44,7 +44,7 @@ def speedup(times: Sequence[float], baseline_times: Sequence[float]) -> Speedup:
 
 
 def unpaired_ratio(times: Sequence[float], other_times: Sequence[float]) -> Speedup:
-    """The median ratio over all pairs, and its interval by the Mann-Whitney test."""
+    """Return the median ratio over all pairs, with the Mann-Whitney test's interval."""
     ratios = sorted(own / other for own in times for other in other_times)
     deviation = sqrt(len(ratios) * (len(times) + len(other_times) + 1) / 12)
     outside = max(

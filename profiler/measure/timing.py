@@ -16,17 +16,17 @@ WARM_UP_BELOW_SECONDS = 0.05
 class Timing:
     rival: Rival
     launches: int = 0
-    """For each sample; chosen by calibration when 0."""
+    """Each sample has this many launches. If it is 0, calibration chooses it."""
     call_seconds: float = 0.0
-    """A rough time of one call, once calibrated."""
+    """Calibration sets this to the rough time of one call."""
     samples: list[float] = field(default_factory=list)
     drift: list[float] = field(default_factory=list)
-    """What the drift probe took in the round of each sample, in a race that had it."""
+    """For each sample, this has the drift probe's time in the same round, if the race had one."""
     wall_seconds: float = 0.0
-    """What its last sample took in all. Over several sizes that is far more than their mean."""
+    """This is the last sample's wall time. With several sizes it is far more than their mean."""
     error: str = ""
     is_transient: bool = False
-    """Whether the machine may be to blame for the error."""
+    """The machine may be to blame for the error, rather than the kernel."""
 
     def fail(self, error: ChildError) -> None:
         self.error, self.is_transient = str(error), error.is_transient
@@ -37,12 +37,12 @@ class Timing:
 
     @property
     def repeats(self) -> int:
-        """How many launches one call makes."""
+        """Count the launches that one call makes."""
         return getattr(self.rival, "repeats", 1)
 
     @property
     def launch_seconds(self) -> float:
-        """What calibration saw of one launch."""
+        """Return the rough time of one launch, from calibration."""
         return self.call_seconds / self.repeats
 
     @property
@@ -58,7 +58,7 @@ class Timing:
         return Timing(self.rival, self.launches, self.call_seconds)
 
     def speedup_over(self, other: "Timing | None") -> Speedup | None:
-        """From the rounds that both ran in, which are the first ones."""
+        """Compare the two over the rounds that both ran in, which are the first ones."""
         if other is None or self.error or other.error or not self.samples or not other.samples:
             return None
         rounds = min(len(self.samples), len(other.samples))

@@ -18,7 +18,7 @@ Label = TypeVar("Label")
 class Trial(Generic[Label]):
     label: Label
     rival: Rival
-    """What is verified. On a GPU, what is timed is another build of it."""
+    """This is what gets verified. On a GPU another build of it, with repeats, is timed."""
     timing: Timing
     program: Program = field(default=Program("", "", ()))
     build: Build = field(default=Build(""))
@@ -27,7 +27,7 @@ class Trial(Generic[Label]):
 
     @classmethod
     def of(cls, label: Label, rival: Rival) -> "Trial[Label]":
-        """For what needs no compiling."""
+        """Make a trial of a rival that needs no compiling."""
         return cls(label, rival, Timing(rival))
 
     @property
@@ -48,7 +48,7 @@ class Trial(Generic[Label]):
         return self.rival
 
     def reset(self) -> "Trial[Label]":
-        """The same kernel, with no samples."""
+        """Return a trial of the same kernel with no samples."""
         return replace(self, timing=self.timing.reset())
 
     def speedup_over(self, other: "Trial[Any] | None") -> Speedup | None:
@@ -63,7 +63,7 @@ class Trial(Generic[Label]):
 
 
 def measurement_of(trial: Trial[Dispatch], default: Trial[Dispatch] | None = None) -> Measurement:
-    """`default` is IREE's default, timed in the same rounds."""
+    """Summarise a trial. `default` is IREE's default, timed in the same rounds."""
     if not trial.is_running:
         return Measurement(
             trial.label, trial.status, trial.reason, is_transient=trial.timing.is_transient

@@ -1,4 +1,4 @@
-"""Who wins a final race: the best tuned build, or the best of IREE's stock modes."""
+"""Deciding who wins a final race: the best tuned build, or the best of IREE's stock modes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +10,17 @@ from .statistics import MIN_ROUNDS, Speedup
 from .trial import Label, Trial
 
 MOST_ROUNDS = 60
-# Each look at the samples is a chance to be fooled, so looks are few: each has this many times
-# the rounds of the last.
+# Each test of the samples risks a false positive, so tests are few: each has this many times the
+# rounds of the last.
 _GROWTH = 3
-# An interval within this of 1 shows that the two are level.
-_LEVEL = 0.03
-# A build that takes this many times as long as both leaders sits the further rounds out.
+# An interval within this of 1 shows a tie.
+_TIE_MARGIN = 0.03
+# A build that takes this many times as long as both leaders is left out of further rounds.
 _OUT_OF_THE_RUNNING = 1.5
 
 
 def allowance_for(budget: float) -> float:
-    """The seconds that an undecided race may go on past its budget."""
+    """Return the seconds that an undecided race may go on past its budget."""
     return 3 + budget / 10
 
 
@@ -29,16 +29,19 @@ class Verdict(Generic[Label]):
     winner: Trial[Label]
     best_stock: Trial[Label] | None
     tuned_vs_stock: Speedup | None
-    """The best tuned build over the best stock mode, whichever won; None without both."""
+    """This compares the best tuned build with the best stock mode, if the race had both."""
     is_conclusive: bool = True
-    """If not, the winner is only the better estimate."""
+    """The winner of an inconclusive race only has the better estimate."""
 
 
 def judge(
     tuned: Sequence[Trial[Label]], stock: Sequence[Trial[Label]], plain_lead: float = inf
 ) -> Verdict[Label] | None:
-    """None when nothing works. IREE's default comes first in `stock`. A tuned build that has
-    `plain_lead` in every round needs no more of them."""
+    """Judge the samples so far, or return None if no build works.
+
+    IREE's default must come first in `stock`. A tuned build that leads by the ratio `plain_lead` in
+    every round wins without further rounds.
+    """
     tuned, stock = (
         [t for t in side if t.is_running and t.timing.samples] for side in (tuned, stock)
     )
@@ -51,9 +54,9 @@ def judge(
     rival = _fastest(stock, challenger)
     gain = challenger.speedup_over(rival)
     assert gain
-    is_level = gain.low >= 1 - _LEVEL and gain.high <= 1 + _LEVEL
+    is_close_tie = gain.low >= 1 - _TIE_MARGIN and gain.high <= 1 + _TIE_MARGIN
     rounds = min(len(each.timing.samples) for each in (challenger, rival))
-    is_conclusive = rounds >= MIN_ROUNDS and (is_level or not gain.is_tie)
+    is_conclusive = rounds >= MIN_ROUNDS and (is_close_tie or not gain.is_tie)
     is_conclusive = is_conclusive or gain.low >= plain_lead
     if gain.is_faster if is_conclusive else gain.ratio > 1:
         return Verdict(challenger, rival, gain, is_conclusive)
@@ -88,5 +91,5 @@ def decide(
 
 
 def _fastest(trials: Sequence[Trial[Label]], beside: Trial[Label]) -> Trial[Label]:
-    """By ratios to `beside`, since medians of ratios to another might rank them otherwise."""
+    """Rank trials by their ratios to `beside`. Another baseline might give another order."""
     return max(trials, key=lambda each: getattr(each.speedup_over(beside), "ratio", 0))

@@ -15,23 +15,23 @@ _MASKED = 1e30
 
 
 class Workload(Protocol):
-    """Small enough to send to the worker, which calls these."""
+    """A workload makes its arrays in the worker, so that it is small enough to send there."""
 
     def inputs(self) -> list[Array]:
-        """What kernels are timed on."""
+        """Make the inputs that kernels are timed on."""
 
     def weights(self) -> Sequence[int]:
-        """Which inputs are a model's weights, which come from memory and not from a cache."""
+        """List the inputs that are a model's weights, which come from memory, not a cache."""
 
     def cases(self) -> list[Case]:
-        """What kernels are verified on."""
+        """Make the cases that kernels are verified on."""
 
 
 @dataclass(frozen=True)
 class OperationWorkload:
     operation: Operation
     typical: Sequence[Mapping[str, int]] = ()
-    """The sizes that a range is timed at; by default, some that are spread across it."""
+    """Dynamic shapes are timed at these sizes, or else at some spread across their ranges."""
 
     def inputs(self) -> list[Array]:
         return self.operation.sample_arguments()
@@ -41,7 +41,7 @@ class OperationWorkload:
         return [self.operation.at(s) for s in self.typical or self.operation.spread_sizes()]
 
     def calls(self) -> list[list[Array]]:
-        """The inputs at each timed size. They share their constants."""
+        """Make the inputs for each timed size. All sizes share the constant operands."""
         whole = self.inputs()
         return [
             [
@@ -59,7 +59,7 @@ class OperationWorkload:
 
 
 def calls_of(workload: Workload) -> list[list[Array]]:
-    """A workload of several sizes has `calls`, and its time is their geometric mean."""
+    """List the inputs of each timed call. A workload's time is the geometric mean over them."""
     return getattr(workload, "calls", lambda: [workload.inputs()])()
 
 
@@ -82,8 +82,11 @@ def _bound(case: Case, expected: Array) -> Array | float:
 
 
 def distance(actual: Array, expected: Array) -> float:
-    """The largest root-mean-square error, over that of the whole output. It is taken over all
-    elements, and at a quarter of its weight over each slice, so that one wrong channel shows."""
+    """Return the root-mean-square error, relative to the size of the expected output.
+
+    It is taken over all elements, and also over each slice at a quarter of the weight, so that one
+    wrong channel shows. The largest of these counts.
+    """
     wanted = expected.astype(np.float64)
     with np.errstate(invalid="ignore"):
         squares = np.where(actual == expected, 0, actual.astype(np.float64) - wanted) ** 2
@@ -96,7 +99,7 @@ def distance(actual: Array, expected: Array) -> float:
 
 
 def mismatch(case: Case, outputs: Sequence[Array]) -> str:
-    """What is wrong with the outputs; empty when nothing is."""
+    """Say what is wrong with the outputs, or return an empty string if nothing is."""
     shapes = [[array.shape for array in arrays] for arrays in (outputs, case.expected)]
     if shapes[0] != shapes[1]:
         return f"the results have shapes {shapes[0]}, not {shapes[1]}"
@@ -120,7 +123,8 @@ def mismatch(case: Case, outputs: Sequence[Array]) -> str:
                 right |= np.isnan(actual) & np.isnan(expected)
         if right.size - np.count_nonzero(right) > ceil(case.flips * right.size):
             where = tuple(map(int, np.unravel_index(np.argmin(right), right.shape)))
-            allowed = f" ± {np.broadcast_to(bound, right.shape)[where]:.2g}" * bool(np.any(bound))
+            margin = np.broadcast_to(bound, right.shape)[where]
+            allowed = f" ± {margin:.2g}" if np.any(bound) else ""
             return (
                 f"on {case.label}, {right.size - np.count_nonzero(right):,} of {right.size:,} "
                 f"elements are wrong; {list(where)} is {actual[where]}, "

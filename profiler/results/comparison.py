@@ -10,7 +10,7 @@ from ..measure.statistics import Speedup, unpaired_ratio
 # Separate runs of one kernel differ by up to about this much even when the machine is steady.
 NOISE = 0.05
 FEWEST_SAMPLES = 4
-"""On each side, for an interval of 95%."""
+"""Each side needs this many samples for a 95% interval."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Results:
     tests: Mapping[str, WorkloadResult]
 
     def of(self, name: str) -> WorkloadResult | None:
-        """A file of benchmarks that cannot be imported has one failure for all of them."""
+        """Find a test, or else the one failure of its file, if that could not be imported."""
         return self.tests.get(name) or self.tests.get(name.rpartition(":")[0])
 
 
@@ -28,13 +28,13 @@ class Results:
 class Change:
     name: str
     verdict: str
-    """`faster`, `slower`, `same`, `broken`, `fixed`, `failing`, `added` or `removed`."""
+    """This is `faster`, `slower`, `same`, `broken`, `fixed`, `failing`, `added` or `removed`."""
     before: float | None = None
     after: float | None = None
     slowdown: Speedup | None = None
-    """How many times as long it takes, with the machine's drift taken out."""
+    """This is the new time over the old, with the machine's drift taken out."""
     drift: float | None = None
-    """How many times as long the reference workload took; None where one side lacks it."""
+    """This is the drift probe's new time over its old, or None if one side lacks it."""
 
     def is_regression(self, threshold: float) -> bool:
         is_past = self.slowdown is not None and self.slowdown.ratio > 1 + threshold
@@ -42,7 +42,7 @@ class Change:
 
 
 def changes(old: Results, new: Results) -> list[Change]:
-    """The largest slowdown first."""
+    """List the changes, the largest slowdown first."""
     found = [_change(name, old.of(name), new.of(name)) for name in {**old.tests, **new.tests}]
     return sorted(found, key=lambda change: -(change.slowdown.ratio if change.slowdown else 1e9))
 
@@ -61,11 +61,9 @@ def _change(name: str, old: WorkloadResult | None, new: WorkloadResult | None) -
             [s / y for s, y in zip(each.samples, each.drift, strict=True)] for each in (old, new)
         ]
     slowdown = unpaired_ratio(sides[1], sides[0])
-    verdict = (
-        "slower"
-        if slowdown.low > 1 + NOISE
-        else "faster"
-        if slowdown.high < 1 / (1 + NOISE)
-        else "same"
-    )
+    verdict = "same"
+    if slowdown.low > 1 + NOISE:
+        verdict = "slower"
+    elif slowdown.high < 1 / (1 + NOISE):
+        verdict = "faster"
     return Change(name, verdict, old.seconds, new.seconds, slowdown, drift)

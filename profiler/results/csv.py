@@ -18,8 +18,8 @@ _VERIFICATION = {Status.VERIFIED: "SUCCESS", Status.UNVERIFIED: "Not verified"}
 _MAX_BYTES = 1 << 30
 
 
-def _inert(text: str) -> str:
-    """Text that no spreadsheet takes for a formula."""
+def _escaped(text: str) -> str:
+    """Escape text so that no spreadsheet takes it for a formula."""
     text = text.encode(errors="replace").decode()
     return (
         f"'{text}"
@@ -35,7 +35,7 @@ def _shared_cells(measured: Measurement | WorkloadResult, setting: Setting) -> d
         "Verification": _VERIFICATION.get(measured.status, "FAILED"),
         "Runtime(ms)": seconds and float(f"{seconds * 1e3:.6g}"),
         "Status": measured.status.value,
-        "Reason": _inert(measured.reason),
+        "Reason": _escaped(measured.reason),
         "Spread(%)": spread and round(100 * spread, 2),
         "Samples": len(measured.samples),
         "Backend": target.backend,
@@ -43,7 +43,7 @@ def _shared_cells(measured: Measurement | WorkloadResult, setting: Setting) -> d
         "Threads": target.threads,
         "Timing": setting.method,
         "IREE version": setting.iree_version,
-        "Hardware": _inert(str(target)),
+        "Hardware": _escaped(str(target)),
         "Times(ms)": " ".join(f"{sample * 1e3:.6g}" for sample in measured.samples),
         "Reference(ms)": " ".join(f"{sample * 1e3:.6g}" for sample in measured.drift),
     }
@@ -76,11 +76,11 @@ def _workload_cells(result: WorkloadResult) -> dict[str, object]:
     notes = result.notes
     return {
         "op_kind": result.kind,
-        **dict.fromkeys(("Operation", "Dispatch"), _inert(result.name)),
+        **dict.fromkeys(("Operation", "Dispatch"), _escaped(result.name)),
         "flops": result.flops and round(result.flops),
         "lhs": notes.get("inputs"),
         "result": notes.get("dtype"),
-        "Tile config": _inert(notes.get("pipeline", "")),
+        "Tile config": _escaped(notes.get("pipeline", "")),
         "GFLOPs": result.gflops and float(f"{result.gflops:.6g}"),
         "Speedup": notes.get("speedup") and round(notes["speedup"], 4),
     }
@@ -100,7 +100,7 @@ def table_of(measurements: Sequence[Measurement], setting: Setting) -> pd.DataFr
 
 
 def read_table(text: str) -> pd.DataFrame:
-    """A report's cells, as text. Raises `ValueError` for anything else."""
+    """Read a report's cells as text. Raise `ValueError` if it is not a report."""
     cells = pd.read_csv(io.StringIO(text), dtype=object, na_filter=False, header=None)
     header = list(cells.iloc[0])
     if "Operation" not in header or len(set(header)) < len(header):
@@ -109,12 +109,12 @@ def read_table(text: str) -> pd.DataFrame:
 
 
 class CsvReport:
-    """Checks its file when it is made, so that a bad path is told before anything is measured."""
+    """A report checks its file when it is made, so a bad path fails before anything is measured."""
 
     def __init__(self, path: Path, tags: Mapping[str, str], *, append: bool) -> None:
         check_writable(path)
         self._path, self._append = path, append
-        self._tags = {_inert(key): _inert(value) for key, value in tags.items()}
+        self._tags = {_escaped(key): _escaped(value) for key, value in tags.items()}
         self._rows: list[list[object]] = []
         self._earlier()
 
@@ -131,7 +131,7 @@ class CsvReport:
         write_atomically(self._path, table.to_csv(index=False))
 
     def _earlier(self) -> pd.DataFrame | None:
-        """The rows to append to, as text, so that they are written back unchanged."""
+        """Read the rows to append to as text, so that they are written back unchanged."""
         if not self._append or not self._path.is_file():
             return None
         text = read_text(self._path, _MAX_BYTES)

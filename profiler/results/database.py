@@ -1,4 +1,4 @@
-"""The store's SQLite file: its tables, its version, and its errors in words."""
+"""The store's SQLite file: its tables, its version and its error messages."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from ..core.errors import ProfilerError
 from ..core.files import describe_os_error, refuse_newer
 
 MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = []
-"""Each takes a store from one version to the next, starting from version 1."""
+"""Each migration takes a store from one version to the next, starting from version 1."""
 _APPLICATION_ID = 0x44505246  # "DPRF"
 
 # Keys are hashes or UUIDs, so that stores from several machines merge without renumbering.

@@ -46,13 +46,13 @@ def report_data(
 
 
 def _milliseconds(record: Record) -> float | None:
-    """A search's score has the machine's drift taken out."""
+    """Prefer a search's score to the raw time, since it has the machine's drift taken out."""
     seconds = record.notes.get("score") or record.measurement.seconds
     return float(f"{seconds * 1e3:.6g}") if seconds else None
 
 
 def _summary(store: Store, operation: Operation, records: Sequence[Record]) -> dict[str, Any]:
-    # Over a range, times are geometric means, and so is the work.
+    # With dynamic shapes, times are geometric means, and so is the work.
     sizes = (
         [operation.at(each) for each in operation.spread_sizes()]
         if operation.ranges
@@ -67,7 +67,7 @@ def _summary(store: Store, operation: Operation, records: Sequence[Record]) -> d
     program = winner and store.program(winner.program)
     if not winner or not program:
         return {**summary, "winner": None, "rivals": {}}
-    # What ran in the winner's own rounds is listed last, and so stands.
+    # Records from the winner's own run sort last, and so replace the others.
     stock = [
         each
         for each in records

@@ -75,7 +75,7 @@ def check_destination(url: str, merge: str) -> None:
 
 
 def submit(text: str, url: str, merge: str, timeout: float) -> str:
-    """Returns where the run can be seen."""
+    """Submit a report, and return the address at which its run can be seen."""
     outcome: list[tuple[int, bytes] | Exception] = []
 
     def post() -> None:
@@ -98,7 +98,7 @@ def submit(text: str, url: str, merge: str, timeout: float) -> str:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirected POST loses its data."""
+    """Redirects are not followed, since a redirected POST loses its data."""
 
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
@@ -129,7 +129,7 @@ def _verdict(url: str, status: int, body: bytes) -> str:
         raise SubmissionError(f"{url} answered with status {status} and no LNT result{page}")
     if answer.get("success") is not True:
         reason = str(answer.get("error") or answer.get("message") or f"status {status}").strip()
-        cure = " (--merge=replace or append allows that)" * ("uplicate" in reason)
+        cure = " (--merge=replace or append allows that)" if "uplicate" in reason else ""
         raise SubmissionError(
             f"{url} refused the report: {quoted(reason.splitlines()[-1], 300)}{cure}"
         )

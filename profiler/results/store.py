@@ -25,18 +25,18 @@ Decoded = TypeVar("Decoded")
 
 class Phase(StrEnum):
     SWEEP = "sweep"
-    """Timed by `profile`, among all the operation's dispatches."""
+    """`profile` timed it among all the operation's dispatches."""
     SEARCH = "search"
-    """A trial of `tune`."""
+    """It was a trial of `tune`."""
     FINAL = "final"
-    """Timed in a fresh race of finalists."""
+    """It was timed in a fresh race of finalists."""
     WINNER = "winner"
-    """The finalist that its run chose."""
+    """It is the finalist that its run chose."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What times depend on. Results of different settings are never compared."""
+    """A setting is everything that times depend on. Different settings are never compared."""
 
     target: Target
     iree_version: str
@@ -63,7 +63,7 @@ class Record:
     run: str
     phase: Phase
     program: str
-    """The key of what was timed."""
+    """This is the key of the program that was timed."""
     notes: dict[str, Any]
     taken: float = 0.0
 
@@ -75,7 +75,7 @@ class Run:
 
 
 def as_exported(program: Program) -> Program:
-    """The program with `main` as its function."""
+    """Rename the program's function to `main`."""
     mlir = program.mlir.replace(f"@{program.function}", "@main")
     return Program(mlir, "main", program.flags, program.evidence)
 
@@ -90,12 +90,12 @@ def _times(text: str) -> tuple[float, ...]:
 
 
 def _storable(text: str) -> str:
-    """A file's name may hold bytes that are no text."""
+    """Escape the bytes of a file name that are not valid text."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def _decoding(method: Callable[Arguments, Decoded]) -> Callable[Arguments, Decoded]:
-    """SQLite does not notice damage inside a row."""
+    """Report a row that cannot be decoded as damage, which SQLite itself does not notice."""
 
     @wraps(method)
     def checked(*arguments: Arguments.args, **named: Arguments.kwargs) -> Decoded:
@@ -154,7 +154,7 @@ class Store(Database):
 
     @_decoding
     def workloads(self, setting: str) -> list[WorkloadResult]:
-        """The oldest first."""
+        """List a setting's rows, the oldest first."""
         rows = self._query(
             "SELECT kind, name, status, reason, samples, compile_seconds, flops, notes "
             "FROM workloads WHERE setting = ? ORDER BY taken",
@@ -191,13 +191,13 @@ class Store(Database):
                 )
 
     def revisions(self) -> list[str]:
-        """The latest first."""
+        """List the revisions, the latest first."""
         rows = self._query("SELECT revision FROM revisions GROUP BY 1 ORDER BY max(taken) DESC")
         return [revision for (revision,) in rows]
 
     @_decoding
     def labelled(self, revision: str) -> list[tuple[str | None, Target, WorkloadResult]]:
-        """Each result with its machine's name and target, the oldest first."""
+        """List a revision's results, each with its machine's name and target, the oldest first."""
         rows = self._query(
             "SELECT machine, target, name, status, samples, yardstick FROM revisions "
             "JOIN settings ON key = setting WHERE revision = ? ORDER BY taken",
@@ -214,7 +214,7 @@ class Store(Database):
 
     @_decoding
     def settings(self, *, with_workloads: bool = False) -> list[StoredSetting]:
-        """Those that have measurements, the most recently used first."""
+        """List the settings that have measurements, the most recently used first."""
         uses = "SELECT setting, taken FROM measurements"
         if with_workloads:  # Not the ceilings, which a report measures for itself.
             uses += " UNION ALL SELECT setting, taken FROM workloads WHERE kind != 'ceiling'"
@@ -236,7 +236,7 @@ class Store(Database):
         return [Operation.parse(name) for (name,) in rows]
 
     def records(self, setting: str, operation: Operation) -> list[Record]:
-        """The oldest first."""
+        """List a setting's rows, the oldest first."""
         return self._records("operation = ?", setting, operation.name)
 
     def winners(self, setting: str) -> list[Record]:
@@ -250,7 +250,7 @@ class Store(Database):
 
     @_decoding
     def search(self, key: str) -> tuple[float, dict[str, Any] | None]:
-        """The seconds that a search has used, and its result if it finished."""
+        """Return the seconds that a search has used, and its result if it finished."""
         for spent, result in self._query("SELECT spent, result FROM searches WHERE key = ?", key):
             return spent, json.loads(result)
         return 0.0, None
@@ -275,27 +275,20 @@ class Store(Database):
             setting,
             value,
         )
-        records = []
-        for (
-            name,
-            config,
-            status,
-            reason,
-            samples,
-            launches,
-            ratio,
-            run,
-            phase,
-            key,
-            notes,
-            taken,
-        ) in rows:
-            dispatch = Dispatch(Operation.parse(name), Config.from_dict(json.loads(config)))
-            times = _times(samples)
-            notes = json.loads(notes)
-            besides = (tuple(notes["yardstick"]), notes["compile_seconds"])
-            measurement = Measurement(
-                dispatch, Status(status), reason, times, launches, ratio, *besides
-            )
-            records.append(Record(measurement, run, Phase(phase), key, notes, taken))
-        return records
+        return list(map(_record, rows))
+
+
+def _record(row: Sequence[Any]) -> Record:
+    name, config, status, reason, samples, launches, speedup, run, phase, key, notes, taken = row
+    notes = json.loads(notes)
+    measurement = Measurement(
+        Dispatch(Operation.parse(name), Config.from_dict(json.loads(config))),
+        Status(status),
+        reason,
+        _times(samples),
+        launches,
+        speedup,
+        drift=tuple(notes["yardstick"]),  # The stored format's name for the drift probe.
+        compile_seconds=notes["compile_seconds"],
+    )
+    return Record(measurement, run, Phase(phase), key, notes, taken)

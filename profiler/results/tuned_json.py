@@ -97,7 +97,7 @@ class Timed:
 class Entry:
     operation: Operation
     options: tuple[Timed, ...]
-    """Only verified ones."""
+    """Only verified configs are options."""
 
 
 def parse_tuned(data: object) -> tuple[Target, list[Entry]]:
@@ -123,7 +123,7 @@ def parse_entry(stated: TunedEntry) -> Entry:
         if not isinstance(each.config.get("recipe"), str):
             raise ProfilerError(f"a config of {stated.operation} has no recipe.")
         if each.verified:
-            # The winner was raced, so a luckier sample of another is not to unseat it.
+            # The winner was raced, so a luckier sample of another must not replace it.
             floor = stated.runtime_ms * (1 if each is stated else 1.001)
             options.setdefault(parse_config(each.config), max(each.runtime_ms, floor))
     return Entry(Operation.parse(stated.operation), tuple(Timed(*item) for item in options.items()))

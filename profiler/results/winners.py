@@ -9,18 +9,21 @@ from .tuned_json import TunedConfig, TunedEntry
 
 
 def best_of(records: Sequence[Record]) -> Record | None:
-    """The fastest of records that are oldest first. An unverified one wins only among its like."""
+    """Pick the fastest record from a list that has the oldest first.
+
+    An unverified record wins only if none is verified.
+    """
     latest: dict[str, Record] = {}
-    condemned = set()
+    wrong = set()
     for record in records:
         status = record.measurement.status
         if status == Status.WRONG:
-            condemned.add(record.program)
+            wrong.add(record.program)
         elif record.measurement.samples and not status.failed:
             known = latest.get(record.program)
             if known is None or _standing(record) >= _standing(known):
                 latest[record.program] = record
-    sound = [record for key, record in latest.items() if key not in condemned]
+    sound = [record for key, record in latest.items() if key not in wrong]
     top = max(map(_standing, sound), default=None)
     runs = defaultdict(list)
     for record in sound:
@@ -82,7 +85,7 @@ def _described(store: Store, record: Record) -> TunedConfig:
 
 
 def exportable(records: Iterable[Record]) -> list[Record]:
-    """Without the trials that a search dropped unverified, whose IR is not kept."""
+    """Leave out the trials that a search dropped unverified, whose IR is not kept."""
     return [
         record
         for record in records

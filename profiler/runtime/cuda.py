@@ -9,7 +9,7 @@ from pathlib import Path
 from .errors import ProfilerError
 
 HOPPER_ONLY = "sm_90a"
-"""A target's feature: its code may use wgmma, and runs on no later GPU."""
+"""A target with this feature may use wgmma, so its code runs on no later GPU."""
 # The driver compiles an older architecture's PTX for these, and its limits hold on them.
 STAND_INS = {
     "sm_87": "sm_86",
@@ -35,7 +35,7 @@ class Driver:
     gpus: tuple[Gpu, ...] = ()
     library: str = ""
     problem: str = ""
-    """Why there are no GPUs."""
+    """If there are no GPUs, this says why."""
 
 
 @cache

@@ -32,7 +32,7 @@ _FROM_HAL = {int(hal): dtype for dtype, hal in _TO_HAL.items()} | {
 }
 
 Values = Any
-"""A list of buffers on the device."""
+"""Values are IREE's list of buffers on the device."""
 Launch = Callable[[Values], Values]
 
 
@@ -104,7 +104,7 @@ class Device:
         return values
 
     def download(self, values: Values) -> list[Array]:
-        """Copies, since a buffer must not outlive its device."""
+        """Copy results into arrays, since a buffer must not outlive its device."""
         return [self._read(view) for view in split(values)]
 
     def trim(self) -> None:
@@ -114,15 +114,11 @@ class Device:
     def _read(self, view: Any) -> Array:
         dtype, buffer = _FROM_HAL[int(view.element_type)], view.get_buffer()
         if not self._on_host:
-            source, buffer = (
-                buffer,
-                self._device.allocator.allocate_buffer(
-                    rt.MemoryType.HOST_LOCAL
-                    | rt.MemoryType.HOST_CACHED
-                    | rt.MemoryType.DEVICE_VISIBLE,
-                    rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
-                    buffer.byte_length(),
-                ),
+            source = buffer
+            buffer = self._device.allocator.allocate_buffer(
+                rt.MemoryType.HOST_LOCAL | rt.MemoryType.HOST_CACHED | rt.MemoryType.DEVICE_VISIBLE,
+                rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
+                source.byte_length(),
             )
             self._wait_for(self._device.queue_copy, source, buffer)
         raw = buffer.map().asarray(view.shape, np.dtype(f"u{dtype.itemsize}"))

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 
 class ProfilerError(Exception):
-    """Bad input or a missing requirement. The message names the cause and the cure."""
+    """This reports bad input or a missing requirement. The message names the cause and the cure."""
 
     exit_status = 2
 
 
 def quoted(value: object, limit: int = 80) -> str:
-    """Users' text, escaped and cut short enough for a message."""
+    """Escape a user's text, and cut it short enough for a message."""
     text = repr(value)
     return text if len(text) <= limit else text[:limit] + "…"
 
@@ -27,7 +27,7 @@ def unknown(what: str, given: object, known: Iterable[str]) -> ProfilerError:
 
 
 def summary_of(error: BaseException) -> str:
-    """Another library's exception on one line."""
+    """Put another library's exception on one line."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".removesuffix(": ")
 
 

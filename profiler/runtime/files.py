@@ -17,7 +17,7 @@ def describe_os_error(error: OSError, path: object = None) -> str:
 
 
 def read_text(path: Path, limit_bytes: int) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, else Windows-1252."""
+    """Read UTF-8 or UTF-16 text, with or without a BOM. Anything else is read as Windows-1252."""
     try:
         with path.open("rb") as file:
             data = file.read(limit_bytes + 1)

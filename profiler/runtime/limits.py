@@ -9,7 +9,7 @@ _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cgroup_folders(controller: str) -> list[Path]:
-    """Ours and those above it, since each one's limit holds; in cgroups v2 and v1."""
+    """List this process's cgroup and its ancestors, in v2 and v1, since every limit applies."""
     folders = [_CGROUPS, _CGROUPS / controller]
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
@@ -28,7 +28,7 @@ def usable_cpus() -> list[int]:
 
 
 def usable_cpu_count() -> int:
-    """How many can be busy at once. Past a quota, threads are stopped in the middle of samples."""
+    """Count the CPUs that can be busy at once. Past a cgroup's quota, threads are throttled."""
     count = len(usable_cpus())
     for folder in cgroup_folders("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):

@@ -38,7 +38,7 @@ class LoadedModel:
 
     @property
     def functions(self) -> dict[str, list[str]]:
-        """The names of each entry point's inputs."""
+        """List the names of each entry point's inputs."""
         described = self._description.functions.items()
         return {name: [each.name for each in inputs or ()] for name, inputs in described}
 

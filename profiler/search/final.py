@@ -34,7 +34,7 @@ class Outcome:
     vs_library: Speedup | None
     tuned_vs_stock: Speedup | None
     library: str
-    """`numpy` or `cublas`."""
+    """The library is `numpy` or `cublas`."""
     library_seconds: float | None
     is_conclusive: bool
 
@@ -47,7 +47,7 @@ def finalists(standings: Standings) -> list[Config]:
 
 
 def seconds_to_race(standings: Standings, libraries: int) -> float:
-    """The least that a full race needs. A library takes about as long as the best."""
+    """Estimate the least time that a full race needs, counting a library as the fastest config."""
     scores = [standings.score(config) for config in finalists(standings)]
     scores += scores[:libraries]
     return (MIN_ROUNDS + 2) * sum(score + min(score, 0.05) + SAMPLE_SECONDS for score in scores)
@@ -56,7 +56,7 @@ def seconds_to_race(standings: Standings, libraries: int) -> float:
 def final_race(
     session: Session, standings: Standings, deadline: float, allowance: float
 ) -> Outcome | None:
-    """None when no config works. A finalist that fails gives its place to the next."""
+    """Race the finalists, replacing any that fails with the next best. Return None if all fail."""
     while configs := finalists(standings):
         stock = [each for each in configs if each.is_stock]
         is_brief = (
@@ -66,10 +66,10 @@ def final_race(
         )
         trials = standings.trials([configs[0], *stock] if is_brief else configs, alone=True)
         with session.exclusive():
-            session.verify(trials[:1] if is_brief and standings.is_pressed else trials)
+            session.verify(trials[:1] if is_brief and standings.is_short_of_time else trials)
         beside, verdict = library_rivals(session, trials[0].label.operation), None
         if all(trial.is_running for trial in trials):
-            few = 1 if standings.is_pressed else _FEW_ROUNDS
+            few = 1 if standings.is_short_of_time else _FEW_ROUNDS
             rounds = Rounds(few if is_brief else MIN_ROUNDS, _MAX_ROUNDS, deadline)
             with session.exclusive():
                 verdict = decide(
@@ -90,7 +90,7 @@ def final_race(
 
 
 def library_rivals(session: Session, operation: Operation) -> list[Trial[str]]:
-    """What a user would call without IREE: numpy on a CPU, and cuBLAS where PyTorch has it."""
+    """List what a user would call without IREE: numpy on a CPU, or cuBLAS through PyTorch."""
     runner = session.runner
     if runner.runtime.driver == "cuda" and can_race_cublas(operation):
         repeats = (

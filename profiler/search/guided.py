@@ -17,9 +17,9 @@ from ..recipes.config import Config
 _RECIPE, _NEIGHBOURS, _KNOB = 0.15, 0.06, 0.015
 _NOISE = 0.012
 _LARGEST_ERROR = 0.35
-"""One disaster says little about its neighbours, so errors count only up to this."""
+"""One very slow config says little about its neighbours, so errors are clipped to this."""
 _OPTIMISM = 1.3
-"""Deviations subtracted from a prediction, which makes the unexplored attractive."""
+"""This many standard deviations come off a prediction, which favours unexplored configs."""
 _JITTER = 0.003
 _MAX_OBSERVATIONS = 300
 
@@ -52,21 +52,21 @@ class Guided:
         if not self._untried.any():
             return []
         mean, basis = self._posterior()
-        owed = self._openers + (self._recipe_firsts if self._observed else [])
+        required = self._openers + (self._recipe_firsts if self._observed else [])
         chosen: list[int] = []
         while len(chosen) < count and self._untried.any():
             variance = np.maximum(self._column(0)[0] - (basis**2).sum(0), 0)
             outlook = np.where(self._untried, mean - _OPTIMISM * np.sqrt(variance), np.inf)
-            index = next((i for i in owed if self._untried[i]), int(outlook.argmin()))
+            index = next((i for i in required if self._untried[i]), int(outlook.argmin()))
             self._untried[index] = False
             chosen.append(index)
-            # As good as measured, so that the rest of the batch looks elsewhere.
+            # Treat it as measured, so that the rest of the batch looks elsewhere.
             row = self._column(index) - basis[:, index] @ basis
             basis = np.vstack([basis, row / np.sqrt(variance[index] + _NOISE**2)])
         return [self._configs[index] for index in chosen]
 
     def _posterior(self) -> tuple[Array, Array]:
-        """Predicted log times, and rows whose squares are the variance explained so far."""
+        """Return the predicted log times, and rows whose squares sum to the explained variance."""
         seen = list(self._observed.items())[-_MAX_OBSERVATIONS:]
         errors = np.array([np.nan if y is None else y - self._prior[i] for i, y in seen])
         if np.isnan(errors).all():
@@ -81,7 +81,7 @@ class Guided:
         return self._prior + (inverse @ errors) @ basis, basis
 
     def _point(self, config: Config) -> list[float]:
-        """The recipe and each knob on a scale where 1 or more apart means unrelated."""
+        """Place the recipe and each knob on a scale where 1 or more apart means unrelated."""
 
         def place(value: int | str) -> float:
             if isinstance(value, str):

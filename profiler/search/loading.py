@@ -30,7 +30,7 @@ def load(
     device: str | None,
     bound: Sequence[Array] = (),
 ) -> Callable[..., Array]:
-    """With values `bound` to the constant operands, the function takes only the others."""
+    """Build a program as a Python function. If `bound` gives the constants, it takes the rest."""
     (build,) = compiler.build([program], alone=True)
     if build.failure:
         raise ProfilerError(f"cannot rebuild the winner of {operation.name}: {build.reason}")
@@ -81,7 +81,7 @@ def _frozen(array: Array) -> Array:
 
 
 def caller(runtime: Runtime, kernel: Kernel, constants: Sequence[int] = ()) -> Call:
-    """The kernel prepares the arguments at `constants`, which is repeated only if they change."""
+    """Return a function on arrays. The arguments at `constants` are packed only if they change."""
     # A GPU's driver may be found only on a path that is set before a process starts.
     if not runtime.cpus:
         runner = Runner(runtime)

@@ -19,17 +19,17 @@ from .final import Outcome
 
 @dataclass(frozen=True)
 class TuneResult:
-    """The winner of one operation. Times and speed-ups are from the final race."""
+    """This holds the winner of one operation. Times and speed-ups are from the final race."""
 
     operation: Operation
     target: Target
     trials: int
     seconds: float
-    """Spent on the search, over all the runs that it took."""
+    """This is the time spent on the search, over all the runs that it took."""
     budget: float
     from_store: bool
     config: Config | None = None
-    """None when no config works; then the fields below are empty too."""
+    """If no config works, this is None and the fields below are empty too."""
     runtime_ms: float | None = None
     numpy_ms: float | None = None
     best_stock: Config | None = None
@@ -43,12 +43,12 @@ class TuneResult:
     _device: str | None = field(default=None, repr=False)
     _run: str = field(default="", repr=False)
     is_conclusive: bool = True
-    """If not, the race left open whether a tuned config or a stock mode is faster."""
+    """An inconclusive race left open whether a tuned config or a stock mode is faster."""
     tuned_vs_stock: Speedup | None = None
-    """The best tuned config over the best stock mode, whichever won."""
+    """This compares the best tuned config with the best stock mode, whichever won."""
 
     has_searched: bool = True
-    """If not, the budget was gone after the stock modes and the first guesses."""
+    """This is false if the budget ran out after the stock modes and the first candidates."""
 
     cublas_ms: float | None = None
     speedup_vs_cublas: Speedup | None = None
@@ -62,9 +62,9 @@ class TuneResult:
         return self.config is not None and not self.config.is_stock
 
     def load(self, *weights: Array) -> Callable[..., Array]:
-        """The winner as a function of its operands, shaped as the operation stores them.
+        """Return the winner as a function of its operands, in the operation's own layouts.
 
-        Given a `_const` operation's weights, it is a function of the other operands.
+        If the weights of a `_const` operation are given, it takes only the other operands.
         """
         from .loading import load
 
@@ -81,7 +81,7 @@ _SPEEDUPS = ("vs_default", "vs_stock", "tuned_vs_stock")
 def summarize(
     outcome: Outcome | None, trials: int, seconds: float, budget: float
 ) -> dict[str, Any]:
-    """The result as the store keeps it."""
+    """Put a result in the form that the store keeps."""
     summary: dict[str, Any] = {"trials": trials, "seconds": seconds, "budget": budget}
     if outcome is None:
         return summary

@@ -22,12 +22,12 @@ from .strategies import STRATEGIES, Strategy, check_strategy
 
 _CONFIGS_A_JOB = 6
 _LARGEST_BATCH = 24
-# A search has converged once so many trials have not bettered its best by this share.
+# A search has converged once this many trials have not beaten its best by this share.
 _FRUITLESS_TRIALS, _SMALLEST_GAIN, _SECONDS_TO_CLOSE = 48, 0.01, 3
-# A short budget has no room for IREE's other modes on an operation with more work than this.
-_SHORT_BUDGET, _FLOPS_A_SECOND_OF_BUDGET = 10, 1e8
-# With this much, it has room for just one candidate.
-_FLOPS_A_SECOND_FOR_ONE = 1e9
+# Past this many flops for each second of a short budget, IREE's other modes are not tried.
+_SHORT_BUDGET, _FLOPS_RATE_FOR_DEFAULT_ONLY = 10, 1e8
+# Past this many, the first batch has just one candidate.
+_FLOPS_RATE_FOR_ONE_CANDIDATE = 1e9
 _HINTS = 2
 _PLAY_OFF_CONFIGS = 6
 _PLAY_OFF_SHARE, _FINAL_SHARE = 0.12, 0.1
@@ -40,11 +40,11 @@ class SearchOptions:
     strategy: str = "default"
     seed: int = 0
     lean: bool = False
-    """Of IREE's stock modes, try only the default."""
+    """A lean search tries only the default among IREE's stock modes."""
     typical: Mapping[Operation, Sequence[Mapping[str, int]]] = field(default_factory=dict)
-    """The sizes to time an operation with ranges at."""
+    """An operation with dynamic shapes is timed at these sizes."""
     uses_whole_budget: bool = False
-    """If not, a search ends once it has stopped finding better configs."""
+    """Unless this is set, a search ends once it has stopped finding better configs."""
 
     def workload(self, operation: Operation) -> OperationWorkload:
         return OperationWorkload(operation, self.typical.get(operation, ()))
@@ -63,14 +63,14 @@ class SearchProgress:
     trials: int
     best_seconds: float | None
     deadline: float
-    """On the runner's clock."""
+    """The deadline is on the runner's clock."""
 
 
 Observer = Callable[[SearchProgress], None]
 
 
 def batch_size(jobs: int) -> int:
-    """Enough configs to spread the compiler's start-up, and few enough to learn between batches."""
+    """A batch is large enough to spread the compiler's start-up, and small enough to learn from."""
     return min(_LARGEST_BATCH, _CONFIGS_A_JOB * jobs)
 
 
@@ -94,7 +94,7 @@ class Search:
         self._key = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
     def stored(self, least_budget: float) -> TuneResult | None:
-        """The result of this search, if it has finished with at least that budget."""
+        """Return the stored result of this search, if it finished with at least that budget."""
         summary = self._session.store.search(self._key)[1]
         if not summary or summary["budget"] < least_budget:
             return None
@@ -110,9 +110,11 @@ class Search:
         # A little is kept for storing the result.
         self._deadline = self._started + budget * 0.99 - 0.1
         session.runner.use(self._options.workload(self._operation))
-        is_pressed = budget < _SHORT_BUDGET and self._has_more_work(_FLOPS_A_SECOND_OF_BUDGET)
+        is_short_of_time = budget < _SHORT_BUDGET and self._has_more_work(
+            _FLOPS_RATE_FOR_DEFAULT_ONLY
+        )
         standings = Standings(
-            session, self._operation, self._key, self._started, is_pressed=is_pressed
+            session, self._operation, self._key, self._started, is_short_of_time=is_short_of_time
         )
         has_searched = self._explore(standings)
         standings.play_off(_PLAY_OFF_CONFIGS, self._deadline - self._final_seconds(standings))
@@ -122,32 +124,39 @@ class Search:
         summary = summarize(outcome, len(standings.by_config), spent, budget) | {
             "has_searched": has_searched
         }
-        final = summary if outcome and outcome.is_conclusive and not standings.met_trouble else None
+        final = (
+            summary
+            if outcome and outcome.is_conclusive and not standings.had_transient_failure
+            else None
+        )
         session.store.save_search(self._key, session.run, self._operation, spent, final)
         return result_from(session, self._operation, summary, from_store=False)
 
     def _has_more_work(self, flops_a_second: float) -> bool:
-        """Than the budget allows a core at that rate. A GPU is not held up by its kernels."""
+        """Tell whether a CPU operation would overrun the budget at this rate per core."""
         cores = len(self._session.runner.runtime.cpus)
         return bool(cores) and self._operation.flops > self._options.budget * flops_a_second * cores
 
     def _explore(self, standings: Standings) -> bool:
-        """Whether it got past the first batch, or had nothing more to try."""
+        """Try configs until time is up. Return False if time ran out after the first batch."""
         target, options = self._session.target, self._options
         found = candidates(self._operation, target, self._slices)
         strategy = STRATEGIES[options.strategy](found, self._hints(), options.seed)
         self._checkpoint(standings, strategy)
-        is_pressed = standings.is_pressed
-        stock = stock_configs(target)[: 1 if options.lean or is_pressed else None]
+        is_short_of_time = standings.is_short_of_time
+        stock = stock_configs(target)[: 1 if options.lean or is_short_of_time else None]
         if untried := [
             config for config in (*stock, *self._own_configs) if config not in standings.by_config
         ]:
             # The first batch is small, since nothing is known yet of what a trial costs.
-            has_room_for_one = options.budget < 5 or self._has_more_work(_FLOPS_A_SECOND_FOR_ONE)
-            is_short = is_pressed or (options.budget < _SHORT_BUDGET and not options.lean)
-            first = [*strategy.propose(1 if has_room_for_one else 2 if is_short else 4), *untried]
+            has_room_for_one = options.budget < 5 or self._has_more_work(
+                _FLOPS_RATE_FOR_ONE_CANDIDATE
+            )
+            is_short = is_short_of_time or (options.budget < _SHORT_BUDGET and not options.lean)
+            count = 2 if is_short else 4
+            first = [*strategy.propose(1 if has_room_for_one else count), *untried]
             with self._session.preparing():
-                # One of so few will be in the final race, which then has nothing to build.
+                # One of these few will be a finalist, so build each alone, as the final race would.
                 standings.trials(first, alone=is_short or has_room_for_one)
             standings.attempt(first)
             self._checkpoint(standings, strategy)
@@ -167,7 +176,7 @@ class Search:
             reserve = self._final_seconds(standings) + _PLAY_OFF_SHARE * options.budget
             affordable = int((self._deadline - reserve - self._session.clock()) / trial_seconds)
             if not standings.ranked(stock=False) and len(standings.by_config) < len(stock) + 8:
-                # One working candidate is owed, whatever the budget.
+                # Find one working candidate, whatever the budget.
                 affordable = max(affordable, 2)
             configs = strategy.propose(min(full_batch, affordable)) if affordable >= 2 else []
             if not configs:
@@ -182,7 +191,7 @@ class Search:
             self._checkpoint(standings, strategy)
 
     def _final_seconds(self, standings: Standings) -> float:
-        """What the final race needs at the least, or its share of the budget."""
+        """Reserve time for the final race, which is at least a share of the budget."""
         rounds = seconds_to_race(standings, len(library_rivals(self._session, self._operation)))
         return _FINAL_BUILD_SECONDS + max(rounds, _FINAL_SHARE * self._options.budget)
 
@@ -198,7 +207,7 @@ class Search:
         )
 
     def _hints(self) -> Sequence[Config]:
-        """The winners of the nearest shapes that have the same types and layout."""
+        """Return the winners of the nearest shapes that have the same types and layout."""
         own, session = self._operation, self._session
 
         winners = [r.measurement.dispatch for r in session.store.winners(session.run.setting)]

@@ -46,17 +46,17 @@ class Standings:
         search_key: str,
         started: float,
         *,
-        is_pressed: bool = False,
+        is_short_of_time: bool = False,
     ) -> None:
-        """When it `is_pressed` for time, a stock mode that is far behind is not verified."""
-        self._started, self.is_pressed = started, is_pressed
+        """If time is short, a stock mode that is far behind is not verified."""
+        self._started, self.is_short_of_time = started, is_short_of_time
         self._session, self._operation, self._key = session, operation, search_key
         self.by_config: dict[Config, Standing] = {}
         self._anchor: Config | None = None
         self._anchor_seconds = 0.0
         self._trials: dict[tuple[Config, bool], Trial[Dispatch]] = {}
-        self.met_trouble = False
-        """Whether a config failed through the machine, so that the search is not the last word."""
+        self.had_transient_failure = False
+        """If the machine made a config fail, the search is not stored as finished."""
         self._restore()
 
     def program(self, config: Config, *, alone: bool) -> Program:
@@ -75,7 +75,7 @@ class Standings:
         return self.by_config[config].score or float("inf")
 
     def score_of_code(self, config: Config) -> float | None:
-        """The config's score, or that of the config whose machine code it repeats."""
+        """Return the config's score, or that of the config whose machine code it repeats."""
         own = self.by_config[config]
         if own.status != Status.DUPLICATE:
             return own.score
@@ -87,15 +87,18 @@ class Standings:
         return min(map(self.score, self.by_config), default=float("inf"))
 
     def is_far_behind(self, config: Config) -> bool:
-        """Whether it is a stock mode that a tuned config has beaten by far."""
+        """Tell whether the config is a stock mode that a tuned config has beaten by far."""
         tuned = self.ranked(stock=False)[:1]
         return config.is_stock and any(
             FAR_BEHIND * self.score(c) < self.score(config) for c in tuned
         )
 
     def trials(self, configs: Iterable[Config], *, alone: bool = False) -> list[Trial[Dispatch]]:
-        """With no samples. Stock modes have flags of their own, so they are always built alone,
-        and what was built alone once is not built again."""
+        """Return a trial with no samples for each config, compiling those that are new.
+
+        Stock modes have flags of their own, so each is compiled alone. A config that was once
+        compiled alone is not compiled again.
+        """
         keys = [
             (config, alone or config.is_stock or (config, True) in self._trials)
             for config in dict.fromkeys(configs)
@@ -147,7 +150,10 @@ class Standings:
         self._record(trial, None)
 
     def _first_calls(self, trials: Sequence[Trial[Dispatch]]) -> float:
-        """Calibrate. The default must be timed; any other kernel is stopped when it is hopeless."""
+        """Calibrate the trials, and return the fastest call's time.
+
+        The default always runs to its end. Any other kernel is stopped once it cannot win.
+        """
         fastest = float("inf")
         for trial in trials:
             is_default = trial.label.config == DEFAULT_CONFIG
@@ -199,11 +205,13 @@ class Standings:
         # Only a verified config may lead, and each form's best is exported as an alternative.
         rivals = [self.score(c) for c in self.by_config if c.form == config.form and c != config]
         leads_its_form = scores and median(scores) < min(rivals, default=float("inf"))
-        if leads_its_form and not (self.is_pressed and self.is_far_behind(config)):
+        if leads_its_form and not (self.is_short_of_time and self.is_far_behind(config)):
             session.verify([trial])
         measurement = measurement_of(trial)
-        # A kernel that is stopped as hopeless is no loss, whatever else the machine was doing.
-        self.met_trouble |= measurement.is_transient and (config.is_stock or not trial.build.module)
+        # A tuned kernel that was stopped for being too slow could not have won anyway.
+        self.had_transient_failure |= measurement.is_transient and (
+            config.is_stock or not trial.build.module
+        )
         standing.status, standing.fingerprint = trial.status, trial.build.fingerprint
         if trial.is_running and not measurement.samples:
             measurement = replace(measurement, samples=(trial.timing.launch_seconds,))

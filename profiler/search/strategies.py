@@ -13,10 +13,10 @@ from .guided import Guided
 
 class Strategy(Protocol):
     def propose(self, count: int) -> list[Config]:
-        """Up to `count` configs neither proposed nor told before; none when it is done."""
+        """Return up to `count` configs that were neither proposed nor told before."""
 
     def tell(self, config: Config, seconds: float | None) -> None:
-        """`seconds` is None for a config that failed. A later word replaces an earlier."""
+        """Record a config's time, or None if it failed. This replaces any earlier time."""
 
 
 class _InOrder:
@@ -34,7 +34,7 @@ class _InOrder:
 
 
 StrategyFactory = Callable[[Sequence[Candidate], Sequence[Config], int], Strategy]
-"""From the ranked candidates, the winners of near shapes, and a seed."""
+"""A strategy is made from the ranked candidates, the winners of similar shapes, and a seed."""
 
 STRATEGIES: dict[str, StrategyFactory] = {
     "default": Guided,

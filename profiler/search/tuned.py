@@ -17,13 +17,13 @@ from .result import TuneResult
 class Tuned:
     result: TuneResult
     finalists: list[Measurement]
-    """The winner first."""
+    """The winner comes first."""
     entry: TunedEntry | None
     problem: str = ""
-    """The commonest reason, when no config works."""
+    """If no config works, this is the most common reason."""
 
     def named(self) -> WorkloadResult:
-        """The winner under the operation's name, since another run may have another winner."""
+        """Name the result for the operation, not the config, since another run may pick another."""
         result, operation = self.result, self.result.operation
         if result.config and not self.finalists:
             notes = {"operation": operation.name, "config": result.config.to_dict()}
@@ -43,7 +43,7 @@ def described(session: Session, result: TuneResult) -> Tuned:
     if not final:
         reasons = Counter(record.measurement.reason for record in records)
         return Tuned(result, [], None, max(reasons, key=reasons.__getitem__, default=""))
-    # A run may have raced the operation before; the latest of each config stands.
+    # A run may have raced the operation before; the latest record of each config counts.
     final = list({record.measurement.dispatch: record for record in final}.values())
     final.sort(key=lambda record: record.measurement.dispatch.config != result.config)
     own = entry(session.store, final[0], exportable(records)).model_copy(

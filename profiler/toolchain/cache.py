@@ -1,4 +1,4 @@
-"""Compiled modules, and what became of each program, by content."""
+"""A cache of compiled modules and of each program's outcome, keyed by content."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ CAP_VARIABLE = "DISPATCH_PROFILER_CACHE_GIB"
 _DEFAULT_CAP_GIB = 4
 _OURS = re.compile(r"[0-9a-f]{32}\.(vmfb|json|kernel\.json)|\.[0-9a-f]{32}\.tmp")
 _TRIM_EVERY_SECONDS = 60
-# A run holds the paths of what it has compiled lately.
+# A running command may still use a module that it compiled this recently.
 _IN_USE_SECONDS = 3600
 
 
@@ -32,28 +32,28 @@ def size_cap() -> int:
 
 @dataclass(frozen=True)
 class Build:
-    """A program's place in a compiled module, or why it has none."""
+    """A build says where a program is in a compiled module, or why it failed to compile."""
 
     function: str
     module: str = ""
-    """A file name in the cache. Programs that were compiled together share it."""
+    """This names a file in the cache. Programs that were compiled together share it."""
     failure: Status | None = None
     reason: str = ""
     alone: bool = False
     fingerprint: str = ""
-    """Equal for programs with the same machine code; empty when that is not known."""
+    """Programs with the same machine code share a fingerprint. It is empty if that is not known."""
     facts: dict[str, int] = field(default_factory=dict)
-    """What the backend read from the machine code."""
+    """The backend read these figures from the machine code."""
     missing: list[str] = field(default_factory=list)
-    """The evidence that a whole model lacks. It has many configs, so that is no failure."""
+    """A whole model lacks this evidence. It has many configs, so it has not failed for that."""
     dispatches: dict[str, list[str]] = field(default_factory=dict)
-    """Each of a whole model's, with the label of its config and the names in its locations."""
+    """Each dispatch of a whole model has its config's label and the names in its locations."""
     seconds: float = 0
-    """What the compiler took, divided among those that were compiled together."""
+    """The compiler's time is divided among the programs that were compiled together."""
     time_limit: float = 0
-    """The limit that it ran into, if it did; a longer one is worth another try."""
+    """If the compiler timed out, this was its limit. A longer one is worth another try."""
     is_transient: bool = False
-    """Whether the machine may be to blame for the failure. Then it is neither cached nor stored."""
+    """If the machine may be to blame for the failure, it is neither cached nor stored."""
 
 
 def program_key(program: Program, target: Target, compiler_identity: str) -> str:
@@ -64,13 +64,13 @@ def program_key(program: Program, target: Target, compiler_identity: str) -> str
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder, self._trimmed = folder, 0.0
-        self._sound: set[tuple[str, int]] = set()
+        self._intact: set[tuple[str, int]] = set()
 
     def path(self, build: Build) -> Path:
         return self.folder / build.module
 
     def get(self, key: str) -> Build | None:
-        """A damaged entry is a miss."""
+        """Look a build up. A damaged entry counts as a miss."""
         try:
             record = json.loads((self.folder / f"{key}.json").read_bytes())
             failure = record.pop("failure")
@@ -78,7 +78,7 @@ class Cache:
             # A failure that was recorded without saying so may have been the machine's.
             record.setdefault("is_transient", bool(failure))
             build = Build(**record, failure=Status(failure) if failure else None)
-            if not build.failure and not self._is_sound(self.path(build)):
+            if not build.failure and not self._is_intact(self.path(build)):
                 return None
             with suppress(OSError):  # So that trimming takes it for recently used.
                 os.utime(self.folder / f"{key}.json")
@@ -89,14 +89,14 @@ class Cache:
     def put(self, key: str, build: Build) -> None:
         write_atomically(self.folder / f"{key}.json", json.dumps(asdict(build)))
 
-    def _is_sound(self, module: Path) -> bool:
-        """A module is named for its content, which is read once while the file stays as it is."""
-        if (module.name, module.stat().st_ctime_ns) not in self._sound:
+    def _is_intact(self, module: Path) -> bool:
+        """Check a module against the digest in its name, unless it was checked and is unchanged."""
+        if (module.name, module.stat().st_ctime_ns) not in self._intact:
             if digest_of(module)[:32] != module.stem:
                 return False
             with suppress(OSError):
                 os.utime(module)
-            self._sound.add((module.name, module.stat().st_ctime_ns))
+            self._intact.add((module.name, module.stat().st_ctime_ns))
         return True
 
     def add_module(self, file: Path) -> str:
@@ -105,7 +105,7 @@ class Cache:
         return name
 
     def files(self) -> list[tuple[float, int, Path]]:
-        """Each one's last use and size, the oldest first."""
+        """List each file's last use, size and path, the oldest first."""
         found = []
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.folder) as entries:
             for entry in entries:
@@ -130,7 +130,7 @@ class Cache:
             excess -= size
 
     def builder(self) -> tuple[str, str] | None:
-        """The version and identity of the compiler that ran last, for a machine that has none."""
+        """Return the version and identity of the last compiler used, for a machine without one."""
         try:
             version, identity = json.loads((self.folder / "compiler.json").read_bytes())
         except (OSError, ValueError, TypeError):

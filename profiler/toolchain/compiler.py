@@ -40,7 +40,7 @@ Batch = list[Program]
 
 
 def for_timing(program: Program) -> Program:
-    """The build that is timed. Repeating can change results, so it is not the one verified."""
+    """Return the program to time. Repeats can change its results, so it is not the one verified."""
     if program.repeats == 1:
         return program
     return replace(program, flags=(*program.flags, f"{_REPEAT_FLAG}{program.repeats}"))
@@ -49,13 +49,13 @@ def for_timing(program: Program) -> Program:
 @dataclass(frozen=True)
 class CompileOptions:
     jobs: int | None = None
-    """Compilers at once; one for each CPU when None or -1."""
+    """This many compilers run at once. None or -1 means one for each CPU."""
     force: bool = False
     bin_dir: Path | None = None
     timeout: float = 60
-    """Seconds for one program."""
+    """One program may take this many seconds."""
     ir_log: Callable[[Program], Path] | None = None
-    """Where to keep a program's IR after every pass."""
+    """This gives the file for a program's IR after every pass."""
     on_command: Callable[[str], None] | None = None
 
 
@@ -70,15 +70,15 @@ class Compiler:
         self.jobs = usable_cpu_count() if options.jobs in (None, -1) else options.jobs or 1
         self._cancelled = threading.Event()
         self._transient_failures: dict[str, Build] = {}
-        """Not to be waited for again in the same run."""
+        """These are not cached, but they are not tried again in the same run."""
 
     def for_models(self) -> Self:
-        """The same, with the patience that a whole model needs."""
+        """Return a copy whose time limit is long enough for a whole model."""
         timeout = max(self.options.timeout, _MODEL_TIMEOUT)
         return self.with_options(replace(self.options, timeout=timeout))
 
     def with_options(self, options: CompileOptions) -> Self:
-        """A copy, which another thread may use."""
+        """Return a copy with other options, which another thread may use."""
         twin = copy.copy(self)
         twin.options, twin._cancelled = options, threading.Event()
         return twin
@@ -87,7 +87,7 @@ class Compiler:
         backend_of(self.target).check_compilable(self.target)
 
     def lock(self, *, exclusive: bool) -> AbstractContextManager[None]:
-        """Runs in one folder share it to compile, and hold it alone to time."""
+        """Lock the cache folder. Runs share the lock to compile, and hold it alone to time."""
         return locked(self.cache.folder, exclusive=exclusive)
 
     def key(self, program: Program) -> str:
@@ -111,7 +111,7 @@ class Compiler:
     def stream(
         self, programs: Sequence[Program], *, alone: bool = False
     ) -> Iterator[tuple[Program, Build]]:
-        """Each distinct program's build, as soon as it is known."""
+        """Yield each distinct program with its build, as soon as that is known."""
         missing = []
         for program in dict.fromkeys(programs):
             known = self._transient_failures.get(self.key(program))
@@ -139,7 +139,7 @@ class Compiler:
                 pool.shutdown(cancel_futures=True)
 
     def batches(self, programs: Sequence[Program], *, alone: bool = False) -> list[Batch]:
-        """Starting the compiler costs more than most kernels, so programs share a run."""
+        """Group programs into compiler runs, since starting one costs more than most kernels do."""
         if alone or self.options.ir_log or any(program.file for program in programs):
             return [[program] for program in programs]
         # A module has one set of flags, and holds each function name once.
@@ -196,11 +196,8 @@ class Compiler:
 
     def compile_batch(self, batch: Batch, folder: Path) -> dict[Program, Build]:
         first, dumps = batch[0], Dumps(folder)
-        source, output, started = (
-            first.file or folder / "module.mlir",
-            dumps.module,
-            time.monotonic(),
-        )
+        source = first.file or folder / "module.mlir"
+        output, started = dumps.module, time.monotonic()
         if not first.file:
             source.write_text("\n".join(program.mlir for program in batch))
         failure = self._invoke(
@@ -238,17 +235,17 @@ class Compiler:
             command += ["--mlir-print-ir-after-all", "--mlir-disable-threading"]
         if options.on_command:
             options.on_command(shlex.join(command))
-        # A batch gets less patience, since its programs each have another try.
+        # A batch gets a shorter time limit, since each of its programs will have another try.
         timeout = min(options.timeout, 10 + 2 * len(batch)) if len(batch) > 1 else options.timeout
         memory = max(usable_memory() // (self.jobs + 1), 2**31)
         if batch[0].file:
             memory = max(memory, min(usable_memory() * 3 // 4, 12 * batch[0].file.stat().st_size))
         with closing(Child(command, memory, environment=_ENVIRONMENT)) as child:
 
-            def is_over(patience: float) -> bool:
+            def is_over(seconds: float) -> bool:
                 if self._cancelled.is_set():
                     raise InterruptedError
-                return child.has_exited(patience)
+                return child.has_exited(seconds)
 
             try:
                 child.wait_until(is_over, timeout)

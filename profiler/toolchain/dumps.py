@@ -22,7 +22,7 @@ class Dumps:
         return [*flags, f"--iree-hal-dump-executable-binaries-to={self._binaries}"]
 
     def configured(self, program: Program) -> str:
-        """The program's executables, just before code generation."""
+        """Return the IR of the program's executables, just before code generation."""
         names = ["*"] if program.file else [f"*_{prefix}*" for prefix in _prefixes(program)]
         files = [file for name in names for file in self._configurations.glob(f"{name}.mlir")]
         return "\n".join(file.read_text(errors="replace") for file in sorted(files))
@@ -45,7 +45,7 @@ class Dumps:
         return found
 
     def facts(self, program: Program) -> dict[str, int]:
-        """Those of the program's main kernel, which is on tensor cores or else its longest."""
+        """Return the figures of the main kernel: the one on tensor cores, or else the longest."""
         kernels = [
             each for each in self._own(program) if each.facts.get("mma") or each.facts.get("wgmma")
         ]
@@ -81,7 +81,7 @@ def _prefixes(program: Program) -> tuple[str, ...]:
 
 
 def first_error(log: str) -> str:
-    """The line of a compiler's log that best says what went wrong."""
+    """Pick the line of a compiler's log that best says what went wrong."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     errors = [line.split("error:", 1)[1].strip() for line in lines if "error:" in line]
     return (errors or lines or [""])[0][:300]

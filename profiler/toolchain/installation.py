@@ -17,12 +17,12 @@ PACKAGES = ("iree-base-compiler", "iree-base-runtime")
 
 @dataclass(frozen=True)
 class Installation:
-    """An iree-compile, or the lack of one."""
+    """This describes an iree-compile. `path` is None if there is none."""
 
     path: Path | None
     version: str
     identity: str
-    """Changes whenever the compiler's output might."""
+    """The identity changes whenever the compiler's output might."""
 
     def require(self) -> Path:
         if self.path is None:
@@ -47,7 +47,7 @@ def _package_version(name: str) -> str | None:
 
 
 def check_versions() -> None:
-    """Name an IREE that is not supported, before it fails in some obscure way."""
+    """Refuse an unsupported IREE before it fails in some obscure way."""
     for name in PACKAGES:
         _package_version(name)
 

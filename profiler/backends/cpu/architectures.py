@@ -8,7 +8,7 @@ from .host import TYPICAL_CACHES
 @dataclass(frozen=True)
 class Architecture:
     features: tuple[str, ...]
-    """As Linux spells them."""
+    """These are spelled as in Linux's /proc/cpuinfo."""
     vector_bytes: int
     vector_registers: int
     cache_bytes: tuple[int, ...]
@@ -24,7 +24,7 @@ FAMILIES = {
     "avx2": Architecture(("avx2", "fma"), 32, 16, TYPICAL_CACHES, "x86_64", "x86-64-v3"),
     "neon": Architecture(("asimd",), 16, 32, (64 << 10, 1 << 20, 16 << 20), "aarch64", "generic"),
 }  # fmt: skip
-"""The widest first, so that a host takes the first that it has."""
+"""The widest family comes first, so that a host takes the first one that it supports."""
 
 _ICE_LAKE = "avx512_vnni avx512vbmi"
 _SAPPHIRE_RAPIDS = f"{_ICE_LAKE} avx512_bf16 avx512_fp16 avx_vnni"

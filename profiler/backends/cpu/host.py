@@ -28,8 +28,11 @@ def host() -> Host:
 
 
 def timing_cpus(count: int) -> tuple[int, ...]:
-    """Cores to pin to: distinct physical ones first, the fastest kind first, and from the end,
-    away from interrupts."""
+    """Choose the cores to pin timing threads to.
+
+    Distinct physical cores come first, and the fastest kind among them. High numbers are preferred,
+    since low ones handle interrupts.
+    """
     firsts: list[int] = []
     siblings: list[int] = []
     seen = set()

@@ -1,4 +1,4 @@
-"""The link to a Dask scheduler, on which no wait is endless."""
+"""The connection to a Dask scheduler. Every wait on it can end."""
 
 import pickle
 import socket
@@ -56,7 +56,7 @@ class Connection:
             self._client.close(timeout=2)
 
     def workers(self) -> dict[str, Any]:
-        """By address."""
+        """Describe each worker, by its address."""
         try:
             if self._client.status == "running":
                 identity = self._client.sync(
@@ -75,7 +75,7 @@ class Connection:
     def ask(
         self, addresses: Collection[str], function: Callable[..., Any], *arguments: Any
     ) -> dict[str, Any]:
-        """Each worker's answer or exception, outside its queue of tasks."""
+        """Call a function on workers, outside their queues. Return each answer or exception."""
         try:
             return dict(
                 self._client.run(
@@ -88,7 +88,7 @@ class Connection:
             return dict.fromkeys(addresses, error)
 
     def ask_briefly(self, address: str, function: Callable[..., Any], *arguments: Any) -> None:
-        """For tidying up, which is not worth a wait or an error."""
+        """Call a clean-up function on a worker, ignoring errors and waiting only briefly."""
         with suppress(Exception):
             self._client.run(function, *arguments, workers=[address], callback_timeout=2)
 

@@ -31,7 +31,7 @@ class Cluster(Executor):
         options: CompileOptions,
         tell: Callable[[str], None],
     ) -> None:
-        """Without `target`, it is what the flags mean on most of the workers that measure."""
+        """Without `target`, use the one that the flags name on most of the workers that measure."""
         if options.bin_dir or options.ir_log:
             raise ProfilerError(
                 "--iree-bin-dir and --mlir-print-ir-after-all work only on this machine. "
@@ -82,7 +82,7 @@ class Cluster(Executor):
         work: Callable[[Session, Item], Result],
         item: Item,
     ) -> Result:
-        """All on one worker. If that is lost, the work goes on from the store on another."""
+        """Do one item on one worker. If that worker is lost, another resumes from the store."""
         compiler = self.compiler.with_options(self.compiler.options)
         compiler.jobs = ceil_div(compiler.jobs, at_once)
         for _ in range(ATTEMPTS):
@@ -96,7 +96,7 @@ class Cluster(Executor):
         raise ProfilerError(f"{ATTEMPTS} workers were lost on one piece of work. See their logs.")
 
     def _runner(self, run_options: RunOptions, stack: ExitStack) -> RemoteRunner:
-        """One that is idle again when the stack is left, unless its worker was lost."""
+        """Take a runner, which is idle again when the stack closes unless its worker was lost."""
         while True:
             try:
                 runner, device = self._idle.pop()

@@ -24,7 +24,7 @@ ATTEMPTS = 3
 
 
 class RemoteCompiler(Compiler):
-    """Batching, retries and the cache stay here."""
+    """Workers compile. Batching, retries and the cache stay in the client."""
 
     def __init__(
         self, cache: Path, options: CompileOptions, connection: Connection, roster: Roster
@@ -36,13 +36,13 @@ class RemoteCompiler(Compiler):
             self.jobs = sum(roster.compilers.values()) or 1
 
     def check_target(self) -> None:
-        """The roster has only workers that passed."""
+        """Check nothing, since the roster admits only workers that can compile for the target."""
 
     def lock(self, *, exclusive: bool) -> AbstractContextManager[None]:
-        return nullcontext()  # Each task takes its host's.
+        return nullcontext()  # Each task locks its own host.
 
     def convert(self, source: Path, flags: Sequence[str], output: Path) -> str:
-        """Here, since models are rewritten here."""
+        """Convert in the client, since that is where models are rewritten."""
         return Compiler(self.cache.folder, self.target, self.options).convert(source, flags, output)
 
     def compile_batch(self, batch: list[Program], folder: Path) -> dict[Program, Build]:
@@ -65,7 +65,7 @@ class RemoteCompiler(Compiler):
 
 
 class RemoteRunner(Runner):
-    """The runner of one worker. A race is one task, so no round waits for the network."""
+    """This runner uses one worker. A race is one task, so no round waits for the network."""
 
     is_local = False
 

@@ -14,7 +14,7 @@ from .tasks import Description, describe
 
 Value = TypeVar("Value", bound=Hashable)
 Found = TypeVar("Found")
-# A nanny has restarted a worker by then.
+# Dask's nanny restarts a lost worker within this time.
 _WAIT_FOR_A_WORKER_SECONDS = 10
 
 
@@ -34,7 +34,7 @@ class Roster:
         self._lock, self._busy = threading.RLock(), set[str]()
         self._known: set[str] = set()
         self.compilers: dict[str, int] = {}
-        """The threads of each worker that compiles."""
+        """This has the thread count of each worker that compiles, by its address."""
         self._measurers: dict[str, Description] = {}
         workers = self._wait(
             connection.workers, "the scheduler has no workers. Start one with `dask worker`"
@@ -54,7 +54,8 @@ class Roster:
         )
         if chosen is None:
             reasons = {
-                getattr(d, "cannot_measure", "") or _foreign(d, self.iree) for d in answers.values()
+                getattr(d, "cannot_measure", "") or _software_mismatch(d, self.iree)
+                for d in answers.values()
             }
             raise ProfilerError(f"no worker can take part: {'; '.join(sorted(reasons))}")
         self.target, self._device_name = chosen
@@ -75,7 +76,7 @@ class Roster:
 
     def _admit(self, address: str, worker: Mapping[str, Any], answer: Any) -> None:
         self._known.add(address)
-        if reason := _foreign(answer, self.iree):
+        if reason := _software_mismatch(answer, self.iree):
             self._tell(f"The worker {address} is left out: {reason}.")
             return
         if not answer.cannot_compile:
@@ -103,11 +104,11 @@ class Roster:
 
     @property
     def devices(self) -> int:
-        """How many can measure at once. Workers on one host share its CPU."""
+        """Count the devices that can measure at once. Workers on one host share its CPU."""
         return len({self._device_of(address) for address, _ in self._live_measurers()})
 
     def take(self) -> tuple[str, Runtime, str] | None:
-        """A worker whose device is free, with what to give back when done with it."""
+        """Reserve a free device. Return its worker's address, runtime and key for `give_back`."""
         with self._lock:
             for address, runtime in self._live_measurers():
                 if (device := self._device_of(address)) not in self._busy:
@@ -142,11 +143,11 @@ def _has_device(worker: Mapping[str, Any]) -> bool:
     return bool(worker["resources"].get(DEVICE, 0) >= 1)
 
 
-def _foreign(answer: object, iree: str | None) -> str:
-    """Why a worker's software does not match; empty when it does."""
+def _software_mismatch(answer: object, iree: str | None) -> str:
+    """Say why a worker's software does not match, or return an empty string if it does."""
     if isinstance(answer, BaseException):
         return f"it cannot run dispatch-profiler ({summary_of(answer)})"
     product, ours = getattr(answer, "product", "unknown"), version("dispatch-profiler")
     if product != ours or not isinstance(answer, Description):
         return f"it has dispatch-profiler {product}, and this is {ours}"
-    return f"it has IREE {answer.iree}, and most have {iree}" * (answer.iree != iree)
+    return f"it has IREE {answer.iree}, and most have {iree}" if answer.iree != iree else ""

@@ -36,7 +36,7 @@ class Description:
     iree: str
     host: str
     target: Target | None
-    """The one that was asked about, or that the flags name here."""
+    """This is the target that was asked about, or else the one that the flags name here."""
     runtime: Runtime | None
     cannot_measure: str
     cannot_compile: str
@@ -63,7 +63,7 @@ def describe(flags: Mapping[str, Any], target: Target | None) -> Description:
 
 
 def _host_lock(*, exclusive: bool) -> AbstractContextManager[None]:
-    """Exclusive to time on the CPU. Not under TMPDIR, which workers on one host may not share."""
+    """Lock the host, exclusively to time on its CPU. Its workers may not share a TMPDIR."""
     return locked(
         Path(os.getenv("DISPATCH_PROFILER_LOCK_DIR", "/tmp/dispatch-profiler")), exclusive=exclusive
     )
@@ -72,7 +72,7 @@ def _host_lock(*, exclusive: bool) -> AbstractContextManager[None]:
 def compile_batch(
     batch: Sequence[Program], model: bytes | None, target: Target, timeout: float
 ) -> tuple[list[Build], bytes]:
-    """Each program's build, and the module that they share."""
+    """Return each program's build, and the bytes of the module that they share."""
     with (
         _host_lock(exclusive=False),
         temporary_folder() as name,
@@ -95,7 +95,7 @@ class _Client:
     used: float = field(default_factory=time.monotonic)
 
     def localized(self, value: Any) -> Any:
-        """With the paths of our copies of the modules."""
+        """Replace the client's module paths in a value with those of this worker's copies."""
         if isinstance(value, Kernel):
             return replace(value, module=self.folder / value.module.name)
         if isinstance(value, Timing):
