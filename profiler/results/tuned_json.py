@@ -112,6 +112,8 @@ def target_of(stated: TunedTarget) -> Target:
     target = backend.target(stated.arch, stated.threads, 0)
     if stated.model and target.arch == "host":
         return replace(target, model=stated.model, features=tuple(stated.features))
+    if stated.backend == "cuda":
+        return replace(target, features=tuple(stated.features))
     return target
 
 

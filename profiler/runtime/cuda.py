@@ -10,6 +10,10 @@ from .errors import ProfilerError
 
 HOPPER_ONLY = "sm_90a"
 """A target with this feature may use wgmma, so its code runs on no later GPU."""
+TENSOR_MAPS = "ptx85"
+"""A further feature of sm_90a: its code may build tensor maps, which needs a driver of CUDA 12.5.
+PTX has had them since 8.3, but earlier drivers misread their strides."""
+TENSOR_MAPS_DRIVER = 12050
 # The driver compiles an older architecture's PTX for these, and its limits hold on them.
 STAND_INS = {
     "sm_87": "sm_86",
@@ -34,6 +38,8 @@ class Gpu:
 class Driver:
     gpus: tuple[Gpu, ...] = ()
     library: str = ""
+    version: int = 0
+    """The CUDA version that it supports, such as 12050 for 12.5."""
     problem: str = ""
     """If there are no GPUs, this says why."""
 
@@ -50,7 +56,10 @@ def driver() -> Driver:
         return Driver(problem=f"the NVIDIA driver does not start (CUDA error {status})")
     if not count.value:
         return Driver(problem="the NVIDIA driver sees no GPU")
-    return Driver(tuple(_describe(library, index) for index in range(count.value)), _loaded_path())
+    version = ctypes.c_int()
+    library.cuDriverGetVersion(ctypes.byref(version))
+    gpus = tuple(_describe(library, index) for index in range(count.value))
+    return Driver(gpus, _loaded_path(), version.value)
 
 
 def gpu_for(arch: str, features: Sequence[str], index: int) -> Gpu:
@@ -71,6 +80,12 @@ def gpu_for(arch: str, features: Sequence[str], index: int) -> Gpu:
             f"the target is {HOPPER_ONLY if is_past_hopper else arch}, and "
             f"cuda:{index} ({gpu.name}) is {gpu.arch}. "
             f"Generate again with --cuda-arch={gpu.arch}."
+        )
+    if TENSOR_MAPS in features and found.version < TENSOR_MAPS_DRIVER:
+        raise ProfilerError(
+            f"{HOPPER_ONLY}+{TENSOR_MAPS} needs a driver of CUDA 12.5, and this one has "
+            f"{found.version // 1000}.{found.version % 1000 // 10}. "
+            f"Update it, or build again with --cuda-arch={HOPPER_ONLY}."
         )
     return gpu
 

@@ -6,9 +6,16 @@ from collections.abc import Mapping
 from ...core.errors import ProfilerError
 from ...core.target import Runtime, Target
 from ...emitters.attributes import cuda_device_target
-from ...runtime.cuda import driver, gpu_for, library_aliases
+from ...runtime.cuda import (
+    HOPPER_ONLY,
+    TENSOR_MAPS,
+    TENSOR_MAPS_DRIVER,
+    driver,
+    gpu_for,
+    library_aliases,
+)
 from ..base import Backend
-from .architectures import ARCHITECTURES, HOPPER_ONLY, limit_broken, supported_name
+from .architectures import ARCHITECTURES, limit_broken, supported_name
 
 _TOLERATED_SPILL_BYTES = 128
 # Work that keeps a fast GPU busy for some milliseconds, which hides a call's cost.
@@ -32,15 +39,20 @@ class CudaBackend(Backend):
     def target(self, arch: str | None, threads: int | None, index: int) -> Target:
         gpus = driver().gpus[index:] if arch is None else ()
         name = supported_name(arch or (gpus[0].arch if gpus else "sm_80"))
-        is_hopper = (
-            gpus[0].arch == "sm_90" if gpus else re.search(r"9\.?0a", arch or "", re.IGNORECASE)
-        )
-        return Target("cuda", name, features=(HOPPER_ONLY,) if is_hopper else ())
+        if gpus:
+            is_hopper = gpus[0].arch == "sm_90"
+            has_tensor_maps = driver().version >= TENSOR_MAPS_DRIVER
+        else:
+            is_hopper = bool(re.search(r"9\.?0a", arch or "", re.IGNORECASE))
+            has_tensor_maps = TENSOR_MAPS in (arch or "").lower()
+        features = (HOPPER_ONLY, TENSOR_MAPS) if has_tensor_maps else (HOPPER_ONLY,)
+        return Target("cuda", name, features=features if is_hopper else ())
 
     def target_flags(self, target: Target) -> list[str]:
         if target.arch == "sm_90":  # IREE does not know the name.
             name = HOPPER_ONLY if HOPPER_ONLY in target.features else "sm_90"
-            described = cuda_device_target(name, "+ptx80", ARCHITECTURES["sm_90"].shared_bytes)
+            ptx = TENSOR_MAPS if TENSOR_MAPS in target.features else "ptx80"
+            described = cuda_device_target(name, f"+{ptx}", ARCHITECTURES["sm_90"].shared_bytes)
             return [f"--iree-hal-target-device={described}"]
         return ["--iree-hal-target-device=cuda", f"--iree-cuda-target={target.arch}"]
 
