@@ -173,7 +173,7 @@ def _model_source(model: Any, example_inputs: Sequence[Any]) -> Any:
     if isinstance(model, str | os.PathLike):
         return Path(model)
     require_extra("torch", "torch")
-    from ..models.importers.torch_program import exported
+    from ..models.importers.torch.program import exported
 
     is_single = hasattr(example_inputs, "shape")
     return exported(model, [example_inputs] if is_single else list(example_inputs))

@@ -83,5 +83,5 @@ class Source:
 
 
 def _perform(kind: str, name: str, *arguments: Any) -> Any:
-    modules = {"torch": "torch_program", "onnx": "onnx_graph", "mlir": "mlir_module"}
+    modules = {"torch": "torch.program", "onnx": "onnx.program", "mlir": "mlir_module"}
     return getattr(import_module(f".importers.{modules[kind]}", __package__), name)(*arguments)

@@ -19,7 +19,7 @@ from ..core.json_text import validated
 from ..executors.local import Executor, RunOptions
 from ..models.builds import ModelBuilds, Packaging
 from ..models.delivery.tuned import untimed_build
-from ..models.importers.torch_program import declared_inputs, to_numpy, to_tensor
+from ..models.importers.torch.program import declared_inputs, to_numpy, to_tensor
 from ..models.plan import stored_entries_for
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source

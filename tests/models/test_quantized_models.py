@@ -18,7 +18,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 from profiler.measure.verify import mismatch
-from profiler.models.importers.onnx_reference import reference_of
+from profiler.models.importers.onnx.reference import reference as reference_of
 from profiler.operations.base import Operation
 from profiler.operations.cases import Case
 

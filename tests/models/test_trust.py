@@ -25,7 +25,7 @@ from torch import nn
 import profiler
 from profiler.core.errors import ProfilerError
 from profiler.models import sources
-from profiler.models.importers import onnx_decompositions
+from profiler.models.importers.onnx.writer import RULES
 from profiler.models.matching import regions
 from profiler.models.matching.sites import find_sites
 from profiler.models.sources import Source
@@ -134,7 +134,7 @@ def test_a_model_that_differs_from_its_source_is_not_written(tmp_path, monkeypat
     monkeypatch.setattr(
         Source, "_call", lambda own, _, *rest: sources._perform("onnx", rest[0], path, *rest[1:])
     )
-    monkeypatch.setitem(onnx_decompositions._RULES, "Sin", lambda w, x: w("Cos", x))
+    monkeypatch.setitem(RULES, "Sin", [lambda w, x: w.Cos(x)])
     error = cli(tmp_path, "tune-model", path, "--device=cpu", "--budget=1", status=1).stderr
     assert "ONNX Runtime's values" in error
     assert "first node that differs is 'wave', a Sin" in error

@@ -1,1 +1,1 @@
-"""From each format of model to MLIR with static shapes. These run in a helper process."""
+"""Importers that turn each model format into MLIR. They run in a helper process."""

@@ -31,7 +31,7 @@ def inputs_of(function: Any, names: Sequence[str] = (), prefix: str = "") -> lis
         match = _TORCH_TENSOR.fullmatch(str(kind)) or _TENSOR.fullmatch(str(kind))
         if not match:
             raise ProfilerError(
-                f"its input {name} is a {kind}, and only ranked tensors of reals or integers "
+                f"its input {name} is a {kind}, and only ranked tensors of floats or integers "
                 "can be fed."
             )
         sizes = re.findall(r"[-\d?]+", match["sizes"])
@@ -44,7 +44,7 @@ def inputs_of(function: Any, names: Sequence[str] = (), prefix: str = "") -> lis
 
 
 def _result_elements(module: Any) -> dict[str, list[str]]:
-    """For each public function. That of a result that is no tensor is empty."""
+    """Returns each public function's result types, with "" for one that is no tensor."""
 
     def element(kind: str) -> str:
         match = _TORCH_TENSOR.fullmatch(kind) or _TENSOR.fullmatch(kind)
@@ -58,7 +58,7 @@ def _result_elements(module: Any) -> dict[str, list[str]]:
 
 
 def entry_point(module: Any, wanted: str | None, *, takes_first: bool = False) -> tuple[str, Any]:
-    """The one that is named, or `main`, or the only one."""
+    """Returns the function that is named, or else `main`, or else the only public one."""
     public = {name: op for name, op in functions_of(module).items() if _is_public(op)}
     is_clear = MAIN not in public and (len(public) == 1 or (public and takes_first))
     name = wanted or (next(iter(public)) if is_clear else MAIN)
@@ -71,7 +71,7 @@ def entry_point(module: Any, wanted: str | None, *, takes_first: bool = False) -
 
 
 def with_elements(inputs: Sequence[Input], function: Any) -> list[Input]:
-    """With the types that the imported function has."""
+    """Gives the inputs the element types of the imported function's arguments."""
     return [
         replace(each, element=own.element)
         for each, own in zip(inputs, inputs_of(function), strict=True)
@@ -83,10 +83,8 @@ def import_model(
 ) -> Model:
     """One public function becomes `main`. The others' dimensions have their names in front."""
     module = parse_file(path)
-    (name, entry), declared = (
-        entry_point(module, wanted, takes_first=True),
-        dict[str, list[Input]](),
-    )
+    name, entry = entry_point(module, wanted, takes_first=True)
+    declared: dict[str, list[Input]] = {}
     public = {key: op for key, op in functions_of(module).items() if _is_public(op) and key != name}
     for other, function in public.items():
         with suppress(ProfilerError):
@@ -118,7 +116,7 @@ def import_model(
 
 
 def load_weight(module: Any, number: int, kind: Any) -> Any:
-    """At the insertion point: a torch tensor of this type, from the parameter of this number."""
+    """Loads a numbered parameter as a torch tensor of this type, at the insertion point."""
     match = _TORCH_TENSOR.fullmatch(str(kind))
     assert match
     element = re.sub("^[su]i", "i", match["element"])
@@ -135,13 +133,14 @@ def weight_key(number: int) -> str:
 
 
 def saved(module: Any, weights: Sequence[Array], folder: Path, inputs: Sequence[Input]) -> Model:
-    """A module that has been imported, with the weights that `load_weight` stands for."""
+    """Saves an imported module, and the weights that its `load_weight` ops refer to."""
     save_bytecode(module, folder / IMPORTED_FILE)
     archive = folder / "imported.irpa"
     if weights:
         write_archive(archive, {weight_key(number): each for number, each in enumerate(weights)})
     inputs = with_elements(inputs, functions_of(module)[MAIN])
-    parameters, results = ((IMPORTED, archive),) * bool(weights), _result_elements(module)
+    parameters = ((IMPORTED, archive),) if weights else ()
+    results = _result_elements(module)
     return Model("", folder / IMPORTED_FILE, inputs, parameters=parameters, results=results)
 
 

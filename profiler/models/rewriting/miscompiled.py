@@ -1,4 +1,4 @@
-"""Spelling otherwise what IREE compiles to wrong values."""
+"""Rewriting the linalg ops that IREE compiles to wrong values."""
 
 from typing import Any
 

@@ -85,7 +85,7 @@ class Converter:
 
 @cache
 def _converter_digest() -> str:
-    files = [*_HERE.glob("in_torch/*.py"), *_HERE.parents[1].glob("models/importers/torch*.py")]
+    files = [*_HERE.glob("in_torch/*.py"), *_HERE.parents[1].glob("models/importers/**/*.py")]
     code = b"".join(file.read_bytes() for file in sorted(files))
     return hashlib.sha256(code + version("torch").encode()).hexdigest()
 

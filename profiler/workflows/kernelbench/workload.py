@@ -80,6 +80,6 @@ def _caller(model: Any, arguments: list[Any]) -> Callable[[], Iterator[Array]]:
 
 
 def _arrays(tensors: list[Any]) -> list[Array]:
-    from ...models.importers.torch_program import to_numpy
+    from ...models.importers.torch.program import to_numpy
 
     return list(map(to_numpy, tensors))

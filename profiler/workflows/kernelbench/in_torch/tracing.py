@@ -15,7 +15,7 @@ from ....core.errors import ProfilerError
 from ....core.files import temporary_folder
 from ....core.limits import usable_memory
 from ....models.graph.ir import save_bytecode
-from ....models.importers.torch_program import import_model, to_mlir, to_numpy
+from ....models.importers.torch.program import import_model, to_mlir, to_numpy
 from ....models.model import TO_LINALG, Model
 from ....models.signature import Sizes
 from ....toolchain.compiler import CompileOptions, Compiler

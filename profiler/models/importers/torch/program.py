@@ -13,17 +13,17 @@ from iree.compiler.extras.fx_importer import ContextCache, FxImporter, FxImporte
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
-from ...core.arrays import NUMPY_TYPES, Array
-from ...core.errors import ProfilerError, quoted, summary_of
-from ...core.sizes import Polynomial, fits
-from ...emitters.builder import tensor_type
-from ..model import Model
-from ..samples import Reference
-from ..signature import Input, Point, Sizes, axis_name, point_at
-from ..weights import SMALLEST_SET_ASIDE
-from .mlir_module import load_weight, saved
-from .torch_decompositions import decomposed
-from .torch_unsigned import widen_bytes
+from ....core.arrays import NUMPY_TYPES, Array
+from ....core.errors import ProfilerError, quoted, summary_of
+from ....core.sizes import Polynomial, fits
+from ....emitters.builder import tensor_type
+from ...model import Model
+from ...samples import Reference
+from ...signature import Input, Point, Sizes, axis_name, point_at
+from ...weights import SMALLEST_SET_ASIDE
+from ..mlir_module import load_weight, saved
+from .decompositions import decomposed
+from .unsigned import widen_bytes
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -34,7 +34,7 @@ def to_numpy(tensor: torch.Tensor) -> Array:
 
 
 def exported(model: Any, examples: Sequence[Any]) -> ExportedProgram:
-    """A program as it is, or a module traced on example inputs."""
+    """Returns a program as it is, and traces a module on the example inputs."""
     if isinstance(model, ExportedProgram):
         return model
     if not isinstance(model, torch.nn.Module) or not examples:
@@ -75,7 +75,7 @@ def import_model(
     function: str | None = None,
     exposes_nodes: bool = False,
 ) -> Model:
-    """With the examples that the program was exported with, if they still fit."""
+    """The model keeps the examples that the program was exported with, if they still fit."""
     program = _program_of(source)
     nodes, fixed = _tensor_inputs(program), sizes.fix(declared_inputs(program))
     examples = [leaf for leaf in tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
@@ -107,10 +107,8 @@ def reference(source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]) 
 
 def node_values(source: Path | ExportedProgram, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
     program = _program_of(source)
-    nodes, (arguments, keywords) = (
-        _shown_nodes(program),
-        _call_of(program, list(map(to_tensor, arrays))),
-    )
+    nodes = _shown_nodes(program)
+    arguments, keywords = _call_of(program, list(map(to_tensor, arrays)))
     with torch.no_grad():
         values = _module_of(program, [node.name for node in nodes])(*arguments, **keywords)
     return [
@@ -125,7 +123,7 @@ def _shown_nodes(program: ExportedProgram) -> list[Any]:
 
 
 def _module_of(program: ExportedProgram, shown: Sequence[str]) -> Any:
-    """One that returns the values of those nodes, if any are named."""
+    """If `shown` names any nodes, the module returns their values in place of its results."""
     module = program.module(check_guards=False)
     if shown:
         values = [node for node in module.graph.nodes if node.name in shown]
@@ -174,12 +172,12 @@ class _NamedLocations(ContextCache):  # type: ignore[misc]
 
 
 def to_mlir(program: ExportedProgram) -> Any:
-    """A torch-dialect module whose `main` takes the program's tensors, with its state frozen."""
+    """Returns a torch-dialect module whose `main` takes the program's tensors."""
     return _imported(program, None)[0]
 
 
 def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[Any, dict[str, str]]:
-    """The module and each node's op. Large weights are added to `weights`, if that is given."""
+    """Returns the module and each node's op. Large weights go to `weights`, if that is given."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = decomposed(program)
@@ -212,7 +210,7 @@ def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[An
 
 
 def _refuse_state(program: ExportedProgram) -> None:
-    """What is written and also read would be lost from one call to the next."""
+    """A buffer that is both written and read would lose its value between calls."""
     signature = program.graph_signature
     read = {
         spec.target or spec.arg.name
@@ -251,7 +249,7 @@ def _shape(node: Any, nodes: list[Any]) -> tuple[int | str, ...]:
 def _specialized(
     program: ExportedProgram, inputs: dict[Any, Input], shown: Sequence[str]
 ) -> ExportedProgram:
-    """Traced again, so that only the ranges stay dynamic."""
+    """Traces the program again, so that only the dimensions with a range stay dynamic."""
     point, dynamic = point_at(inputs.values(), 0.5), torch.export.ShapesCollection()
     point = {each: min(max(size, 2), each.high) for each, size in point.items()}  # Torch fixes a 1.
     tensors = [

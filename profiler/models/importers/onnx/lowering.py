@@ -1,0 +1,151 @@
+"""Applying the rules to a model, its subgraphs and its functions, until IREE can take each node."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+from itertools import count
+
+import onnx_ir as ir
+from onnx_ir import Value
+from onnx_ir.passes import common as passes
+
+from ....core.arrays import Array
+from ....core.errors import ProfilerError, quoted
+from ...weights import SMALLEST_SET_ASIDE
+from .inference import contradicts, folded, forget_sizes, infer_node, refine
+from .rules.functions import expanded
+from .writer import RULES, UnsupportedError, Writer, nodes_within
+
+_signature = cache(inspect.signature)
+
+
+def lower(model: ir.Model) -> None:
+    """Rewrites the model in place, and infers its shapes."""
+    lowering = _Lowering(model)
+    # Only inference over the whole model follows dynamic sizes through the ops that compute them,
+    # so a rule may have to wait for a later pass.
+    while True:
+        passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+        if not lowering.run_pass():
+            break
+    if lowering.refusals:
+        raise ProfilerError(lowering.refusals[0])
+
+
+def is_weight(tensor: ir.TensorProtocol) -> bool:
+    """Weights become inputs that keep their value, since ONNX's tools copy a model's constants."""
+    is_number = tensor.dtype not in (ir.DataType.BOOL, ir.DataType.STRING)
+    return is_number and tensor.nbytes >= SMALLEST_SET_ASIDE
+
+
+class _Lowering:
+    def __init__(self, model: ir.Model) -> None:
+        self._model, self.opset = model, model.opset_imports.get("", 0)
+        self.refusals: list[str] = []
+        self._names = (f"lowered/{number}" for number in count())
+        self._written: dict[object, Sequence[Value]] = {}
+        self._changed: set[Value] = set()
+        self._op_types = {node.name: node.op_type for node in model.graph.all_nodes()}
+
+    def run_pass(self) -> bool:
+        """Visits every node, and returns whether any was replaced."""
+        self.refusals, self._written, self._changed = [], {}, set()
+        passes.RemoveUnusedNodesPass()(self._model)
+        for node in self._model.graph.all_nodes():
+            self._visit(node)
+        return bool(self._changed)
+
+    def add(self, node: ir.Node, before: ir.Node) -> Sequence[Value]:
+        """Inserts a node unless an equal one was written, and returns its lowered results."""
+        attributes = [repr(each) for each in node.attributes.values()]
+        key = (before.graph, node.op_type, node.meta.get("is_final"), *node.inputs, *attributes)
+        if key in self._written and len(self._written[key]) == len(node.outputs):
+            node.resize_inputs(0)
+            return self._written[key]
+        for inner in (node, *nodes_within(node)):
+            inner.name = before.name
+            for value in inner.outputs:
+                value.name = next(self._names)
+        before.prepend(node)
+        infer_node(node, self.opset)
+        self._written[key] = self._visit(node)
+        return self._written[key]
+
+    def constant(self, array: Array, user: ir.Node) -> Value:
+        tensor = ir.Tensor(array, name=next(self._names))
+        kind = ir.TensorType(tensor.dtype)
+        value = Value(name=tensor.name, type=kind, shape=tensor.shape, const_value=tensor)
+        if is_weight(tensor):
+            self._model.graph.inputs.append(value)
+            return value
+        key = (user.graph, array.dtype, array.shape, array.tobytes())
+        if key not in self._written and user.graph is not None:
+            user.graph.register_initializer(value)
+            self._written[key] = [value]
+        return self._written[key][0]
+
+    def _visit(self, node: ir.Node) -> Sequence[Value]:
+        if not self._changed.isdisjoint(node.inputs):
+            before = [(value.type, value.shape) for value in node.outputs]
+            infer_node(node, self.opset)
+            if before != [(value.type, value.shape) for value in node.outputs]:
+                self._changed.update(node.outputs)
+        try:
+            results = None if node.meta.get("is_final") else self._replacement(node)
+        except UnsupportedError as error:
+            op_type = self._op_types.get(node.name, node.op_type)
+            self.refusals.append(
+                f"its node {quoted(node.name)}, a {op_type}, cannot be imported: {error}."
+            )
+            return node.outputs
+        if results is None:
+            if node.domain:
+                self.refusals.append(
+                    f"its node {quoted(node.name)} is a {node.domain}.{node.op_type}, which is not "
+                    "standard ONNX, and IREE cannot take it. Export the model without ONNX "
+                    "Runtime's graph optimizations or custom ops."
+                )
+            return node.outputs
+        pairs = zip(node.outputs, results, strict=False)
+        replaced = [self._replace(node, old, new) if new else old for old, new in pairs]
+        if node.graph is not None:
+            node.graph.remove(node, safe=True)
+        return replaced
+
+    def _replacement(self, node: ir.Node) -> Sequence[Value | None] | None:
+        writer = Writer(self, node)
+        if (arrays := folded(node, self.opset)) is not None:
+            return [writer.constant(array) for array in arrays]
+        attributes = {name: each.value for name, each in node.attributes.items()}
+        name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        outer_writer = ir.set_value_magic_handler(writer)
+        try:
+            for rule in RULES.get(name, ()):
+                try:
+                    _signature(rule).bind(writer, *node.inputs, **attributes)
+                except TypeError as error:
+                    raise UnsupportedError(f"its form is not known ({error})") from None
+                if (results := rule(writer, *node.inputs, **attributes)) is not None:
+                    return [results] if isinstance(results, Value) else results
+            return expanded(writer)
+        finally:
+            ir.set_value_magic_handler(outer_writer)
+
+    def _replace(self, node: ir.Node, old: Value, new: Value) -> Value:
+        if contradicts(old.shape, new.shape):  # ONNX's inference is wrong for some pools.
+            shape = new.shape
+            forget_sizes(self._model.graph)
+            new.shape = shape
+        if old.is_graph_output():  # An output needs a node of its own graph.
+            copy = ir.node("Identity", [new], name=node.name)
+            copy.meta["is_final"] = True
+            result = copy.outputs[0]
+            result.name, result.type, result.shape = old.name, new.type, new.shape
+            node.prepend(copy)
+            new = result
+        new.type = new.type or old.type
+        if new.const_value is None:
+            refine(new, old.shape)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self._changed.add(new)
+        return new

@@ -1,0 +1,109 @@
+"""Running an ONNX model as its users do."""
+
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from onnx.reference import ReferenceEvaluator
+
+from ....core.arrays import Array
+from ....core.errors import ProfilerError, summary_of
+from ....measure.verify import distance
+from ...samples import Reference
+from .files import expose_nodes, fed_inputs, load
+from .writer import array_of
+
+_QUANTIZING = re.compile("Quantize|QLinear|QGemm|NBits")
+# A quantised model's floats are moved by a few of their last places, as another order of summing
+# would move them. A right build is within a few times the change that this makes, or the floor.
+_JITTER, _JITTERED_RUNS, _SPREADS_ALLOWED, _LEAST_SPREAD = 2.0**-20, 2, 3, 0.005
+# The places, among each op's inputs, of the weights and of their zero point.
+_INTEGER_PRODUCTS = {
+    **dict.fromkeys(("MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul"), (1, 3)),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (3, 5)),
+    "MatMulIntegerToFloat": (1, 5),
+}
+_LARGEST_MESSAGE = 2**31 - 2**20
+
+
+def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
+    model, files = load(path)
+    is_large = sum(file.stat().st_size for file in files) > _LARGEST_MESSAGE
+    _make_weights_unsigned(model.graph)
+    name, outputs = _run(model, calls, path if is_large else None)
+    if is_large or not any(_QUANTIZING.search(node.op_type) for node in model.graph):
+        return Reference(name, outputs)
+    random, spreads = np.random.default_rng(0), np.zeros((len(calls), len(outputs[0])))
+
+    def jittered(array: Array) -> Array:
+        if array.dtype != np.float32:
+            return array
+        return np.asarray(array * (1 + _JITTER * random.uniform(-1, 1, array.shape)), np.float32)
+
+    for _ in range(_JITTERED_RUNS):
+        for value in model.graph.initializers.values():
+            if (array := array_of(value)) is not None and array.size > 4:
+                value.const_value = ir.tensor(jittered(array))
+        moved = _run(model, [list(map(jittered, arrays)) for arrays in calls])[1]
+        apart = [list(map(distance, *pair)) for pair in zip(moved, outputs, strict=True)]
+        spreads = np.fmax(spreads, apart)
+    # A short call may see no rounding flip by chance, so the calls share what they saw.
+    allowed = np.maximum(_SPREADS_ALLOWED * spreads.max(0), _LEAST_SPREAD).tolist()
+    return Reference(name, outputs, [allowed] * len(calls))
+
+
+def node_values(path: Path, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
+    model = load(path)[0]
+    return list(zip(expose_nodes(model.graph), _run(model, [arrays])[1][0], strict=True))
+
+
+def _make_weights_unsigned(graph: ir.Graph) -> None:
+    """Without VNNI, ONNX Runtime's sums of unsigned times signed bytes saturate. Those of two
+    unsigned bytes are exact."""
+    for node in graph:
+        places = _INTEGER_PRODUCTS.get(node.op_type, ())
+        inputs = [*node.inputs, *[None] * 5]
+        signed = [a for a in (array_of(inputs[p]) for p in places) if a is not None]
+        if [array.dtype for array in signed] != [np.int8, np.int8]:
+            continue
+        lhs_zero = inputs[4 if node.op_type == "MatMulIntegerToFloat" else 2]
+        makers = [each.op_type for each in (node, *node.predecessors())]
+        is_dynamic = any(each.startswith("DynamicQuantize") for each in makers)
+        if is_dynamic or (lhs_zero and lhs_zero.dtype == ir.DataType.UINT8):
+            for place, array in zip(places, signed, strict=True):
+                moved = ir.tensor(np.asarray(array.view(np.uint8) ^ np.uint8(128)))
+                value = ir.val(f"{node.outputs[0].name}/unsigned{place}", const_value=moved)
+                graph.register_initializer(value)
+                node.replace_input_with(place, value)
+
+
+def _run(
+    model: ir.Model, calls: Sequence[Sequence[Array]], path: Path | None = None
+) -> tuple[str, list[list[Array]]]:
+    """Returns the name of the runtime that ran the model, and each call's outputs."""
+    names, problem = [each.name for each in fed_inputs(model.graph)], None
+    feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
+    if find_spec("onnxruntime"):
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        try:
+            source = path or ir.to_proto(model).SerializeToString()
+            session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+            return "ONNX Runtime", [list(map(np.asarray, session.run(None, f))) for f in feeds]
+        except Exception as error:  # Its errors have no type in common.
+            problem = error
+    try:  # ONNX Runtime lacks some types and the newest opsets.
+        evaluator = ReferenceEvaluator(ir.to_proto(model))
+        outputs = [list(map(np.asarray, evaluator.run(None, feed))) for feed in feeds]
+    except Exception as error:
+        raise ProfilerError(
+            f"its own runtime does not run it: {summary_of(problem or error)}"
+        ) from None
+    return "ONNX's reference implementation", outputs

@@ -1,0 +1,1 @@
+"""The importer of programs from torch.export."""

@@ -1,0 +1,61 @@
+"""Workarounds for IREE's lowerings that both the ONNX and the torch importer need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class TensorOps(Protocol[T]):
+    """The ops that an importer writes workarounds in. Margins are for a tensor's last axes."""
+
+    def reshape(self, x: T, *shape: int) -> T: ...
+    def pad(self, x: T, before: Sequence[int], after: Sequence[int]) -> T: ...
+    def crop(self, x: T, before: Sequence[int], after: Sequence[int]) -> T: ...
+
+
+@dataclass(frozen=True)
+class WindowAxis:
+    """The geometry of a convolution or a pool along one axis of its image."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def after_read(self) -> int:
+        """The end margin, less what a window's only step leaves unread, on which IREE fails."""
+        unread = self.before + self.size + self.after - self.span
+        return self.after - unread if 0 < unread < self.stride else self.after
+
+
+def with_margins(ops: TensorOps[T], x: T, before: Sequence[int], after: Sequence[int]) -> T:
+    """Pads by the positive margins and crops by the negative ones, on which IREE's pad fails."""
+    if max(*before, *after) > 0:
+        x = ops.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after])
+    if min(*before, *after) < 0:
+        x = ops.crop(x, [max(-n, 0) for n in before], [max(-n, 0) for n in after])
+    return x
+
+
+def spread_image(ops: TensorOps[T], image: T, channels: int, axes: Sequence[WindowAxis]) -> T:
+    """Puts zeros between the pixels, so that a plain convolution with flipped filters gives the
+    transposed one. IREE fails on a transposed convolution that is depthwise.
+
+    The margins in `axes` are what is cropped from the transposed convolution's result.
+    """
+    cells = ops.reshape(image, -1, channels, *(n for axis in axes for n in (axis.size, 1)))
+    gaps = [n for axis in axes for n in (0, axis.stride - 1)]
+    cells = ops.pad(cells, [0] * len(gaps), gaps)
+    spread = ops.reshape(cells, -1, channels, *(axis.size * axis.stride for axis in axes))
+    before = [axis.span - 1 - axis.before for axis in axes]
+    after = [axis.span - axis.stride - axis.after for axis in axes]
+    return with_margins(ops, spread, before, after)
