@@ -18,6 +18,7 @@ from .samples import Reference
 from .signature import Sizes
 
 _PATIENCE_SECONDS = 1800
+_PACKAGES = {"onnx": ("onnx", "onnx_ir"), "torch": ("torch",)}
 
 
 class Source:
@@ -27,7 +28,7 @@ class Source:
         self._given, self._kind = given, format_of(given) if is_file else "torch"
         self.name = str(given) if is_file else "the PyTorch model"
         if self._kind != "mlir":
-            require_extra(self._kind, self._kind)
+            require_extra(self._kind, *_PACKAGES[self._kind])
         self._helper = Helper("importer") if is_file else None
 
     def __enter__(self) -> Self:

@@ -97,7 +97,7 @@ class _Lowering:
             self.refusals.append(
                 f"its node {quoted(node.name)}, a {op_type}, cannot be imported: {error}."
             )
-            return node.outputs
+            return list(node.outputs)
         if results is None:
             if node.domain:
                 self.refusals.append(
@@ -105,7 +105,7 @@ class _Lowering:
                     "standard ONNX, and IREE cannot take it. Export the model without ONNX "
                     "Runtime's graph optimizations or custom ops."
                 )
-            return node.outputs
+            return list(node.outputs)
         pairs = zip(node.outputs, results, strict=False)
         replaced = [self._replace(node, old, new) if new else old for old, new in pairs]
         if node.graph is not None:

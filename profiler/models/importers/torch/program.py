@@ -23,7 +23,7 @@ from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
 from ..mlir_module import load_weight, saved
 from .decompositions import decomposed
-from .unsigned import widen_bytes
+from .unsigned import with_wide_bytes
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -180,7 +180,7 @@ def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[An
     """Returns the module and each node's op. Large weights go to `weights`, if that is given."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = decomposed(program)
+        program = with_wide_bytes(decomposed(program))
     graph, signature = program.graph, program.graph_signature
     if weights is not None:
         _refuse_state(program)
@@ -202,7 +202,6 @@ def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[An
         if (is_check or is_plain_value) and not node.users:
             graph.erase_node(node)
     graph.eliminate_dead_code()
-    widen_bytes(graph)
     importer = FxImporter(hooks=_Hooks(weights))
     importer._cc = _NamedLocations(importer._c, py_attr_tracker=importer._py_attr_tracker)
     importer.import_frozen_program(program)

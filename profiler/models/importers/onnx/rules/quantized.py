@@ -1,5 +1,6 @@
 """Ops that compute on quantised values, decomposed into plain ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 _INT8_ACCURACY_LEVEL = 4
 
 
+def _padded(inputs: Sequence[Value], count: int) -> list[Any]:
+    """Optional inputs at the end may be left out."""
+    return [*inputs, *[None] * count][:count]
+
+
 @rule("MatMulInteger")
 def matmul_integer(
     w: Writer, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
@@ -23,7 +29,7 @@ def matmul_integer(
 @rule("ConvInteger")
 def conv_integer(w: Writer, x: Value, filters: Value, *zeros: Value, **window: Any) -> Value:
     """ONNX has no Conv of integers, and in f64 these sums are exact."""
-    x_zero, zero = (*zeros, None, None)[:2]
+    x_zero, zero = _padded(zeros, 2)
     image = centred(w, x, x_zero, DataType.DOUBLE, 1)
     return w.cast(w.Conv(image, centred(w, filters, zero, DataType.DOUBLE, 0), **window), INT32)
 
@@ -44,8 +50,8 @@ def qlinear_conv(w: Writer, *inputs: Value, **window: Any) -> Value:
 
 
 @rule("QGemm", MICROSOFT)
-def qgemm(w: Writer, *inputs: Any, **attributes: Any) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = (*inputs, None, None, None)[:9]
+def qgemm(w: Writer, *inputs: Value, **attributes: Any) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = _padded(inputs, 9)
     columns = -1 - attributes.get("transB", 0)
     operands = [dequantized(w, a, a_scale, a_zero), dequantized(w, b, b_scale, b_zero, columns)]
     if bias:
@@ -57,7 +63,7 @@ def qgemm(w: Writer, *inputs: Any, **attributes: Any) -> Value:
 @rule("QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax", MICROSOFT)
 @rule("QLinearConcat QLinearAveragePool QLinearGlobalAveragePool", MICROSOFT)
 def qlinear(
-    w: Writer, *inputs: Any, channels_last: int = 0, opset: int = 13, **attributes: Any
+    w: Writer, *inputs: Value, channels_last: int = 0, opset: int = 13, **attributes: Any
 ) -> Value:
     """Each operand comes with its scale and zero point, and so does the result."""
     if channels_last:
@@ -66,7 +72,7 @@ def qlinear(
     if op == "Concat":
         scale, zero, *given = inputs
     else:
-        *given, scale, zero = (*inputs, None)[: len(inputs) // 3 * 3 + 2]
+        *given, scale, zero = _padded(inputs, len(inputs) // 3 * 3 + 2)
     operands = [dequantized(w, *given[at : at + 3]) for at in range(0, len(given), 3)]
     x, axis = operands[0], attributes.get("axis", -1)
     if op == "Softmax" and opset < 13 and axis % rank_of(x) < rank_of(x) - 1:
@@ -76,8 +82,8 @@ def qlinear(
 
 
 @rule("MatMulIntegerToFloat", MICROSOFT)
-def matmul_integer_to_float(w: Writer, *inputs: Any) -> Value:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = (*inputs, None, None, None)[:7]
+def matmul_integer_to_float(w: Writer, *inputs: Value) -> Value:
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = _padded(inputs, 7)
     product: Value = w.cast(w.MatMulInteger(a, b, a_zero, b_zero), FLOAT) * (a_scale * b_scale)
     return product + bias if bias else product
 
@@ -91,14 +97,14 @@ def dynamic_quantize_matmul(w: Writer, a: Value, b: Value, scale: Value, *rest: 
 @rule("MatMulNBits", MICROSOFT)
 def matmul_nbits(
     w: Writer,
-    *inputs: Any,
+    *inputs: Value,
     K: int,
     N: int,
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Value:
-    a, b, scale, zero, order, bias = (*inputs, None, None, None)[:6]
+    a, b, scale, zero, order, bias = _padded(inputs, 6)
     packed, scales, zeros = map(array_of, (b, scale, zero))
     if packed is None or scales is None or order or (zero and zeros is None) or 8 % bits:
         raise UnsupportedError(f"its weights are reordered, or are not constants. {CURE}")
