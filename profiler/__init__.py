@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .models.result import Annotation, ModelOp, ModelResult
     from .operations.base import Operation
     from .recipes.config import Config, Dispatch
-    from .runtime.model import LoadedModel, load
+    from .runtime.model import LoadedModel, TensorInfo, load
     from .search.result import TuneResult
     from .workflows.bench.run_config import BenchmarkRunConfig
     from .workflows.compile import CompileResult
@@ -39,6 +39,7 @@ __all__ = [
     "ProfilerError",
     "Speedup",
     "Target",
+    "TensorInfo",
     "TuneResult",
     "TuneResults",
     "annotate",
@@ -65,7 +66,7 @@ _HOMES = {
     "models.result": ("Annotation", "ModelOp", "ModelResult"),
     "operations.base": ("Operation",),
     "recipes.config": ("Config", "Dispatch"),
-    "runtime.model": ("LoadedModel", "load"),
+    "runtime.model": ("LoadedModel", "TensorInfo", "load"),
     "search.result": ("TuneResult",),
     "workflows.bench.run_config": ("BenchmarkRunConfig",),
     "workflows.compile": ("CompileResult",),

@@ -1,7 +1,6 @@
 """Reading users' files, and writing ours so that a failure loses nothing."""
 
 import fcntl
-import hashlib
 import os
 import shutil
 import tempfile
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..runtime.files import describe_os_error as describe_os_error
+from ..runtime.files import digest_of as digest_of
 from ..runtime.files import read_text as read_text
 from ..runtime.files import refuse_newer as refuse_newer
 from .errors import ProfilerError
@@ -49,11 +49,6 @@ def write_atomically(path: Path, content: str | bytes | Path) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ProfilerError(f"cannot write {describe_os_error(error, path)}") from error
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.program import PREPARE, PREPARED
 from ..core.target import Runtime
-from ..runtime.description import ModuleFiles
-from ..runtime.device import Context, Device, Launch, Values, joined, split
+from ..runtime.device import Context, Device, Driver, Launch, OpenModule, Values, joined, split
+from ..runtime.folder import ModuleFiles
 from .kernel import Kernel
 
 # A NaN in every float type, and far from any small integer.
@@ -21,13 +21,13 @@ class KernelDevice(Device):
     """A device that keeps every module it loads, and can pack a kernel's constant weights."""
 
     def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime.options)
+        super().__init__(Driver(runtime.options))
         self._contexts: dict[ModuleFiles, Context] = {}
 
     def module(self, kernel: Kernel) -> Context:
         files = ModuleFiles(kernel.module, kernel.parameters)
         if files not in self._contexts:
-            self._contexts[files] = self.load(files)
+            self._contexts[files] = self.load(OpenModule(files))
         return self._contexts[files]
 
     def function(self, kernel: Kernel, suffix: str = "") -> Launch:
@@ -74,7 +74,7 @@ class KernelDevice(Device):
     def forget(self) -> None:
         """Free the modules and cached buffers."""
         self._contexts.clear()
-        self.trim()
+        self.allocator.trim()
 
 
 def _is_same(given: Array, kept: Array) -> bool:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from .errors import ProfilerError
 
 if TYPE_CHECKING:
-    from .model import LoadedModel, load
+    from .model import LoadedModel, TensorInfo, load
 
-__all__ = ["LoadedModel", "ProfilerError", "load"]
+__all__ = ["LoadedModel", "ProfilerError", "TensorInfo", "load"]
 
 
 def __getattr__(name: str) -> object:

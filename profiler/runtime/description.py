@@ -1,33 +1,40 @@
 """model.json, which holds what must be known of a tuned model to call it and to profile it."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from .decoding import decoded
-from .errors import ProfilerError, error_context, quoted
-from .files import read_json, refuse_newer
+from .errors import ProfilerError, quoted
+from .files import refuse_newer
 
-DESCRIPTION_FILE, MODULE_FILE, CONFIGS_FILE = "model.json", "model.vmfb", "tuned.json"
+MODULE_FILE = "model.vmfb"
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class DescribedTarget:
-    """The fields of tuned JSON's `target` that decide where a build can run."""
+    """These are the fields of tuned JSON's `target` that decide where a build runs."""
 
     backend: str
     arch: str | None = None
     model: str = ""
     features: list[str] = field(default_factory=list)
     threads: int = 1
+    vector_bytes: int = 0
 
 
 @dataclass(frozen=True)
-class DescribedTensor:
+class DescribedInput:
     name: str
     shape: list[int | str]
     """A dynamic dimension is given by its name."""
     element: str
+
+
+@dataclass(frozen=True)
+class DescribedOutput:
+    name: str
+    shape: list[int | str | None]
+    """A dynamic dimension has the name of the inputs' dimension that it equals, or else is None."""
 
 
 @dataclass
@@ -40,49 +47,52 @@ class DescribedDispatch:
 
 
 @dataclass(frozen=True)
-class ModelDescription:
-    """The content of model.json. Later releases may add fields."""
+class DescribedFile:
+    size: int
+    sha256: str
 
-    format_version: int
+
+@dataclass(frozen=True, kw_only=True)
+class DescribedBuild:
+    """A build is the model compiled for one target."""
+
     target: DescribedTarget
-    functions: dict[str, list[DescribedTensor] | None]
-    """Each entry point has a list of its inputs, or None if they are not known."""
-    results: dict[str, list[str]] = field(default_factory=dict)
-    """Each entry point has a list of the element types that it returns."""
-    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    module: str = MODULE_FILE
     parameters: list[tuple[str, str]] = field(default_factory=list)
     """Each pair is a scope and a file, whose path may be relative to the folder."""
     dispatches: dict[str, DescribedDispatch] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class ModuleFiles:
-    """A compiled module, and the files that it reads its weights from, each with its scope."""
+@dataclass(frozen=True, kw_only=True)
+class ModelDescription(DescribedBuild):
+    """This is the content of model.json, whose top level also describes the first build."""
 
-    module: Path
-    parameters: tuple[tuple[str, Path], ...] = ()
+    format_version: int
+    functions: dict[str, list[DescribedInput] | None]
+    """Each entry point has a list of its inputs, or None if they are not known."""
+    results: dict[str, list[str]] = field(default_factory=dict)
+    """Each entry point has a list of the element types that it returns."""
+    outputs: dict[str, list[DescribedOutput]] = field(default_factory=dict)
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    has_state: bool | None = None
+    """A module with state has mutable globals. An older folder does not say."""
+    preserves_inputs: bool = False
+    """Unless this is set, the module may compute in the buffers of its inputs."""
+    other_builds: list[DescribedBuild] = field(default_factory=list)
+    files: dict[str, DescribedFile] = field(default_factory=dict)
+    """Every module and parameter file is recorded here, under the path that its build gives."""
 
-
-def read_description(folder: Path) -> ModelDescription:
-    """Read a folder's model.json. An older folder has none, and only `main` is known of it."""
-    path = folder / DESCRIPTION_FILE
-    is_older = not path.exists() and (folder / CONFIGS_FILE).is_file()
-    if not is_older and not path.is_file():
-        raise ProfilerError(
-            f"{folder} is not an output folder of tune-model: it has no {path.name}."
-        )
-    path = folder / CONFIGS_FILE if is_older else path
-    data = read_json(path)
-    with error_context(path):
-        if isinstance(data, dict):
-            refuse_newer("it", data.get("format_version"), FORMAT_VERSION)
-            data = {**data, "functions": {"main": None}} if is_older else data
-        description = decoded(ModelDescription, data)
-        _check_dimensions(description)
-    return description
+    @property
+    def builds(self) -> list[DescribedBuild]:
+        return [self, *self.other_builds]
 
 
-def _check_dimensions(description: ModelDescription) -> None:
+def parse_description(data: object) -> ModelDescription:
+    if isinstance(data, dict):
+        refuse_newer("it", data.get("format_version"), FORMAT_VERSION)
+    description = decoded(ModelDescription, data)
+    if "main" not in description.functions:
+        raise ProfilerError("functions.main: field required.")
     for inputs in description.functions.values():
         for each in inputs or ():
             for size in each.shape:
@@ -90,11 +100,4 @@ def _check_dimensions(description: ModelDescription) -> None:
                     raise ProfilerError(
                         f"the dimension {quoted(size)} of {each.name} has no range."
                     )
-
-
-def module_files(folder: Path, description: ModelDescription) -> ModuleFiles:
-    parameters = tuple((scope, folder.absolute() / path) for scope, path in description.parameters)
-    for path in (folder / MODULE_FILE, *(path for _, path in parameters)):
-        if not path.is_file():
-            raise ProfilerError(f"{path} is missing, and {folder / DESCRIPTION_FILE} needs it.")
-    return ModuleFiles(folder.absolute() / MODULE_FILE, parameters)
+    return description

@@ -1,6 +1,8 @@
 """One device of IREE's runtime: loading modules on it, and moving arrays to and from it."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,11 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from .description import ModuleFiles
 from .elements import NUMPY_TYPES, Array
 from .errors import ProfilerError, summary_of
+from .files import mapped
+from .folder import ModuleFiles
+from .forking import never_free, watch_forks
 from .options import DeviceOptions
 
 _HAL_TYPES = {
@@ -30,6 +34,7 @@ _FROM_HAL = {int(hal): dtype for dtype, hal in _TO_HAL.items()} | {
     int(getattr(rt.HalElementType, f"SINT_{bits}")): NUMPY_TYPES[f"i{bits}"]
     for bits in (8, 16, 32, 64)
 }
+_DEVICE_LOCAL, _DEFAULT_USAGE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
 
 Values = Any
 """Values are IREE's list of buffers on the device."""
@@ -58,61 +63,108 @@ class Context:
         return launch
 
 
-class Device:
+class OpenModule:
+    """This holds a module's files mapped for reading, so nothing needs their paths afterwards."""
+
+    def __init__(self, files: ModuleFiles) -> None:
+        self.path, self.code = files.module, mapped(files.module)
+        self.parameters = {
+            scope: parameter_index(*(path for own, path in files.parameters if own == scope))
+            for scope in dict.fromkeys(scope for scope, _ in files.parameters)
+        }
+        files.check_contents()  # This comes last, so that a file replaced meanwhile is noticed.
+
+
+class Driver:
+    """A driver owns the worker threads of a CPU, which all of its devices share."""
+
     def __init__(self, options: DeviceOptions) -> None:
         rt._binding.disable_leak_checker()
-        self._on_host = options.is_cpu
-        try:
+        self.options = options
+        with _opening(options), _FLAGS.lock:
             if options.flags:
                 rt.flags.parse_flags(*options.flags)
-            driver = rt.get_driver(options.driver)
-            info = driver.query_available_devices()[options.index]
-            self._device = driver.create_device(
-                info, allocators=["caching"] if options.caches_allocations else None
-            )
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise ProfilerError(
-                f"IREE cannot open {options.driver} device {options.index}: {error}"
-            ) from error
+            # `get_driver` would return a cached one, with the thread count of the first caller.
+            self._driver = rt._binding.create_hal_driver(options.driver)
+        watch_forks(self)
+
+    def create_device(self) -> Any:
+        allocators = ["caching"] if self.options.caches_allocations else None
+        with _opening(self.options):
+            info = self._driver.query_available_devices()[self.options.index]
+            return self._driver.create_device(info, allocators=allocators)
+
+    def after_fork(self) -> None:
+        never_free(self)
+
+
+class _GlobalFlags:
+    """IREE's flags belong to the whole process, so one driver is made at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self.lock = threading.Lock()
+
+
+_FLAGS = _GlobalFlags()
+
+
+@contextmanager
+def _opening(options: DeviceOptions) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise ProfilerError(
+            f"IREE cannot open {options.driver} device {options.index}: {error}"
+        ) from error
+
+
+class Device:
+    def __init__(self, driver: Driver) -> None:
+        self._on_host = driver.options.is_cpu
+        self._device = driver.create_device()
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
+        self._driver = driver
+        watch_forks(self)
 
-    def load(self, files: ModuleFiles) -> Context:
-        module, needed = rt.VmModule.mmap(self._instance, str(files.module)), [self._hal]
-        if files.parameters:
-            providers = [
-                parameter_index(
-                    *(path for own, path in files.parameters if own == scope)
-                ).create_provider(scope=scope)
-                for scope in dict.fromkeys(scope for scope, _ in files.parameters)
-            ]
+    @property
+    def allocator(self) -> Any:
+        return self._device.allocator
+
+    def after_fork(self) -> None:
+        never_free(self)
+
+    def load(self, source: OpenModule) -> Context:
+        """Load a module, and run its initializers."""
+        needed = [self._hal]
+        if source.parameters:
+            providers = [index.create_provider(scope=s) for s, index in source.parameters.items()]
             needed.append(rt.create_io_parameters_module(self._instance, *providers))
+        module = rt.VmModule.wrap_buffer(self._instance, source.code)
         return Context(module, rt.VmContext(self._instance, [*needed, module]))
 
     def upload(self, arrays: Sequence[Array]) -> Values:
-        values = rt.VmVariantList(len(arrays))
-        for array in arrays:
-            values.push_ref(
-                self._device.allocator.allocate_buffer_copy(
-                    rt.MemoryType.DEVICE_LOCAL,
-                    rt.BufferUsage.DEFAULT,
-                    self._device,
-                    np.require(array, requirements="C").view(f"u{array.itemsize}"),
-                    _TO_HAL[array.dtype],
-                )
-            )
-        return values
+        return joined(list(map(self.copy_of, arrays)))
+
+    def copy_of(self, array: Array) -> Any:
+        return self.allocator.allocate_buffer_copy(
+            _DEVICE_LOCAL,
+            _DEFAULT_USAGE,
+            self._device,
+            np.require(array, requirements="C").view(f"u{array.itemsize}"),
+            hal_type(array),
+        )
 
     def download(self, values: Values) -> list[Array]:
         """Copy results into arrays, since a buffer must not outlive its device."""
         return [self._read(view) for view in split(values)]
 
-    def trim(self) -> None:
-        """Free the buffers that the allocator has cached."""
-        self._device.allocator.trim()
-
     def _read(self, view: Any) -> Array:
-        dtype, buffer = _FROM_HAL[int(view.element_type)], view.get_buffer()
+        dtype, buffer = numpy_type(view), view.get_buffer()
         if not self._on_host:
             source = buffer
             buffer = self._device.allocator.allocate_buffer(
@@ -128,6 +180,16 @@ class Device:
         semaphore = self._device.create_semaphore(0)
         enqueue(*arguments, wait_semaphores=[(semaphore, 0)], signal_semaphores=[(semaphore, 1)])
         semaphore.wait(1)
+
+
+def hal_type(array: Array) -> Any:
+    if array.dtype not in _TO_HAL:
+        raise ValueError(f"IREE takes no array of {array.dtype}")
+    return _TO_HAL[array.dtype]
+
+
+def numpy_type(view: Any) -> np.dtype[Any]:
+    return _FROM_HAL[int(view.element_type)]
 
 
 def joined(views: Sequence[Any]) -> Values:
@@ -146,7 +208,7 @@ def parameter_index(*paths: Path) -> Any:
     for path in paths:
         try:
             index.load(str(path), mmap=True)
-        except (RuntimeError, ValueError, OSError) as error:
+        except (RuntimeError, ValueError, IndexError, OSError) as error:
             problem = summary_of(error).rpartition("; ")[2]
             raise ProfilerError(
                 f"{path} cannot be read as .irpa, .safetensors or .gguf parameters: {problem}"

@@ -11,6 +11,10 @@ class ProfilerError(Exception):
     exit_status = 2
 
 
+class RefusedCallError(ProfilerError):
+    """A guard in the module refused a call's inputs. The module is still sound."""
+
+
 def quoted(value: object, limit: int = 80) -> str:
     """Escape a user's text, and cut it short enough for a message."""
     text = repr(value)

@@ -1,7 +1,11 @@
-"""Reading text and JSON files, with errors that name the cause."""
+"""Reading files, with errors that name the cause."""
 
 import codecs
+import hashlib
 import json
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +20,32 @@ def describe_os_error(error: OSError, path: object = None) -> str:
     return f"{f'{place}: ' if place else ''}{error.strerror or error}. {cure}, then run it again."
 
 
-def read_text(path: Path, limit_bytes: int) -> str:
-    """Read UTF-8 or UTF-16 text, with or without a BOM. Anything else is read as Windows-1252."""
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report the system's errors in a block as a failure to read this path."""
     try:
-        with path.open("rb") as file:
-            data = file.read(limit_bytes + 1)
+        yield
     except OSError as error:
         raise ProfilerError(f"cannot read {describe_os_error(error, path)}") from error
+
+
+def mapped(path: Path) -> mmap.mmap:
+    """Map a file to read. The mapping stays valid if the file is deleted or replaced."""
+    with reading(path), path.open("rb") as file:
+        if not file.read(1):
+            raise ProfilerError(f"{path} is empty.")
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """Read UTF-8 or UTF-16 text, with or without a BOM. Anything else is read as Windows-1252."""
+    with reading(path), path.open("rb") as file:
+        data = file.read(limit_bytes + 1)
     if len(data) > limit_bytes:
         raise ProfilerError(f"{path} is larger than the limit of {limit_bytes:,} bytes.")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

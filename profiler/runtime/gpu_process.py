@@ -17,10 +17,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from .description import ModuleFiles
 from .elements import Array
-from .errors import ProfilerError
-from .module import Module
+from .errors import ProfilerError, RefusedCallError
+from .folder import ModuleFiles
+from .forking import never_free, watch_forks
+from .module import Module, Traits, lost_state_error
 from .options import DeviceOptions
 
 # The child finds modules where we do, and not in the current folder unless we do.
@@ -30,22 +31,36 @@ _BOOT = (
 )
 
 
-class GpuModule:
-    """Its process is replaced after any failure."""
+def open_module(files: ModuleFiles, options: DeviceOptions, traits: Traits) -> "Module | GpuModule":
+    return Module(files, options, traits) if options.is_cpu else GpuModule(files, options, traits)
 
-    def __init__(self, files: ModuleFiles, options: DeviceOptions) -> None:
-        self._files, self._options = files, options
-        self._process: _Process | None = None
+
+class GpuModule:
+    """Calls take turns in one process, which is replaced after a failure or a fork."""
+
+    def __init__(self, files: ModuleFiles, options: DeviceOptions, traits: Traits) -> None:
+        self._setup, self._has_state = (files, options, traits), traits.has_state
+        self._lock, self._was_called = threading.Lock(), False
+        self._process = _Process(files, options, traits)
+        watch_forks(self)
 
     def call(self, function: str, arrays: list[Array]) -> list[Array]:
-        process, self._process = self._process or _Process(self._files, self._options), None
-        results: list[Array] = process.ask(function, arrays)
-        self._process = process
-        return results
+        with self._lock:
+            if not self._process.is_running:
+                if self._has_state and self._was_called:
+                    raise lost_state_error()
+                self._process = _Process(*self._setup)
+            self._was_called = True
+            results: list[Array] = self._process.ask(function, arrays)
+            return results
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._process.disown()
 
 
 class _Process:
-    def __init__(self, files: ModuleFiles, options: DeviceOptions) -> None:
+    def __init__(self, files: ModuleFiles, options: DeviceOptions, traits: Traits) -> None:
         self._connection, theirs = Pipe()
         command = [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno())]
         command.append(json.dumps([str(entry) for entry in sys.path]))
@@ -62,10 +77,22 @@ class _Process:
             )
             theirs.close()
             self._stop = weakref.finalize(self, _stop, self._child, self._connection)
-            self.ask(files, options)
+            self.ask(files, options, traits)
+
+    @property
+    def is_running(self) -> bool:
+        return self._stop.alive
+
+    def disown(self) -> None:
+        """Leave the process to the parent of this fork."""
+        if self._stop.detach():
+            self._connection.close()
+            assert self._child.stdin
+            self._child.stdin.close()
+            never_free(self._child)
 
     def ask(self, *request: object) -> Any:
-        """Send a request and return its answer. Any failure stops the process."""
+        """Send a request and return its answer. A failure or an interruption stops the process."""
         with ExitStack() as on_failure:
             on_failure.callback(self._stop)
             try:
@@ -74,9 +101,10 @@ class _Process:
             except (EOFError, OSError):
                 status = self._child.wait()
                 raise ProfilerError(f"the GPU's process ended with status {status}.") from None
-            if isinstance(answer, ProfilerError):
-                raise answer
-            on_failure.pop_all()
+            if not isinstance(answer, ProfilerError) or isinstance(answer, RefusedCallError):
+                on_failure.pop_all()
+        if isinstance(answer, ProfilerError):
+            raise answer
         return answer
 
 
@@ -94,7 +122,10 @@ def serve() -> None:
         module = Module(*connection.recv())
         connection.send(None)
         while True:
-            connection.send(module.call(*connection.recv()))
+            try:
+                connection.send(module.call(*connection.recv()))
+            except RefusedCallError as error:
+                connection.send(error)
     except ProfilerError as error:
         connection.send(error)
     except EOFError:

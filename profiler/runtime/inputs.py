@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .description import DescribedTensor
+from .description import DescribedInput
 from .elements import FLOAT_ELEMENTS, NUMPY_TYPES, Array
-from .errors import ProfilerError, unknown
+from .errors import ProfilerError, summary_of, unknown
 
 Ranges = Mapping[str, tuple[int, int]]
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 def in_order(names: Sequence[str], arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -18,39 +19,70 @@ def in_order(names: Sequence[str], arrays: Sequence[Any], named: Mapping[str, An
         if name not in names:
             raise unknown("input", name, names)
     if len(arrays) > len(names) or sorted(named) != sorted(names[len(arrays) :]):
-        raise ProfilerError(f"it takes each of these once: {', '.join(names) or 'nothing'}.")
+        missing = ", ".join(name for name in names[len(arrays) :] if name not in named)
+        raise ProfilerError(
+            f"it takes each of these once: {', '.join(names) or 'nothing'}."
+            + (f" Missing: {missing}." if missing else "")
+        )
     return [*arrays, *(named[name] for name in names[len(arrays) :])]
 
 
-def checked(inputs: Sequence[DescribedTensor], ranges: Ranges, given: Sequence[Any]) -> list[Array]:
+def checked(inputs: Sequence[DescribedInput], ranges: Ranges, given: Sequence[Any]) -> list[Array]:
     """Return each argument as an array of its input's type, or refuse it by name."""
     sizes: dict[str, int] = {}
     arrays = []
     for wanted, value in zip(inputs, given, strict=True):
-        array = np.asarray(value)
+        array = as_array(wanted.name, value)
+        if wanted.element not in NUMPY_TYPES:
+            raise ProfilerError(f"its input {wanted.name} is {wanted.element}, which numpy lacks.")
         fits = _has_shape(array, wanted.shape, ranges, sizes)
-        if not fits or (result := converted(array, wanted.element)) is None:
+        result = converted(array, wanted.element) if fits else None
+        if result is None or (wanted.element not in FLOAT_ELEMENTS and _was_rounded(value, array)):
+            is_inexact = fits and array.dtype.kind in "iuf"
             raise ProfilerError(
                 f"its input {wanted.name} is {NUMPY_TYPES[wanted.element]} of shape "
                 f"{_shape_label(wanted.shape, ranges)}, and was given {array.dtype} of shape "
-                f"{array.shape}."
+                f"{array.shape}{', with a value that it cannot hold' if is_inexact else ''}."
             )
         arrays.append(result)
     return arrays
 
 
+def as_array(name: str, value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise ProfilerError(f"its input {name} is not an array ({summary_of(error)}).") from None
+
+
 def converted(array: Array, element: str) -> Array | None:
     """Convert an array to an element type. Floats are rounded, and integers must stay exact."""
     dtype = NUMPY_TYPES[element]
-    if array.dtype.kind == "V" and array.itemsize == 2 and element == "bf16":
+    if array.dtype == np.dtype("V2") and element == "bf16":
         array = array.view(dtype)  # An .npz file forgets this type.
     if array.dtype == dtype:
         return array
     if array.dtype.kind not in "biuf":
         return None
-    with np.errstate(invalid="ignore"):
-        result = array.astype(dtype)
-    return result if element in FLOAT_ELEMENTS or (result == array).all() else None
+    if element in FLOAT_ELEMENTS or _holds_exactly(dtype, array):
+        return array.astype(dtype)
+    return None
+
+
+def _holds_exactly(dtype: np.dtype[Any], array: Array) -> bool:
+    if not array.size:
+        return True
+    if array.dtype.kind == "f" and not (np.isfinite(array) & (array == np.trunc(array))).all():
+        return False
+    # Python's integers compare exactly, where numpy would round both sides to floats.
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low <= int(array.min()) and int(array.max()) <= high
+
+
+def _was_rounded(value: Any, array: Array) -> bool:
+    """A list that mixes integers and floats becomes floats, which round the largest integers."""
+    is_mixed = isinstance(value, list | tuple) and array.dtype == np.float64
+    return is_mixed and bool((abs(array) >= _LARGEST_EXACT_FLOAT).any())
 
 
 def _has_shape(

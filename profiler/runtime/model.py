@@ -1,52 +1,128 @@
 """A tuned model as a Python object."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .description import module_files, read_description
-from .elements import NUMPY_TYPES
+from .description import ModelDescription
+from .elements import NUMPY_TYPES, Array
 from .errors import ProfilerError, error_context, unknown
-from .gpu_process import GpuModule
-from .inputs import checked, in_order
-from .module import Module
-from .placement import device_for
+from .folder import OutputFolder, read_folder
+from .gpu_process import GpuModule, open_module
+from .inputs import as_array, checked, in_order
+from .module import Module, Traits
+from .placement import best_build, device_for
+
+# A load that overlaps the folder's replacement may see the files change twice.
+_ATTEMPTS = 4
 
 
-def load(output_dir: str | os.PathLike[str], *, device: str | None = None) -> "LoadedModel":
-    """Load what `tune_model` wrote, as a callable on numpy arrays. It needs no compiler."""
-    return LoadedModel(Path(output_dir), device)
+def load(
+    output_dir: str | os.PathLike[str], *, device: str | None = None, threads: int | None = None
+) -> "LoadedModel":
+    """Load what `tune_model` wrote, as a callable on numpy arrays. It needs no compiler.
+
+    On a CPU, `threads` defaults to the build's own count, or to the usable cores if they are fewer.
+    """
+    return LoadedModel(Path(output_dir), device, threads)
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """This describes an input or an output of a model."""
+
+    name: str
+    shape: tuple[int | str | None, ...] | None
+    """A dynamic dimension is its name, or None if it has none. Older folders lack outputs'."""
+    dtype: np.dtype[Any] | None
+    """This is None for an element type that numpy does not have."""
+
+
+class EntryPoint:
+    """An entry point is one public function of a loaded model."""
+
+    def __init__(
+        self, name: str, description: ModelDescription, module: Module | GpuModule
+    ) -> None:
+        self._name, self._module = name, module
+        self._declared, self._ranges = description.functions[name], description.ranges
+        self._elements = description.results.get(name, [])
+        self.inputs = [
+            TensorInfo(each.name, tuple(each.shape), NUMPY_TYPES.get(each.element))
+            for each in self._declared or ()
+        ]
+        self.outputs = [
+            TensorInfo(_default_name(place), None, NUMPY_TYPES.get(element))
+            for place, element in enumerate(self._elements)
+        ]
+        for place, each in enumerate(description.outputs.get(name, [])[: len(self.outputs)]):
+            self.outputs[place] = TensorInfo(
+                each.name, tuple(each.shape), self.outputs[place].dtype
+            )
+
+    def __call__(self, /, *arrays: Any, **named: Any) -> Any:
+        outputs = self._call(arrays, named)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        """Take the inputs by name, and return the outputs by name."""
+        if not isinstance(feed, Mapping):
+            raise ProfilerError(f"run takes a dict of inputs, not a {type(feed).__name__}.")
+        outputs = self._call((), feed)
+        names = [each.name for each in self.outputs]
+        names += map(_default_name, range(len(names), len(outputs)))
+        return dict(zip(names, outputs, strict=False))
+
+    def _call(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+        with error_context(self._name):
+            if self._declared is not None:
+                ordered = in_order([each.name for each in self._declared], arrays, named)
+                inputs = checked(self._declared, self._ranges, ordered)
+            elif named:
+                raise ProfilerError("its inputs have no names. Give them by position.")
+            else:
+                inputs = [as_array(str(place), each) for place, each in enumerate(arrays)]
+            outputs = self._module.call(self._name, inputs)
+        for place, element in enumerate(self._elements):
+            if element.startswith("ui"):  # IREE's integers have no sign.
+                outputs[place] = outputs[place].view(NUMPY_TYPES[element])
+        return outputs
+
+
+def _default_name(place: int) -> str:
+    return f"output{place}"
 
 
 class LoadedModel:
-    """Calling it calls `main`, and each entry point is a method.
+    """Calling it calls `main`, and each entry point is a method. Any thread may call it.
 
     Inputs are numpy arrays, by position or by name. One result comes back as an array, and
-    several as a list.
+    several as a list. `run`, `inputs` and `outputs` are those of `main`.
     """
 
-    def __init__(self, folder: Path, device: str | None = None) -> None:
-        self._folder, self._description = folder, read_description(folder)
-        with error_context(folder):
-            options = device_for(self._description.target, device)
-        files = module_files(folder, self._description)
-        self._module = Module(files, options) if options.is_cpu else GpuModule(files, options)
-        self._entries = {name: self._entry(name) for name in self._description.functions}
+    def __init__(self, folder: Path, device: str | None = None, threads: int | None = None) -> None:
+        self._folder = folder
+        self._entries = _open_current(folder, device, threads)
+        main = self._entries["main"]
+        self.run, self.inputs, self.outputs = main.run, main.inputs, main.outputs
+        # A module's own function of one of these names comes first.
+        for name in self._entries.keys() & {"run", "inputs", "outputs"}:
+            setattr(self, name, self._entries[name])
 
     @property
     def functions(self) -> dict[str, list[str]]:
         """List the names of each entry point's inputs."""
-        described = self._description.functions.items()
-        return {name: [each.name for each in inputs or ()] for name, inputs in described}
+        return {name: [each.name for each in entry.inputs] for name, entry in self._entries.items()}
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         return self._entries["main"](*arrays, **named)
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        entries: dict[str, Callable[..., Any]] = vars(self).get("_entries", {})
+    def __getattr__(self, name: str) -> EntryPoint:
+        entries: dict[str, EntryPoint] = vars(self).get("_entries", {})
         if name not in entries:
             raise AttributeError(str(unknown("entry point", name, entries)))
         return entries[name]
@@ -54,22 +130,36 @@ class LoadedModel:
     def __repr__(self) -> str:
         return f"<LoadedModel {self._folder}: {', '.join(self._entries)}>"
 
-    def _entry(self, name: str) -> Callable[..., Any]:
-        description, module = self._description, self._module
-        inputs = description.functions[name]
 
-        def call(*arrays: Any, **named: Any) -> Any:
-            with error_context(name):
-                if inputs is not None:
-                    ordered = in_order([each.name for each in inputs], arrays, named)
-                    outputs = module.call(name, checked(inputs, description.ranges, ordered))
-                elif named:
-                    raise ProfilerError("its inputs have no names. Give them by position.")
-                else:
-                    outputs = module.call(name, list(map(np.asarray, arrays)))
-            for place, element in enumerate(description.results.get(name, ())):
-                if element.startswith("ui"):  # IREE's integers have no sign.
-                    outputs[place] = outputs[place].view(NUMPY_TYPES[element])
-            return outputs[0] if len(outputs) == 1 else outputs
+def _open_current(path: Path, device: str | None, threads: int | None) -> dict[str, EntryPoint]:
+    """Open a folder's entry points, starting again if the folder is replaced meanwhile."""
+    attempts = 1
+    while True:
+        before = _last_change(path)
+        try:
+            folder = read_folder(path)
+            entries = _open(folder, device, threads)
+            # An older folder records no digests, which would have shown a replacement.
+            if not folder.description.files and _last_change(path) != before:
+                raise ProfilerError(f"{path} keeps changing while it is loaded.")
+            return entries
+        except ProfilerError:
+            if attempts == _ATTEMPTS or _last_change(path) == before:
+                raise
+            attempts += 1
 
-        return call
+
+def _last_change(path: Path) -> object:
+    try:
+        return path.stat().st_ctime_ns, sorted(os.listdir(path))
+    except OSError:
+        return None
+
+
+def _open(folder: OutputFolder, device: str | None, threads: int | None) -> dict[str, EntryPoint]:
+    description, build = folder.description, best_build(folder)
+    with error_context(folder.path):
+        options = device_for(build.target, device, threads)
+    traits = Traits(description.has_state, description.preserves_inputs)
+    module = open_module(folder.files_of(build), options, traits)
+    return {name: EntryPoint(name, description, module) for name in description.functions}

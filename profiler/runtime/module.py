@@ -1,25 +1,126 @@
-"""A compiled module whose functions are called on arrays, in this process."""
+"""A compiled module that any number of threads may call on arrays, in this process."""
 
-from .description import ModuleFiles
-from .device import Context, Device
+import re
+import threading
+from dataclasses import dataclass
+
+from .device import Device, Driver, OpenModule
 from .elements import Array
-from .errors import ProfilerError, summary_of
+from .errors import ProfilerError, RefusedCallError, summary_of
+from .folder import ModuleFiles
+from .forking import never_free, watch_forks
+from .limits import usable_cpu_count
+from .memory import CacheLimit
 from .options import DeviceOptions, without_preempting
+from .sharing import adopt, lend
+
+# IREE puts the text of a failed assertion between its status and a stack trace.
+_ASSERTION = re.compile(r"FAILED_PRECONDITION; (.*?)(?:; \n|; $|$)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Traits say what a module is known to do. The defaults are safe for any module."""
+
+    has_state: bool | None = None
+    preserves_inputs: bool = False
+
+    @property
+    def is_pure(self) -> bool:
+        return self.has_state is False
+
+
+def lost_state_error() -> ProfilerError:
+    return ProfilerError(
+        "this model has state, which was lost with the threads or the process that held it. "
+        "Load it again."
+    )
+
+
+class _Instance:
+    """An instance is a device with the module loaded on it. One thread uses it at a time."""
+
+    def __init__(self, driver: Driver, module: OpenModule, traits: Traits) -> None:
+        device = Device(driver)
+        self._context = device.load(module)
+        self._limit = CacheLimit(device.allocator)
+        self._device = device
+        # A module with state could keep an input's buffer, or later change a result's.
+        self._shares_results = driver.options.is_cpu and traits.is_pure
+        self._shares_inputs = self._shares_results and traits.preserves_inputs
+        watch_forks(self)
+
+    def call(self, function: str, arrays: list[Array]) -> list[Array]:
+        device = self._device
+        self._limit.before_call((function, *(array.shape for array in arrays)))
+        try:
+            arguments, lent = (
+                lend(device, arrays) if self._shares_inputs else (device.upload(arrays), [])
+            )
+            results = self._context.function(function)(arguments)
+            return (
+                adopt(device, results, lent) if self._shares_results else device.download(results)
+            )
+        finally:
+            self._limit.after_call()
+
+    def after_fork(self) -> None:
+        never_free(self)
 
 
 class Module:
-    """The functions of one module share its state and its weights."""
+    """Calls that overlap each get an instance of their own, and all instances share the weights.
 
-    def __init__(self, files: ModuleFiles, options: DeviceOptions) -> None:
-        self._files, self._options = files, options
-        self._device = Device(options)
-        self._context: Context | None = None
+    A module that may have state has a single instance, so its calls take turns.
+    """
+
+    def __init__(self, files: ModuleFiles, options: DeviceOptions, traits: Traits) -> None:
+        self._options, self._traits = options, traits
+        # Two let a short call pass a long one, even on a single core.
+        self._most_instances = max(2, usable_cpu_count()) if traits.is_pure else 1
+        self._turns = threading.Semaphore(self._most_instances)
+        self._creating = threading.Lock()
+        self._was_called = self._lost_state = False
+        self._idle: list[_Instance] = []
+        self._driver: Driver | None = None
+        self._module = OpenModule(files)
+        self._idle.append(self._new_instance())
+        watch_forks(self)
 
     def call(self, function: str, arrays: list[Array]) -> list[Array]:
-        try:
-            self._context = self._context or self._device.load(self._files)
-            with without_preempting(self._options.driver):
-                results = self._context.function(function)(self._device.upload(arrays))
-                return self._device.download(results)
-        except (RuntimeError, ValueError) as error:
-            raise ProfilerError(summary_of(error)) from None
+        if self._lost_state:
+            raise lost_state_error()
+        with self._turns:
+            try:
+                instance = self._idle.pop()
+            except IndexError:
+                instance = self._new_instance()
+            self._was_called = True
+            try:
+                with without_preempting(self._options.driver):
+                    return instance.call(function, arrays)
+            except (RuntimeError, ValueError, LookupError) as error:
+                if assertion := _ASSERTION.search(str(error)):
+                    raise RefusedCallError(f"{assertion[1].strip()}.") from None
+                raise ProfilerError(summary_of(error)) from None
+            finally:
+                self._idle.append(instance)
+
+    def after_fork(self) -> None:
+        self._turns = threading.Semaphore(self._most_instances)
+        self._creating = threading.Lock()
+        self._driver = None
+        if self._options.driver != "local-sync":  # Only that driver needs no threads to run.
+            self._idle = []
+        self._lost_state = bool(self._traits.has_state) and self._was_called and not self._idle
+
+    def _new_instance(self) -> _Instance:
+        with self._creating:
+            self._driver = self._driver or Driver(self._options)
+            try:
+                return _Instance(self._driver, self._module, self._traits)
+            except (RuntimeError, ValueError, LookupError) as error:
+                raise ProfilerError(
+                    f"IREE cannot load {self._module.path}, which may be damaged or lack its "
+                    f"weights: {summary_of(error)}"
+                ) from None

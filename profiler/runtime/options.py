@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .errors import unknown
 
+MAX_THREADS = 64  # IREE's task executor has no more workers.
 _ALIASES = {
     "llvm-cpu": "cpu",
     "local": "cpu",

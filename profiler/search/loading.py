@@ -1,9 +1,10 @@
 """A winner as a Python function."""
 
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from ..measure.device import KernelDevice
 from ..measure.kernel import Kernel
 from ..measure.runner import KernelError, Runner
 from ..operations.base import Operand, Operation
+from ..runtime.folder import ModuleFiles
+from ..runtime.gpu_process import open_module
+from ..runtime.module import Traits
 from ..runtime.options import without_preempting
 from ..toolchain.compiler import Compiler
 
@@ -82,26 +86,42 @@ def _frozen(array: Array) -> Array:
 
 def caller(runtime: Runtime, kernel: Kernel, constants: Sequence[int] = ()) -> Call:
     """Return a function on arrays. The arguments at `constants` are packed only if they change."""
-    # A GPU's driver may be found only on a path that is set before a process starts.
-    if not runtime.cpus:
-        runner = Runner(runtime)
+    if not constants:
+        files = ModuleFiles(kernel.module, kernel.parameters)
+        options = replace(runtime, pinned=False).options
+        return partial(open_module(files, options, Traits()).call, kernel.function)
+    call = (_in_process if runtime.cpus else _in_worker)(runtime, kernel, constants)
+    lock = threading.Lock()
 
-        def in_worker(arrays: list[Array]) -> list[Array]:
-            try:
-                return runner.call(kernel, arrays, constants)
-            except KernelError as error:
-                raise ProfilerError(str(error)) from None
+    def in_turn(arrays: list[Array]) -> list[Array]:
+        with lock:
+            return call(arrays)
 
-        weakref.finalize(in_worker, runner.close)
-        return in_worker
-    device = KernelDevice(replace(runtime, pinned=False))
-    prepared = cache(partial(device.caller, kernel, constants))
+    return in_turn
 
-    def in_process(arrays: list[Array]) -> list[Array]:
+
+def _in_worker(runtime: Runtime, kernel: Kernel, constants: Sequence[int]) -> Call:
+    """A GPU's driver may be found only on a path that is set before a process starts."""
+    runner = Runner(runtime)
+
+    def call(arrays: list[Array]) -> list[Array]:
+        try:
+            return runner.call(kernel, arrays, constants)
+        except KernelError as error:
+            raise ProfilerError(str(error)) from None
+
+    weakref.finalize(call, runner.close)
+    return call
+
+
+def _in_process(runtime: Runtime, kernel: Kernel, constants: Sequence[int]) -> Call:
+    launch = KernelDevice(replace(runtime, pinned=False)).caller(kernel, constants)
+
+    def call(arrays: list[Array]) -> list[Array]:
         try:
             with without_preempting(runtime.driver):
-                return prepared()(arrays)
+                return launch(arrays)
         except (RuntimeError, ValueError) as error:
             raise ProfilerError(summary_of(error)) from None
 
-    return in_process
+    return call

@@ -23,26 +23,31 @@ from ..models.result import ModelOp
 from ..models.samples import fitted, sample_inputs
 from ..models.signature import Input, Point, one_call, point_at, ranges_of, sample_keys
 from ..models.sources import Source
-from ..runtime.description import DescribedDispatch, module_files, read_description
+from ..runtime.description import DescribedDispatch
+from ..runtime.folder import read_folder
+from ..runtime.placement import best_build
 from .ceilings import measure_ceilings
 from .models import ModelRequest
 
 
 def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelProfile:
     path = request.source if isinstance(request.source, Path) else None
-    description = read_description(path) if path and path.is_dir() else None
-    target = stored_target(description.target) if description else None
+    stored = read_folder(path) if path and path.is_dir() else None
+    build = best_build(stored) if stored else None
+    target = stored_target(build.target) if build else None
     if target and (wrong := " ".join(conflicts(target, options.target_flags))):
         raise ProfilerError(f"{path} was built for {target}, which {wrong} contradicts. Drop that.")
     with options.open(target) as executor, temporary_folder() as folder:
         function, known = request.function or MAIN, dict[str, DescribedDispatch]()
         inputs: list[Input] | None = None
-        if path and description:
+        if stored and build:
+            description = stored.description
             if function not in description.functions:
                 raise unknown("function", function, description.functions)
-            files = module_files(path, description)
+            files = stored.files_of(build)
+            files.check_contents()
             kernel = Kernel(files.module, function, parameters=files.parameters)
-            inputs, known = stored_inputs(description, function), description.dispatches
+            inputs, known = stored_inputs(description, function), build.dispatches
         elif path and path.suffix.lower() == ".vmfb":
             format_of(path)  # Refuses one that cannot be read.
             kernel = Kernel(path.absolute(), function, parameters=request.packaging.parameters)

@@ -27,6 +27,7 @@ def folder(tmp_path):
 def test_it_opens_and_runs(folder):
     model = profiler.load(folder)
     assert model.functions == {"main": ["x", "level"]}
+    assert [(each.name, each.dtype) for each in model.outputs][1] == ("output1", np.uint8)
     product, narrowed = model(X, level=[7, 200])
     np.testing.assert_array_equal(product, X @ WEIGHTS)
     np.testing.assert_array_equal(narrowed, np.array([7, 200], np.uint8), strict=True)
@@ -50,3 +51,12 @@ def test_a_damaged_description_is_refused_by_its_cause(folder, change, cause):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(profiler.ProfilerError, match=cause):
         profiler.load(folder)
+
+
+@pytest.mark.parametrize("name", ["model.vmfb", "weights.irpa"])
+def test_a_file_that_is_cut_short_is_refused_though_no_size_was_recorded(folder, name):
+    content = (folder / name).read_bytes()
+    for size in (0, 3, 100, len(content) // 2, len(content) * 3 // 4):
+        (folder / name).write_bytes(content[:size])
+        with pytest.raises(profiler.ProfilerError, match=name):
+            profiler.load(folder)

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from ...core.errors import ProfilerError, unknown
+from ...core.limits import usable_cpu_count
 from ...core.target import Runtime, Target
-from ...runtime.processor import check_runnable, check_same_processor
+from ...runtime.options import MAX_THREADS
 from ..base import Backend
 from .architectures import ARCHITECTURES, FAMILIES
 from .host import host, timing_cpus
-
-MAX_THREADS = 64  # IREE's task executor has no more workers.
-
 
 _ALIASES = {
     "avx-512": "avx512",
@@ -88,13 +86,27 @@ class CpuBackend(Backend):
             raise ValueError(target)
 
     def check_compilable(self, target: Target) -> None:
-        if target.arch == "host":
-            check_same_processor(target.model, target.features)
+        cpu = host()
+        if target.arch == "host" and (target.model, target.features) != (cpu.model, cpu.features):
+            raise ProfilerError(
+                f"these configs are for the host CPU {target.model!r}, and this machine has "
+                f"{cpu.model!r} with other features. Make them here, or with --cpu-arch."
+            )
 
     def runtime(self, target: Target, index: int) -> Runtime:
         self.check_compilable(target)
         cpu = host()
-        check_runnable(target.arch, target.features, target.threads)
+        if missing := sorted(set(target.features) - set(cpu.features)):
+            raise ProfilerError(
+                f"the target is {target.arch}, and this CPU ({cpu.model}) lacks "
+                f"{', '.join(missing)}. Profile on a machine that has it, or generate again "
+                "without --cpu-arch."
+            )
+        if target.threads > usable_cpu_count():
+            raise ProfilerError(
+                f"the target has {target.threads} threads, and {usable_cpu_count()} CPUs are "
+                "usable here. Use a smaller --threads."
+            )
         return Runtime(
             target.driver, cpu.model, 0, timing_cpus(target.threads), max(cpu.cache_bytes)
         )

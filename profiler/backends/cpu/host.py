@@ -2,15 +2,17 @@
 
 import contextlib
 import platform
+import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from ...core.limits import usable_cpus
-from ...runtime.processor import processor, sysctl
 
 _CPUS = Path("/sys/devices/system/cpu")
 _EFFICIENCY_CORES = Path("/sys/devices/cpu_atom/cpus")
+# The features that change generated code. Others vary with microcode and would split the store.
+_FEATURE_PREFIXES = ("avx", "fma", "f16c", "bmi", "amx", "asimd", "sve", "sme", "i8mm", "bf16")
 TYPICAL_CACHES = (32 << 10, 512 << 10, 16 << 20)
 
 
@@ -23,8 +25,21 @@ class Host:
 
 @cache
 def host() -> Host:
-    caches = _mac_caches() if platform.system() == "Darwin" else _linux_caches()
-    return Host(processor().model, processor().features, caches)
+    if platform.system() == "Darwin":
+        return _mac()
+    fields: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            name, _, value = line.partition(":")
+            fields.setdefault(name.strip(), value.strip())
+    model = fields.get("model name") or f"{platform.machine()} {fields.get('CPU part', '')}"
+    if "cpu family" in fields:  # Virtual machines often give only the brand as the name.
+        model += f" {fields['cpu family']}/{fields.get('model')}"
+    flags = (fields.get("flags") or fields.get("Features", "")).split()
+    features = sorted(
+        flag for flag in flags if flag.startswith(_FEATURE_PREFIXES) and flag != "smep"
+    )
+    return Host(model.strip(), tuple(features), _linux_caches())
 
 
 def timing_cpus(count: int) -> tuple[int, ...]:
@@ -66,7 +81,13 @@ def _linux_caches() -> tuple[int, ...]:
     return tuple(sizes.get(level) or size for level, size in enumerate(TYPICAL_CACHES, 1))
 
 
-def _mac_caches() -> tuple[int, ...]:
+def _mac() -> Host:
+    def sysctl(name: str) -> str:
+        return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
+
     names = ("hw.l1dcachesize", "hw.l2cachesize", "hw.l3cachesize")
-    pairs = zip(names, TYPICAL_CACHES, strict=True)
-    return tuple(int(sysctl(name) or 0) or typical for name, typical in pairs)
+    caches = (
+        int(sysctl(name) or 0) or size for name, size in zip(names, TYPICAL_CACHES, strict=True)
+    )
+    features = ("asimd",) if platform.machine() == "arm64" else ("avx2", "fma")
+    return Host(sysctl("machdep.cpu.brand_string"), features, tuple(caches))

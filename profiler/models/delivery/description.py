@@ -7,7 +7,7 @@ from ...core.sizes import Variable
 from ...core.target import Target
 from ...operations.base import Operation
 from ...results.tuned_json import TunedTarget, target_of
-from ...runtime.description import DescribedTarget, DescribedTensor, ModelDescription
+from ...runtime.description import DescribedInput, DescribedTarget, ModelDescription
 from ..signature import Input, Sizes
 
 
@@ -23,9 +23,9 @@ def stored_inputs(description: ModelDescription, function: str) -> list[Input] |
     return Sizes(description.ranges).fix(declared, list(description.ranges))
 
 
-def described_inputs(inputs: Sequence[Input]) -> list[DescribedTensor]:
+def described_inputs(inputs: Sequence[Input]) -> list[DescribedInput]:
     return [
-        DescribedTensor(
+        DescribedInput(
             name=each.name,
             shape=[
                 s if isinstance(s, int) else name

@@ -1,6 +1,7 @@
 """Writing the output folder of `tune-model`."""
 
 import json
+import re
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -9,13 +10,14 @@ from ...core.files import write_atomically
 from ...results.store import Setting
 from ...results.tuned_json import described_target, tuned_json
 from ...runtime.description import (
-    CONFIGS_FILE,
-    DESCRIPTION_FILE,
     FORMAT_VERSION,
     MODULE_FILE,
+    DescribedFile,
     DescribedTarget,
     ModelDescription,
 )
+from ...runtime.files import digest_of, mapped
+from ...runtime.folder import CONFIGS_FILE, DESCRIPTION_FILE
 from ..builds import MLIR_FILE, WEIGHTS_FILE, flag_file
 from ..model import MAIN, Model
 from ..signature import ranges_of
@@ -25,6 +27,7 @@ from .tuned import TunedModel
 
 FLAGS_FILE = "tuned_model.flags"
 OUTPUT_FILES = (MODULE_FILE, MLIR_FILE, FLAGS_FILE, CONFIGS_FILE, DESCRIPTION_FILE, WEIGHTS_FILE)
+_MUTABLE_GLOBAL = re.compile(rb"global (?:\w+ )?mutable ")
 
 
 def write_folder(folder: Path, tuned: TunedModel, model: Model, setting: Setting) -> None:
@@ -38,6 +41,9 @@ def write_folder(folder: Path, tuned: TunedModel, model: Model, setting: Setting
         (scope, WEIGHTS_FILE if scope == PREPARED_SCOPE else str(path.absolute()))
         for scope, path in tuned.program.parameters
     ]
+    sources = {MODULE_FILE: tuned.kernel.module}
+    for (_, name), (_, path) in zip(files, tuned.program.parameters, strict=True):
+        sources[name] = path
     description = ModelDescription(
         format_version=FORMAT_VERSION,
         target=DescribedTarget(tuned.result.target.backend),
@@ -50,6 +56,11 @@ def write_folder(folder: Path, tuned: TunedModel, model: Model, setting: Setting
         results=dict(model.results),
         parameters=files,
         dispatches=dict(tuned.dispatches),
+        has_state=bool(_MUTABLE_GLOBAL.search(mapped(tuned.program.file))),
+        files={
+            name: DescribedFile(path.stat().st_size, digest_of(path))
+            for name, path in sources.items()
+        },
     )
     # The file has all of the target, of which the runtime reads only a part.
     document = asdict(description) | {"target": described_target(tuned.result.target).model_dump()}

@@ -1,0 +1,88 @@
+"""Reading the output folder of `tune-model`, and checking that its files belong together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .description import DescribedBuild, DescribedFile, ModelDescription, parse_description
+from .errors import ProfilerError, error_context
+from .files import digest_of, read_json, reading
+
+DESCRIPTION_FILE, CONFIGS_FILE = "model.json", "tuned.json"
+INCOMING = ".incoming"
+"""While a folder's files are being replaced, this subfolder has all of the new ones."""
+_CURE = "Copy the whole folder again, or run tune-model again."
+
+
+@dataclass(frozen=True)
+class ModuleFiles:
+    """These are a compiled module and the files of its weights, each with its scope."""
+
+    module: Path
+    parameters: tuple[tuple[str, Path], ...] = ()
+    expected: Mapping[Path, DescribedFile] = field(default_factory=dict, compare=False)
+
+    def check_sizes(self) -> None:
+        for path, expected in self.expected.items():
+            with reading(path):
+                size = path.stat().st_size
+            if size != expected.size:
+                raise ProfilerError(
+                    f"{path} has {size:,} bytes, and {DESCRIPTION_FILE} expects {expected.size:,}: "
+                    f"it is cut short, or from another build. {_CURE}"
+                )
+
+    def check_contents(self) -> None:
+        for path, expected in self.expected.items():
+            with reading(path):
+                digest = digest_of(path)
+            if digest != expected.sha256:
+                raise ProfilerError(
+                    f"{path} is not the file that {DESCRIPTION_FILE} describes: it is damaged, or "
+                    f"from another build. {_CURE}"
+                )
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+    """The current build's files are directly in this folder."""
+    description: ModelDescription
+
+    def files_of(self, build: DescribedBuild) -> ModuleFiles:
+        names = [build.module, *(name for _, name in build.parameters)]
+        paths, recorded = {name: self._find(name) for name in names}, self.description.files
+        files = ModuleFiles(
+            paths[build.module],
+            tuple((scope, paths[name]) for scope, name in build.parameters),
+            {paths[name]: recorded[name] for name in names if name in recorded},
+        )
+        files.check_sizes()
+        return files
+
+    def _find(self, name: str) -> Path:
+        path = self.path.absolute() / name
+        with reading(path):
+            if not path.is_file():
+                raise ProfilerError(
+                    f"{path} is missing, and {self.path / DESCRIPTION_FILE} needs it."
+                )
+        return path
+
+
+def read_folder(folder: Path) -> OutputFolder:
+    """Read a folder's description. The oldest folders have none, and only `main` is known."""
+    with reading(folder):
+        if (folder / INCOMING).is_dir():
+            folder /= INCOMING
+        has_description = (folder / DESCRIPTION_FILE).exists()
+        if not has_description and not (folder / CONFIGS_FILE).is_file():
+            raise ProfilerError(
+                f"{folder} is not an output folder of tune-model: it has no {DESCRIPTION_FILE}."
+            )
+    path = folder / (DESCRIPTION_FILE if has_description else CONFIGS_FILE)
+    data = read_json(path)
+    if not has_description and isinstance(data, dict):
+        data["functions"] = {"main": None}
+    with error_context(path):
+        return OutputFolder(folder, parse_description(data))
