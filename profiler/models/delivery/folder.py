@@ -6,7 +6,6 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
-from ...core.files import write_atomically
 from ...results.store import Setting
 from ...results.tuned_json import described_target, tuned_json
 from ...runtime.description import (
@@ -18,6 +17,7 @@ from ...runtime.description import (
 )
 from ...runtime.files import digest_of, mapped
 from ...runtime.folder import CONFIGS_FILE, DESCRIPTION_FILE
+from ...runtime.replacing import replace_files
 from ..builds import MLIR_FILE, WEIGHTS_FILE, flag_file
 from ..model import MAIN, Model
 from ..signature import ranges_of
@@ -73,5 +73,4 @@ def write_folder(folder: Path, tuned: TunedModel, model: Model, setting: Setting
     }
     if prepared := dict(tuned.program.parameters).get(PREPARED_SCOPE):
         contents = {WEIGHTS_FILE: prepared, **contents}
-    for name, content in contents.items():
-        write_atomically(folder / name, content)
+    replace_files(folder, contents)
