@@ -8,7 +8,7 @@ PIP_FLAGS := --quiet --no-compile
 # The tests start hundreds of interpreters, so what the first one compiles is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint install gpu-bundle
+.PHONY: demo test test-slow lint install runtime gpu-bundle
 
 demo: install
 	$(BIN)/dispatch-profiler generate --suite=smoke
@@ -27,14 +27,19 @@ lint: $(VENV)/.dev-tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+runtime: | $(BIN)/pip
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist ./runtime-wheel
+
 gpu-bundle: install
 	rm -rf gpu-bundle
 	$(BIN)/python benchmarks/gpu_bundle.py gpu-bundle $(BUNDLE_FLAGS)
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable .
 	touch $@
 
