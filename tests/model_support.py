@@ -107,7 +107,7 @@ def builds_of(path, folder, compiler, dims=None, function=None):
 
 
 def names_in(builds):
-    return [site.name for site in find_sites(builds.graph(), lambda match: 2)]
+    return [site.name for site in find_sites(builds.graph())]
 
 
 def onnx_model(path, nodes, inputs, weights=(), outputs=("y",), opset=17, **saving):

@@ -16,7 +16,16 @@ from ..operations.base import Operation
 from ..recipes.programs import KEEP_F64
 from ..toolchain.compiler import Compiler
 from .graph.graph import Graph
-from .graph.ir import element_of, functions_of, ops_of_functions, parse_file, save_bytecode
+from .graph.ir import (
+    Module,
+    Op,
+    Value,
+    element_of,
+    functions_of,
+    ops_of_functions,
+    parse_file,
+    save_bytecode,
+)
 from .matching.sites import Site
 from .model import MAIN, Model, Parameters, file_program, lower, simplified
 from .plan import Plan
@@ -161,7 +170,12 @@ class ModelBuilds:
         )
 
     def _program(
-        self, module: Any, name: str, flags: Sequence[str], evidence: Sequence[str], is_final: bool
+        self,
+        module: Module,
+        name: str,
+        flags: Sequence[str],
+        evidence: Sequence[str],
+        is_final: bool,
     ) -> Program:
         packaging, weights = self._packaging, self.weights
         if self.model.alias:
@@ -198,12 +212,12 @@ def _in_linalg(model: Model, folder: Path, compiler: Compiler) -> Any:
     return module if is_linalg else parse_file(lower(model, folder, compiler))
 
 
-def elements_of(module: Any) -> set[str]:
+def elements_of(module: Module) -> set[str]:
     """The types that it computes in."""
     return {element_of(v) for op in ops_of_functions(module) for v in op.results if _is_data(op, v)}
 
 
-def _is_data(op: Any, value: Any) -> bool:
+def _is_data(op: Op, value: Value) -> bool:
     """Stray f64 scalars are best demoted, as IREE does by default."""
     return op.name.startswith(("hal.tensor.", "linalg.", "iree_linalg_ext.", "tensor.")) and bool(
         getattr(value.type, "rank", 0)

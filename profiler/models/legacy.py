@@ -11,7 +11,8 @@ from ..recipes.base import check_config
 from ..recipes.config import Dispatch
 from ..recipes.shark import Option, OptionsFile, config_of
 from .matching.match import Match
-from .matching.sites import BEST_RATING, Site
+from .matching.products import Family
+from .matching.sites import Fit, Site
 from .plan import Choice, Plan
 
 
@@ -30,7 +31,7 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
                 raise ProfilerError(site.reason or "its entry leaves it to IREE")
             if option.operation and not _is_for(option, match.operation):
                 remarks.append(f"it is for {option.operation}, and goes on {match.operation.name}")
-            config = config_of(option, match.operation, site.is_batched, remarks, target)
+            config = config_of(option, match.operation, site.family == Family.BMM, remarks, target)
             check_config(Dispatch(match.operation, config), target)
             choices.append(Choice(site, config))
         except ProfilerError as error:
@@ -40,9 +41,9 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
     return Plan(tuple(backend.target_flags(target)), choices), notes
 
 
-def rating_as_written(match: Match) -> int:
+def rating_as_written(match: Match) -> Fit:
     """Options count the ops as they are written, and tile them so."""
-    return BEST_RATING if isinstance(match.operation, Product) and match.is_as_written else 0
+    return Fit.OWN if isinstance(match.operation, Product) and match.is_as_written else Fit.NONE
 
 
 def _is_for(option: Option, operation: Operation) -> bool:

@@ -19,7 +19,7 @@ from ..results.store import Store
 from ..results.tuned_json import Entry, Timed, TunedEntry, parse_entry
 from ..results.winners import best_entry, exportable
 from .matching.match import Match
-from .matching.sites import BEST_RATING, Site
+from .matching.sites import Fit, Site
 
 Flags = tuple[str, ...]
 # In doublings of its sizes: how far another shape's config may be from, and how far it is still
@@ -77,15 +77,11 @@ class Configs:
     def offer(self, match: Match) -> Offer | None:
         return self._offer(match.operation.canonical(), match.feeds_step_function)
 
-    def rating(self, match: Match) -> int:
+    def rating(self, match: Match) -> Fit:
         offer = self.offer(match)
-        return (
-            0
-            if not offer
-            else BEST_RATING
-            if self._guesses or not offer.origin.startswith("from")
-            else 1
-        )
+        if not offer:
+            return Fit.NONE
+        return Fit.OWN if self._guesses or not offer.origin.startswith("from") else Fit.BORROWED
 
     def _offer_for(self, operation: Operation, must_be_exact: bool) -> Offer | None:
         def allowed(options: Iterable[Timed]) -> list[Timed]:

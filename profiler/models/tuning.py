@@ -29,7 +29,7 @@ from .checking import checked
 from .contest import DEFAULT, TUNED, Contest
 from .delivery.tuned import TunedModel, described_dispatches
 from .matching.match import Match
-from .matching.sites import find_sites
+from .matching.sites import Fit, find_sites
 from .model import MAIN, Model, refusal
 from .plan import NO_RECIPE, Configs, best_plan, for_a_model
 from .profiling import ModelProfile, profile_of
@@ -128,9 +128,9 @@ class ModelTuner:
         self._store(model, result, verdict.winner)
         return TunedModel(result, chosen.kernel, chosen.program, dispatches, entries)
 
-    def _rating(self, configs: Configs, match: Match) -> int:
+    def _rating(self, configs: Configs, match: Match) -> Fit:
         fits_memory = match.operation.verification_bytes <= self.session.runner.runtime.memory_bytes
-        return configs.rating(match) if fits_memory else 0
+        return configs.rating(match) if fits_memory else Fit.NONE
 
     def _open(
         self, contest: Contest, builds: ModelBuilds, draft: Rewritten, source: Source | None

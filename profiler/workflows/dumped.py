@@ -35,7 +35,7 @@ def _dumped_operations(file: Path) -> list[Operation]:
     require_bindings()
     from ..models.graph.graph import Graph
     from ..models.graph.ir import parse_file
-    from ..models.matching.sites import BEST_RATING, find_sites
+    from ..models.matching.sites import find_sites
     from ..models.model import format_of
     from ..models.weights import Weights
 
@@ -51,9 +51,5 @@ def _dumped_operations(file: Path) -> list[Operation]:
                 collect(view.operation)
 
     collect(module.operation)
-    sites = (
-        site
-        for each in inner
-        for site in find_sites(Graph(each, Weights(())), lambda _: BEST_RATING)
-    )
+    sites = (site for each in inner for site in find_sites(Graph(each, Weights(()))))
     return [site.match.operation for site in sites if site.match]

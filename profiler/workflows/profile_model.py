@@ -16,7 +16,7 @@ from ..measure.measurement import best_ceilings
 from ..models.builds import ModelBuilds, Placed
 from ..models.delivery.description import stored_inputs, stored_target
 from ..models.delivery.tuned import described_dispatches
-from ..models.matching.sites import BEST_RATING, find_sites
+from ..models.matching.sites import Fit, find_sites
 from ..models.model import MAIN, Model, format_of, refusal
 from ..models.profiling import ModelProfile, profile_of
 from ..models.result import ModelOp
@@ -73,7 +73,8 @@ def _untuned(
     builds = ModelBuilds(model, folder, compiler, request.packaging)
     graph = builds.graph()
     sites = find_sites(
-        graph, lambda match: 1 if getattr(match.operation, "weight_type", "") else BEST_RATING
+        graph,
+        lambda match: Fit.BORROWED if getattr(match.operation, "weight_type", "") else Fit.OWN,
     )
     placed = [
         Placed(ModelOp(s.name, 1, None, False), s.match.operation if s.match else None, s.nodes)

@@ -26,7 +26,7 @@ import profiler
 from profiler.core.errors import ProfilerError
 from profiler.models import sources
 from profiler.models.importers.onnx.writer import RULES
-from profiler.models.matching import regions
+from profiler.models.matching import match
 from profiler.models.matching.sites import find_sites
 from profiler.models.sources import Source
 from profiler.operations.base import Operation
@@ -110,7 +110,7 @@ def test_a_replacement_that_is_wrong_costs_only_its_own_op(tmp_path, monkeypatch
     nodes = [node("MatMul", "x weights", "p"), node("Erf", "p"), node("MatMul", "x other", "z")]
     weights = {"weights": reals(64, 64), "other": reals(64, 96)}
     path = onnx_model(tmp_path / "model.onnx", nodes, {"x": reals(32, 64)}, weights, "yz")
-    read = regions.epilogue_from
+    read = match.epilogue_from
 
     def misread(*arguments):
         own = read(*arguments)
@@ -118,7 +118,7 @@ def test_a_replacement_that_is_wrong_costs_only_its_own_op(tmp_path, monkeypatch
             own, steps=tuple(replace(s, op=s.op.replace("erf", "tanh")) for s in own.steps)
         )
 
-    monkeypatch.setattr(regions, "epilogue_from", misread)
+    monkeypatch.setattr(match, "epilogue_from", misread)
     result = built(path, tmp_path, budget=1)
     assert result.problems == {}
     assert {"64x64" in op.name: "failed its check" in op.reason for op in result.ops} == {
@@ -184,7 +184,7 @@ def test_only_a_part_of_a_long_chain_is_fused(tmp_path, compiler):
     names = [f"x{i}" for i in range(301)]
     nodes = [node("MatMul", "x x", "x0"), *(node("Add", f"{a} x", b) for a, b in pairwise(names))]
     path = onnx_model(tmp_path / "model.onnx", nodes, {"x": reals(8, 8)}, outputs=names[-1:])
-    (site,) = find_sites(builds_of(path, tmp_path, compiler).graph(), lambda match: 2)
+    (site,) = find_sites(builds_of(path, tmp_path, compiler).graph())
     assert 10 < len(site.match.epilogue.steps) < 100
 
 

@@ -3,20 +3,20 @@
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from iree.compiler.dialects import linalg as linalg_dialect
 
 from ...core.sizes import Shape, Size
 from ...emitters.layouts import Layout
+from .ir import Op
 
 ATTENTION = "iree_linalg_ext.attention"
 LinearIndex = tuple[tuple[tuple[int, int], ...], int]
-"""Each loop with its coefficient, and a constant."""
+"""An index is a sum of loops, each with its coefficient, plus a constant."""
 
 
-def linear_maps(op: Any) -> list[tuple[LinearIndex, ...]] | None:
-    """One for each operand of a linalg op; None for any other op, or any other kind of index."""
+def linear_maps(op: Op) -> list[tuple[LinearIndex, ...]] | None:
+    """Return the map of each operand of a linalg op, or None for any other op or kind of index."""
     if op.name.startswith("linalg."):
         maps = linalg_dialect.get_indexing_maps(op)
     else:
@@ -49,7 +49,7 @@ def plain_loop(index: LinearIndex) -> int | None:
 def loop_sizes(
     maps: Sequence[Sequence[LinearIndex]], shapes: Sequence[Sequence[Size]]
 ) -> Shape | None:
-    """None unless each loop has one size, by the dimensions that it alone runs along."""
+    """Return each loop's size, or None unless the dimensions that it alone indexes agree on one."""
     sizes: dict[int, Size] = {}
     for indices, shape in zip(maps, shapes, strict=True):
         for index, size in zip(indices, shape, strict=True):
@@ -64,7 +64,7 @@ def loop_sizes(
 def layout_over_loops(
     indices: Sequence[LinearIndex], strides: Sequence[Size], sizes: Shape
 ) -> Layout:
-    """An operand with an axis for each loop."""
+    """Lay an operand out with an axis for each loop."""
     along: list[Size] = [0] * len(sizes)
     offset: Size = 0
     for (terms, constant), stride in zip(indices, strides, strict=True):

@@ -1,14 +1,23 @@
-"""What an element of a value is computed from, as a function of a place in one iteration space."""
+"""Scalar expressions: what each element of a value is computed from, in one iteration space."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ...core.sizes import count_of
 from ...emitters.epilogue import CONSTANT, FUSABLE, IDENTITIES, REDUCE, Epilogue, Fused, Step
 from ...emitters.layouts import Layout
 from .graph import Graph, LoopNest, View
-from .ir import body_arguments, body_of, element_of, predicate_of, producer, splat_literal
+from .ir import (
+    Op,
+    Value,
+    body_arguments,
+    body_of,
+    element_of,
+    integer_attribute,
+    predicate_of,
+    producer,
+    splat_literal,
+)
 from .scalars import scalar_of
 
 LOAD, SOFTMAX = "load", "linalg.softmax"
@@ -16,12 +25,13 @@ _ELEMENTS = ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "i4", "i1")
 
 
 class UnreadableError(Exception):
-    """Ops that a matcher does not fully understand. The message says why, if it can."""
+    """Raised for ops that a matcher does not fully understand. The message may say why."""
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """Equal nodes are one object. A reduction is along the last axis of the space."""
+    """A node of an expression. Equal nodes are one object, and a reduction runs along the last axis
+    of the iteration space."""
 
     op: str
     arguments: tuple["Node", ...]
@@ -38,8 +48,11 @@ class Node:
         assert self.view
         return self.view
 
+    def loads(self) -> list["Node"]:
+        return [node for node in self.walk() if node.op == LOAD]
+
     def walk(self) -> list["Node"]:
-        """Each node once, after its arguments."""
+        """Return each node once, after its arguments."""
         seen: dict[Node, None] = {}
 
         def visit(node: Node) -> None:
@@ -53,14 +66,15 @@ class Node:
 
 
 class Expressions:
-    """Ops for which `is_inside` holds are spelled out. Other values are loaded."""
+    """Builds expressions by expanding the ops for which `is_inside` holds. All other values are
+    loaded."""
 
-    def __init__(self, graph: Graph, is_inside: Callable[[Any], bool]) -> None:
+    def __init__(self, graph: Graph, is_inside: Callable[[Op], bool]) -> None:
         self._graph, self._is_inside = graph, is_inside
         self._nodes: dict[object, Node] = {}
         self._of_views: dict[View, Node] = {}
-        self.ops: dict[Any, None] = {}
-        """Those that have been spelled out."""
+        self.ops: dict[Op, None] = {}
+        """The ops that have been expanded so far."""
 
     def node(
         self,
@@ -81,13 +95,20 @@ class Expressions:
         key = (op, tuple(arguments), element, attribute, view)
         return self._nodes.setdefault(key, Node(*key))
 
+    def accumulator(self, element: str) -> Node:
+        """Return the node that stands for the operation's own result, before any epilogue."""
+        return self.node("accumulator", (), element)
+
+    def constant(self, number: float, element: str) -> Node:
+        return self.node(CONSTANT, (), element, f"{number:.9e}")
+
     def load(self, view: View) -> Node:
-        """From now on, this view is loaded."""
+        """Load this view from now on, even if its op is inside."""
         self._of_views[view] = self.node(LOAD, (), element_of(view.base), view=view)
         return self._of_views[view]
 
     def moved(self, node: Node, relayout: Callable[[Layout], Layout]) -> Node:
-        """A node that was read in another space."""
+        """Translate a node that was read in another iteration space."""
         view = node.view and View(node.view.base, relayout(node.view.layout))
         arguments = [self.moved(each, relayout) for each in node.arguments]
         return self.node(node.op, arguments, node.element, node.attribute, view)
@@ -105,15 +126,16 @@ class Expressions:
         if (literal := splat_literal(view.base)) is not None:
             return self.node(CONSTANT, (), element, literal)
         op = producer(view.base)
-        is_inside = op is not None and self._is_inside(op)
-        if (earlier := graph.step_back(view)) and (is_inside or graph.is_whole(earlier)):
-            if is_inside:
+        if op is not None and not self._is_inside(op):
+            op = None
+        if (earlier := graph.step_back(view)) and (op or graph.is_whole(earlier)):
+            if op:
                 self.ops[op] = None
             return self.of(earlier)
-        if is_inside and op.name == SOFTMAX:
+        if op and op.name == SOFTMAX:
             return self._softmax(op, view)
-        nest = graph.nest(op) if is_inside and op.name.startswith("linalg.") else None
-        if nest is None:
+        nest = graph.nest(op) if op and op.name.startswith("linalg.") else None
+        if op is None or nest is None:
             return self.node(LOAD, (), element, view=view)
         self.ops[op] = None
         layouts = [view.layout.through(nest.over_result(i)) for i in range(len(nest.views))]
@@ -125,8 +147,8 @@ class Expressions:
             return self._reduction(op, nest, views, yielded, view)
         return self.scalar(op, yielded, lambda place: self.of(views[place]))
 
-    def _softmax(self, op: Any, view: View) -> Node:
-        along = self._graph.dense_view(op.result).layout.axes[op.attributes["dimension"].value]
+    def _softmax(self, op: Op, view: View) -> Node:
+        along = self._graph.dense_view(op.result).layout.axes[integer_attribute(op, "dimension")]
         if view.layout.axes[-1] != along:
             raise UnreadableError
         self.ops[op] = None
@@ -138,9 +160,9 @@ class Expressions:
         )
 
     def _reduction(
-        self, op: Any, nest: LoopNest, views: list[View], yielded: Any, own: View
+        self, op: Op, nest: LoopNest, views: list[View], yielded: Value, own: View
     ) -> Node:
-        """The space's last axis has to be what is reduced, and the result the same all along it."""
+        """Expand a reduction, which has to run along the last axis of the iteration space."""
         place = len(op.operands) - len(op.results) + own.base.result_number
         term, combiner = reduction_of(op, yielded, place)
         start = self._graph.literal(views[place])
@@ -161,11 +183,11 @@ class Expressions:
 
         return self.node(REDUCE, [self.scalar(op, term, along_row)], element, combiner)
 
-    def scalar(self, op: Any, value: Any, of_operand: Callable[[int], Node]) -> Node:
-        """A value in the body of a linalg op."""
-        arguments, known = body_arguments(op), dict[Any, Node]()
+    def scalar(self, op: Op, value: Value, of_operand: Callable[[int], Node]) -> Node:
+        """Expand a value in the body of a linalg op."""
+        arguments, known = body_arguments(op), dict[Value, Node]()
 
-        def visit(value: Any) -> Node:
+        def visit(value: Value) -> Node:
             inner = producer(value)
             if value in arguments:
                 return of_operand(arguments.index(value))
@@ -181,11 +203,13 @@ class Expressions:
         return visit(value)
 
 
-def reduction_of(op: Any, yielded: Any, accumulator: int) -> tuple[Any, str]:
-    """The term, and the op that combines it with the operand at `accumulator`."""
+def reduction_of(op: Op, yielded: Value, accumulator: int) -> tuple[Value, str]:
+    """Return a reduction's term, and the op that combines it with the operand at `accumulator`."""
     combiner, total = producer(yielded), body_arguments(op)[accumulator]
-    terms = [each for each in combiner.operands if each != total] if combiner else []
-    if len(terms) != 1 or len(combiner.operands) != 2 or combiner.name not in IDENTITIES:
+    if combiner is None or combiner.name not in IDENTITIES or len(combiner.operands) != 2:
+        raise UnreadableError
+    terms = [each for each in combiner.operands if each != total]
+    if len(terms) != 1:
         raise UnreadableError
     return terms[0], combiner.name
 
@@ -193,7 +217,7 @@ def reduction_of(op: Any, yielded: Any, accumulator: int) -> tuple[Any, str]:
 def epilogue_from(
     result: Node, main: Node, operands: Mapping[Node, Fused], further: Sequence[Node] = ()
 ) -> Epilogue:
-    """`main` and `operands` are given, and all else that the result needs becomes steps."""
+    """Turn an expression into an epilogue that takes `main` and `operands` as its inputs."""
     numbers = {node: number for number, node in enumerate([main, *operands])}
     steps: list[Step] = []
 

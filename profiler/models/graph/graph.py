@@ -4,7 +4,6 @@ import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from iree.compiler import ir
 
@@ -13,6 +12,9 @@ from ...emitters.layouts import Layout, dense_strides
 from ..weights import Weights, globals_of
 from .affine import LinearIndex, layout_over_loops, linear_maps, loop_sizes
 from .ir import (
+    Module,
+    Op,
+    Value,
     body_arguments,
     body_of,
     functions_of,
@@ -29,9 +31,9 @@ _PURE_OPS = ("flow.tensor.constant", "flow.tensor.reshape", "util.unfoldable_con
 
 @dataclass(frozen=True)
 class View:
-    """A tensor whose elements are those of `base`."""
+    """A tensor that is made of the elements of `base`, laid out anew."""
 
-    base: Any
+    base: Value
     layout: Layout
 
 
@@ -44,7 +46,7 @@ class LoopNest:
     views: Sequence[View]
 
     def loops_of(self, operand: int) -> list[int]:
-        """Those that are longer than 1, in the order of the operand's dimensions."""
+        """Return the operand's loops that are longer than 1, in the order of its dimensions."""
         loops = (loop for terms, _ in self.maps[operand] for loop, _ in terms)
         return [loop for loop in loops if self.sizes[loop] != 1]
 
@@ -54,15 +56,15 @@ class LoopNest:
         return [loop for loop, size in enumerate(self.sizes) if size != 1 and loop not in kept]
 
     def over_result(self, operand: int) -> Layout:
-        """The operand with the last result's dimensions, less those of size 1."""
+        """Lay an operand out along the last result's dimensions, less those of size 1."""
         return self.views[operand].layout.grouped([loop] for loop in self.loops_of(-1))
 
 
 class Graph:
     def __init__(
-        self, module: Any, weights: Weights, shapes: Mapping[str, Sequence[Shape]] | None = None
+        self, module: Module, weights: Weights, shapes: Mapping[str, Sequence[Shape]] | None = None
     ) -> None:
-        """`shapes` has those of each function's arguments, with variables for dynamic sizes."""
+        """`shapes` gives each function's argument shapes, with variables for dynamic sizes."""
         self.module, self.weights, self.argument_shapes = module, weights, shapes or {}
         self.ops = ops_of_functions(module)
         self.places = {op: place for place, op in enumerate(self.ops)}
@@ -80,36 +82,37 @@ class Graph:
         self._loads = Counter(
             op.attributes["global"].value for op in self.ops if op.name == "util.global.load"
         )
-        self._constants: set[Any] = set()
-        self._nests: dict[Any, LoopNest | None] = {}
+        self._constants: set[Value] = set()
+        self._nests: dict[Op, LoopNest | None] = {}
         for op in self.ops:
             if self._is_constant_op(op):
                 self._constants.update(op.results)
 
-    def _is_constant_op(self, op: Any) -> bool:
+    def _is_constant_op(self, op: Op) -> bool:
         if op.name == "util.global.load":
             return "is_mutable" not in self.globals[op.attributes["global"].value].attributes
         is_pure = op.name.partition(".")[0] in _PURE_DIALECTS or op.name in _PURE_OPS
         return is_pure and all(value in self._constants for value in values_read(op))
 
-    def is_constant(self, value: Any) -> bool:
-        """Whether no input affects it."""
+    def is_constant(self, value: Value) -> bool:
+        """Tell whether no input of the model affects the value."""
         return value in self._constants
 
-    def shape(self, value: Any) -> Shape | None:
+    def shape(self, value: Value) -> Shape | None:
         return self.sizes.shape(value)
 
-    def count(self, value: Any) -> Size | None:
+    def count(self, value: Value) -> Size | None:
         shape = self.shape(value)
         return None if shape is None else count_of(shape)
 
-    def learn(self, op: Any) -> None:
-        """After the op has been added or changed."""
+    def learn(self, op: Op) -> None:
+        """Bring the analyses up to date with an op that was added or changed."""
         self._nests.pop(op, None)
         self.sizes.add(op)
 
-    def nest(self, op: Any) -> LoopNest | None:
-        """None unless it is a linalg op on known shapes, whose indices are sums of loops."""
+    def nest(self, op: Op) -> LoopNest | None:
+        """Return the loops of a linalg op whose shapes are known and whose indices are sums of
+        loops."""
         if op not in self._nests:
             self._nests[op] = None
             maps = linear_maps(op) if len(op.results) and len(op.regions) else None
@@ -126,15 +129,15 @@ class Graph:
                 self._nests[op] = None if 0 in sizes else LoopNest(sizes, maps, views)
         return self._nests[op]
 
-    def is_elementwise(self, op: Any) -> bool:
-        """Whether it is a linalg op that writes each element of one result once."""
+    def is_elementwise(self, op: Op) -> bool:
+        """Tell whether the op is a linalg op that writes each element of one result once."""
         nest = self.nest(op) if op.name.startswith("linalg.") and len(op.results) == 1 else None
         if nest is None or nest.reduced:
             return False
         return nest.over_result(-1).is_dense and count_of(nest.sizes) == self.count(op.result)
 
-    def copied_view(self, value: Any) -> View | None:
-        """If an op made the value by only moving elements: where they came from."""
+    def copied_view(self, value: Value) -> View | None:
+        """Return where a value's elements came from, if its op only moved them."""
         op, shape = producer(value), self.shape(value)
         if op is None or shape is None or not len(op.operands):
             return None
@@ -165,34 +168,34 @@ class Graph:
         return View(inner.base, layout) if inner and layout else None
 
     def origins(self, view: View) -> list[View]:
-        """The view, then the same elements in each value that they were moved from."""
+        """Return the view, and then the same elements in each value that they were moved from."""
         views = [view]
         while earlier := self.step_back(views[-1]):
             views.append(earlier)
         return views
 
     def whole_origin(self, view: View) -> View | None:
-        """The furthest origin that the view only permutes or broadcasts."""
+        """Return the earliest origin that the view only permutes or broadcasts."""
         return next(filter(self.is_whole, reversed(self.origins(view))), None)
 
     def is_whole(self, view: View) -> bool:
         count = self.count(view.base)
         return count is not None and view.layout.storage_order(count) is not None
 
-    def dense_view(self, value: Any) -> View:
+    def dense_view(self, value: Value) -> View:
         shape = self.shape(value)
         assert shape is not None
         return View(value, Layout.dense(shape))
 
     def global_of(self, view: View) -> str:
-        """The symbol of the global that a view's elements come from; empty if there is none."""
+        """Return the symbol of the global that a view's elements come from, or an empty string."""
         op = producer(self.origins(view)[-1].base)
         return str(op.attributes["global"].value) if op and op.name == "util.global.load" else ""
 
     def is_shared(self, view: View) -> bool:
-        """Whether several entry points read it."""
+        """Tell whether several entry points load the view's global."""
         return self._loads[self.global_of(view)] > 1
 
     def literal(self, view: View) -> str | None:
-        """The one number that the view holds, if it is plain to see."""
+        """Return the view's one number, if it is a splat constant or a fill."""
         return splat_literal(self.origins(view)[-1].base)

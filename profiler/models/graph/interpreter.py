@@ -19,8 +19,11 @@ from .affine import ATTENTION, linear_maps, loop_sizes, plain_loop
 from .expressions import UnreadableError, reduction_of
 from .graph import Graph
 from .ir import (
+    Op,
+    Value,
     body_arguments,
     body_of,
+    defining_op,
     element_of,
     predicate_of,
     producer,
@@ -41,22 +44,21 @@ _REDUCERS: dict[str, np.ufunc] = {
 
 
 class Interpreter:
-    """Raises `NotImplementedError` for what it cannot run."""
+    """Computes values from those that are given. An op that it cannot run raises
+    `NotImplementedError`."""
 
     def __init__(
         self,
         graph: Graph,
-        given: Mapping[Any, Array] | None = None,
+        given: Mapping[Value, Array] | None = None,
         sizes: Mapping[Variable, int] | None = None,
     ) -> None:
-        self._graph, self._known, self._sizes = (
-            graph,
-            dict(given or {}),
-            sizes or {},
-        )
+        self._graph = graph
+        self._known = dict(given or {})
+        self._sizes = sizes or {}
 
-    def array(self, value: Any) -> Array:
-        """Intermediate results are dropped once they have been used."""
+    def array(self, value: Value) -> Array:
+        """Compute a value, dropping each intermediate result after its last use."""
         order = self._needed(value)
         last_use = {each: step for step, (_, read) in enumerate(order) for each in read}
         passing = {needed for needed, _ in order}
@@ -67,9 +69,9 @@ class Interpreter:
                     del self._known[each]
         return np.asarray(self._known[value])
 
-    def _needed(self, value: Any) -> list[tuple[Any, list[Any]]]:
-        """The tensors to compute, in order, each with those that it reads."""
-        found: dict[Any, list[Any]] = {}
+    def _needed(self, value: Value) -> list[tuple[Value, list[Value]]]:
+        """Return the tensors to compute, in order, each with the tensors that it reads."""
+        found: dict[Value, list[Value]] = {}
         waiting = [value]
         while waiting:
             each = waiting.pop()
@@ -80,9 +82,9 @@ class Interpreter:
             read = values_read(op) if op.name != "tensor.reshape" else [op.operands[0]]
             found[each] = [v for v in read if isinstance(v.type, ir.RankedTensorType)]
             waiting += found[each]
-        return sorted(found.items(), key=lambda item: self._graph.places[producer(item[0])])
+        return sorted(found.items(), key=lambda item: self._graph.places[defining_op(item[0])])
 
-    def _get(self, value: Any) -> Array:
+    def _get(self, value: Value) -> Array:
         if value in self._known:
             return np.asarray(self._known[value])
         if (literal := splat_literal(value)) is not None:
@@ -98,19 +100,19 @@ class Interpreter:
             raise NotImplementedError("an unknown size")
         return [value_at(size, self._sizes) for size in sizes]
 
-    def _lists(self, op: Any, *names: str, first: int = 1) -> list[list[int]]:
+    def _lists(self, op: Op, *names: str, first: int = 1) -> list[list[int]]:
         if (lists := self._graph.sizes.mixed(op, *names, first=first)) is None:
             raise NotImplementedError("an unknown size")
         return list(map(self._static, lists))
 
-    def _window(self, op: Any, first: int) -> tuple[slice, ...]:
+    def _window(self, op: Op, first: int) -> tuple[slice, ...]:
         lists = self._lists(op, "static_offsets", "static_sizes", "static_strides", first=first)
         return tuple(
             slice(at, at + size * step, step) for at, size, step in zip(*lists, strict=True)
         )
 
-    def _compute(self, value: Any) -> Array:
-        op, dtype = producer(value), dtype_of(element_of(value))
+    def _compute(self, value: Value) -> Array:
+        op, dtype = defining_op(value), dtype_of(element_of(value))
         shape = self._static(self._graph.shape(value))
         if (literal := splat_literal(value)) is not None:
             return np.broadcast_to(scalar_of(literal, element_of(value)), shape)
@@ -149,7 +151,7 @@ class Interpreter:
             return self._structured(op, value.result_number)
         raise NotImplementedError(op.name)
 
-    def _data(self, op: Any, dtype: np.dtype[Any]) -> Array:
+    def _data(self, op: Op, dtype: np.dtype[Any]) -> Array:
         holder, name = op, "value"
         if op.name == "util.global.load":
             holder, name = self._graph.globals[op.attributes["global"].value], "initial_value"
@@ -181,8 +183,8 @@ class Interpreter:
         literals = re.findall(r"[^\[\], ]+", text)
         return np.resize([scalar_of(each, element) for each in literals], len(attribute))
 
-    def _over_loops(self, op: Any) -> tuple[list[Array], list[int]]:
-        """Each operand with an axis for each loop, of size 1 where it does not vary."""
+    def _over_loops(self, op: Op) -> tuple[list[Array], list[int]]:
+        """Return each operand with an axis for each loop, of size 1 where it does not vary."""
         maps, arrays = linear_maps(op), list(map(self._get, op.operands))
         known = loop_sizes(maps, [array.shape for array in arrays]) if maps else None
         sizes, views = self._static(known), []
@@ -196,7 +198,7 @@ class Interpreter:
             views.append(np.lib.stride_tricks.as_strided(start, shape, strides, writeable=False))
         return views, sizes
 
-    def _structured(self, op: Any, result: int) -> Array:
+    def _structured(self, op: Op, result: int) -> Array:
         views, sizes = self._over_loops(op)
         place = len(views) - len(op.results) + result
         loops = [plain_loop(index) for index in (linear_maps(op) or ())[place]]
@@ -204,15 +206,17 @@ class Interpreter:
         reduced = [loop for loop, size in enumerate(sizes) if loop not in kept and size != 1]
         values = dict(zip(body_arguments(op), views, strict=False))
 
-        def get(value: Any) -> Array:
+        def get(value: Value) -> Array:
+            if value in values:
+                return values[value]
             inner = producer(value)
-            if value not in values and (inner is None or inner.parent != op):
+            if inner is None or inner.parent != op:
                 return self._get(value)
-            if value not in values and inner.name == "linalg.index":
+            if inner.name == "linalg.index":
                 loop = inner.attributes["dim"].value
                 shape = [size if each == loop else 1 for each, size in enumerate(sizes)]
                 values[value] = np.arange(sizes[loop]).reshape(shape)
-            elif value not in values:
+            else:
                 values[value] = self._scalar_op(inner, list(map(get, inner.operands)))
             return values[value]
 
@@ -240,7 +244,7 @@ class Interpreter:
         order = [*kept, *(loop for loop in range(len(sizes)) if loop not in kept)]
         return whole.transpose(order).reshape(self._get(op.operands[place]).shape)
 
-    def _scalar_op(self, op: Any, arguments: list[Array]) -> Array:
+    def _scalar_op(self, op: Op, arguments: list[Array]) -> Array:
         if op.name == "tensor.extract":
             return np.asarray(arguments[0][tuple(arguments[1:])])
         if op.name in ("arith.extui", "arith.uitofp") and element_of(op.operands[0]) == "i4":
@@ -248,7 +252,7 @@ class Interpreter:
         attribute = splat_literal(op.results[0]) or predicate_of(op)
         return apply_scalar_op(op.name, arguments, element_of(op.results[0]), attribute)
 
-    def _attention(self, op: Any) -> Array:
+    def _attention(self, op: Op) -> Array:
         (query, key, value, scale, *masks, _), sizes = self._over_loops(op)
         loops = [[plain_loop(index) for index in each] for each in linear_maps(op) or ()]
         along_d, along_keys = (
@@ -277,7 +281,7 @@ def _softmax(x: Array, axis: int) -> Array:
 
 
 def _sum_of_products(left: Array, right: Array, sizes: list[int], reduced: list[int]) -> Array:
-    """Integers wrap, as they do in the model."""
+    """Contract two operands. Integers wrap, as they do in the model."""
     factors = [each.reshape(each.shape or [1] * len(sizes)) for each in (left, right)]
     operands: list[Any] = []
     is_integer = left.dtype.kind in "iu"
@@ -298,8 +302,8 @@ def _sum_of_products(left: Array, right: Array, sizes: list[int], reduced: list[
     return total.reshape([size if loop in kept else 1 for loop, size in enumerate(sizes)])
 
 
-def _packed(op: Any, source: Array, shape: list[int]) -> Array:
-    """The padding is zeros, as our own packing has it."""
+def _packed(op: Op, source: Array, shape: list[int]) -> Array:
+    """Run linalg.pack. It must pad with zeros, as our own packing does."""
     tiles = dict(
         zip(op.attributes["inner_dims_pos"], op.attributes["static_inner_tiles"], strict=True)
     )

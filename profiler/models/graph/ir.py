@@ -1,9 +1,9 @@
-"""Small conveniences over the MLIR bindings."""
+"""Typed views of MLIR's ops and values, whose bindings have no usable types, and their helpers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableSequence, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from iree.compiler import ir, passmanager
@@ -13,13 +13,50 @@ from ...core.errors import ProfilerError
 from ...core.files import read_text
 
 _MARKS_OF_ENCODING = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
-
-
 _DEEPEST_NESTING = 200
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"{[()]}"))
+Module: TypeAlias = Any
 
 
-def parse_file(path: Path) -> Any:
+class Value(Protocol):
+    """An op's result or a block's argument."""
+
+    type: Any
+    owner: Any
+    uses: Any
+    result_number: int
+
+    def __hash__(self) -> int: ...
+
+    def set_type(self, kind: Any) -> None: ...
+
+    def replace_all_uses_with(self, other: "Value") -> None: ...
+
+
+class Op(Protocol):
+    """An operation of any dialect. Its hash changes with its operands, and a value's does not."""
+
+    name: str
+    operands: MutableSequence[Value]
+    results: Sequence[Value]
+    result: Value
+    parent: "Op"
+    block: object
+    location: Any
+    context: Any
+    regions: Any
+    attributes: Any
+
+    def __hash__(self) -> int: ...
+
+    def clone(self, ip: Any) -> Any: ...
+
+    def move_before(self, other: "Op") -> None: ...
+
+    def erase(self) -> None: ...
+
+
+def parse_file(path: Path) -> Module:
     _refuse_deep_nesting(path)
     try:
         with path.open("rb") as file:
@@ -52,7 +89,7 @@ def first_diagnostic(error: Any) -> str:
     return str(error)[:300]
 
 
-def run_passes(module: Any, pipeline: str) -> None:
+def run_passes(module: Module, pipeline: str) -> None:
     try:
         with module.context:
             passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
@@ -60,8 +97,8 @@ def run_passes(module: Any, pipeline: str) -> None:
         raise ProfilerError(first_diagnostic(error)) from None
 
 
-def functions_of(module: Any) -> dict[str, Any]:
-    """Those that have a body, by name."""
+def functions_of(module: Module) -> dict[str, Op]:
+    """Return the functions that have a body, by name."""
     return {
         op.attributes["sym_name"].value: op.operation
         for op in module.body.operations
@@ -69,12 +106,12 @@ def functions_of(module: Any) -> dict[str, Any]:
     }
 
 
-def ops_of_functions(module: Any) -> list[Any]:
+def ops_of_functions(module: Module) -> list[Op]:
     return [op for function in functions_of(module).values() for op in _ops_within(function)]
 
 
-def _ops_within(op: Any) -> Iterator[Any]:
-    """In program order, less the scalar bodies of linalg ops."""
+def _ops_within(op: Op) -> Iterator[Op]:
+    """Yield the nested ops in program order, but for the scalar bodies of linalg ops."""
     for region in op.regions:
         for block in region.blocks:
             for view in block.operations:
@@ -83,51 +120,62 @@ def _ops_within(op: Any) -> Iterator[Any]:
                     yield from _ops_within(view.operation)
 
 
-def producer(value: Any) -> Any:
-    """The op that defines a value; None for a block's argument."""
+def producer(value: Value) -> Op | None:
+    """Return the op that defines a value, or None for a block's argument."""
     return None if isinstance(value.owner, ir.Block) else value.owner.operation
 
 
-def name_of_producer(value: Any) -> str:
+def defining_op(value: Value) -> Op:
+    """Return the producer of a value that is known to be no argument."""
+    op = producer(value)
+    assert op is not None
+    return op
+
+
+def integer_attribute(op: Op, name: str) -> int:
+    return int(op.attributes[name].value)
+
+
+def name_of_producer(value: Value) -> str:
     op = producer(value)
     return str(op.name) if op else ""
 
 
-def static_shape(value: Any) -> tuple[int, ...] | None:
+def static_shape(value: Value) -> tuple[int, ...] | None:
     kind = value.type
     is_static = isinstance(kind, ir.RankedTensorType) and kind.has_static_shape
     return tuple(kind.shape) if is_static else None
 
 
-def element_of(value: Any) -> str:
+def element_of(value: Value) -> str:
     return str(getattr(value.type, "element_type", value.type))
 
 
-def body_of(op: Any) -> list[Any]:
+def body_of(op: Op) -> list[Op]:
     return [view.operation for view in op.regions[0].blocks[0].operations]
 
 
-def body_arguments(op: Any) -> list[Any]:
+def body_arguments(op: Op) -> list[Value]:
     return list(op.regions[0].blocks[0].arguments)
 
 
-def users_of(value: Any) -> list[Any]:
+def users_of(value: Value) -> list[Op]:
     return [use.owner.operation for use in value.uses]
 
 
-def predicate_of(op: Any) -> str:
-    """That of a comparison; empty for any other op."""
+def predicate_of(op: Op) -> str:
+    """Return a comparison's predicate, which is empty for any other op."""
     words = {"arith.cmpf": arith.CmpFPredicate, "arith.cmpi": arith.CmpIPredicate}.get(op.name)
     return str(words(op.attributes["predicate"].value)) if words else ""
 
 
-def splat_literal(value: Any) -> str | None:
-    """The one number in a scalar or tensor constant, as MLIR writes it."""
+def splat_literal(value: Value) -> str | None:
+    """Return the one number in a scalar or tensor constant, as MLIR writes it."""
     op = producer(value)
-    if name_of_producer(value) == "linalg.fill":
+    if op is not None and op.name == "linalg.fill":
         same_type = op.operands[0].type == value.type.element_type
         return splat_literal(op.operands[0]) if same_type else None
-    if name_of_producer(value) != "arith.constant":
+    if op is None or op.name != "arith.constant":
         return None
     attribute = op.attributes["value"]
     if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
@@ -136,8 +184,8 @@ def splat_literal(value: Any) -> str | None:
     return str(attribute).partition(" : ")[0] if is_number else None
 
 
-def values_read(op: Any) -> Iterator[Any]:
-    """Its operands, and what its body takes from outside."""
+def values_read(op: Op) -> Iterator[Value]:
+    """Yield the op's operands, and the values that its body takes from outside."""
     yield from op.operands
     for region in op.regions:
         for block in region.blocks:
@@ -147,10 +195,10 @@ def values_read(op: Any) -> Iterator[Any]:
 
 
 def node_names(location: object) -> list[str]:
-    """The source model's names for an op, from its location or from that location's text."""
+    """Return the source model's names for an op, from its location or the location's text."""
     return list(dict.fromkeys(re.findall(r'"((?:[^"\\]|\\.)+)"(?![:\w])', str(location))))
 
 
-def save_bytecode(module: Any, path: Path) -> None:
+def save_bytecode(module: Module, path: Path) -> None:
     with path.open("wb") as file:
         module.operation.write_bytecode(file)

@@ -39,7 +39,7 @@ def _signed(x: Array) -> Array:
 
 
 def _erf(x: Array) -> Array:
-    """To 1e-7, from a table; Python's own takes a second for each few million."""
+    """Interpolate a table, to within 1e-7. Python's own erf is too slow for large tensors."""
     if x.dtype == np.float64:
         return np.asarray(np.vectorize(math.erf, [float])(x))
     return np.asarray(np.interp(x, _ERF_POINTS, _erf_table()))
@@ -111,13 +111,13 @@ _COMPARISONS = {
 def apply_scalar_op(
     name: str, arguments: Sequence[Array], element: str, attribute: str = ""
 ) -> Array:
-    """Raises `NotImplementedError` for an op that it does not know."""
+    """Apply an arith or math op elementwise. An unknown one raises `NotImplementedError`."""
     short = name.partition(".")[2]
     if name == CONSTANT:
         return scalar_of(attribute, element)
     with np.errstate(all="ignore"):
         if short in ("cmpi", "cmpf"):
-            return _compare(attribute, *arguments, is_real=short == "cmpf")
+            return _compare(attribute, *arguments, is_float_comparison=short == "cmpf")
         if short == "trunci":
             return np.asarray(arguments[0] & 1 if element == "i1" else arguments[0]).astype(
                 dtype_of(element)
@@ -127,8 +127,8 @@ def apply_scalar_op(
         return np.asarray(_OPS[short](*arguments)).astype(dtype_of(element), copy=False)
 
 
-def _compare(predicate: str, left: Array, right: Array, *, is_real: bool) -> Array:
-    if not is_real:
+def _compare(predicate: str, left: Array, right: Array, *, is_float_comparison: bool) -> Array:
+    if not is_float_comparison:
         cast = _unsigned if predicate.startswith("u") else np.asarray
         return np.asarray(_COMPARISONS[predicate[-2:]](cast(left), cast(right)))
     is_unordered = np.isnan(left) | np.isnan(right)

@@ -8,7 +8,15 @@ from typing import Any
 from iree.compiler import ir
 
 from ...core.sizes import Shape, Size, count_of, is_at_most, lowest, quotient
-from .ir import element_of, name_of_producer, predicate_of, producer, static_shape
+from .ir import (
+    Op,
+    Value,
+    defining_op,
+    element_of,
+    name_of_producer,
+    predicate_of,
+    static_shape,
+)
 
 RESHAPES = (
     *("tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape", "tensor.cast"),
@@ -16,7 +24,7 @@ RESHAPES = (
 )
 _COPIES = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
 _SHORTEST_DATA = 17
-"""An integer tensor that is shorter may hold a shape."""
+"""An integer tensor that is shorter than this may hold a shape."""
 
 
 def _is_less(left: Size, right: Size) -> int | None:
@@ -56,32 +64,34 @@ def _compared(predicate: str, left: Size, right: Size) -> int | None:
 
 
 class SizeAnalysis:
-    """What cannot be worked out is left unknown. All else holds while the inputs are in range."""
+    """Infers shapes and sizes that hold while the inputs are within their ranges. What cannot be
+    inferred is None."""
 
-    def __init__(self, ops: Iterable[Any], argument_shapes: Mapping[Any, Shape]) -> None:
-        self._shapes: dict[Any, Shape | None] = dict(argument_shapes)
-        self.integers: dict[Any, Size] = {}
-        """The values of scalars."""
-        self._elements: dict[Any, list[Size]] = {}
+    def __init__(self, ops: Iterable[Op], argument_shapes: Mapping[Value, Shape]) -> None:
+        self._shapes: dict[Value, Shape | None] = dict(argument_shapes)
+        self.integers: dict[Value, Size] = {}
+        """The integer scalars whose values are known."""
+        self._elements: dict[Value, list[Size]] = {}
         for op in ops if argument_shapes else ():
             self.add(op)
 
-    def shape(self, value: Any) -> Shape | None:
-        """A scalar's is ()."""
+    def shape(self, value: Value) -> Shape | None:
+        """Return a value's shape, which is () for a scalar."""
         if value not in self._shapes:
             is_shaped = isinstance(value.type, ir.ShapedType)
             self._shapes[value] = static_shape(value) if is_shaped else ()
         return self._shapes[value]
 
-    def integer(self, value: Any) -> Size | None:
+    def integer(self, value: Value) -> Size | None:
         if value not in self.integers and name_of_producer(value) == "arith.constant":
-            attribute = producer(value).attributes["value"]
+            attribute = defining_op(value).attributes["value"]
             if isinstance(attribute, ir.IntegerAttr | ir.BoolAttr):
                 return int(attribute.value)
         return self.integers.get(value)
 
-    def mixed(self, op: Any, *names: str, first: int = 1) -> list[list[Size]] | None:
-        """Lists such as a slice's offsets and sizes, whose dynamic parts are operands in order."""
+    def mixed(self, op: Op, *names: str, first: int = 1) -> list[list[Size]] | None:
+        """Return lists such as a slice's offsets and sizes, whose dynamic parts are the op's
+        operands from `first` on."""
         dynamic, lists = iter(list(op.operands)[first:]), []
         for name in names:
             given = list(op.attributes[name])
@@ -94,8 +104,8 @@ class SizeAnalysis:
                 return None
         return lists
 
-    def add(self, op: Any) -> None:
-        """Ops are added in program order."""
+    def add(self, op: Op) -> None:
+        """Analyse the next op in program order."""
         for index, result in enumerate(op.results):
             self._shapes.pop(result, None)
             if isinstance(result.type, ir.RankedTensorType):
@@ -106,7 +116,7 @@ class SizeAnalysis:
             elif (value := self._integer_of(op, list(map(self.integer, op.operands)))) is not None:
                 self.integers[result] = value
 
-    def _integer_of(self, op: Any, given: list[Size | None]) -> Size | None:
+    def _integer_of(self, op: Op, given: list[Size | None]) -> Size | None:
         if op.name in ("tensor.dim", "tensor.extract"):
             source, place = op.operands[0], given[1] if given[1:] else 0
             known = self.shape(source) if op.name == "tensor.dim" else self._held(source)
@@ -126,15 +136,15 @@ class SizeAnalysis:
         compute = _ARITHMETIC.get(op.name.removeprefix("arith."))
         return compute(*values) if compute else None
 
-    def _held(self, value: Any) -> list[Size] | None:
+    def _held(self, value: Value) -> list[Size] | None:
         if value not in self._elements and name_of_producer(value) == "arith.constant":
-            attribute = producer(value).attributes["value"]
+            attribute = defining_op(value).attributes["value"]
             if isinstance(attribute, ir.DenseIntElementsAttr) and len(attribute) < _SHORTEST_DATA:
                 return list(map(int, attribute))
         return self._elements.get(value)
 
-    def _elements_of(self, op: Any) -> list[Size] | None:
-        """Those of a small tensor of sizes."""
+    def _elements_of(self, op: Op) -> list[Size] | None:
+        """Return the elements of a small tensor of sizes."""
         shape = static_shape(op.results[0]) or ()
         if element_of(op.results[0]) != "i64" or len(shape) > 1 or prod(shape) >= _SHORTEST_DATA:
             return None
@@ -150,7 +160,7 @@ class SizeAnalysis:
         values = [value for part in parts for value in part or [None]]
         return None if None in values else [value for value in values if value is not None]
 
-    def _shape_of(self, op: Any, index: int) -> Shape | None:
+    def _shape_of(self, op: Op, index: int) -> Shape | None:
         kind, operands = op.results[index].type, list(op.operands)
         if op.name in ("tensor.empty", "tensor.splat", "flow.dispatch", "flow.tensor.reshape"):
             # The dynamic sizes of all the results are the last operands.
@@ -182,7 +192,7 @@ class SizeAnalysis:
         known = [shape for shape in shapes if shape is not None]
         return self._from_shapes(op, known) if known and len(known) == len(shapes) else None
 
-    def _from_shapes(self, op: Any, shapes: list[Shape]) -> Shape | None:
+    def _from_shapes(self, op: Op, shapes: list[Shape]) -> Shape | None:
         if op.name in ("tensor.cast", "util.optimization_barrier") or op.name.startswith("arith."):
             return shapes[0]
         if op.name == "tensor.insert_slice":

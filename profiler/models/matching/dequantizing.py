@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from ...core.arrays import NUMPY_TYPES
+from ...core.arrays import NUMPY_TYPES, Array
 from ...operations.block_matmul import byte_type
 from ..graph.expressions import LOAD, Node, UnreadableError
 from ..graph.graph import Graph, View
-from ..graph.ir import body_of, element_of, producer
+from ..graph.ir import Op, body_of, element_of, producer
 from .factors import values_of
 
 _SIGNED, _UNSIGNED = ("arith.extsi", "arith.sitofp"), ("arith.extui", "arith.uitofp")
@@ -22,38 +21,35 @@ _STORED = ("i8", "i4")
 
 @dataclass(frozen=True)
 class Quantized:
+    """Stored integers that stand for `(values - zero) * scale`."""
+
     values: View
     element: str
-    """With its sign."""
+    """The integers' type, with the sign that their first cast gives them."""
     zero: Node | None = None
     scale: Node | None = None
 
     def zero_as(self, graph: Graph, types: Sequence[str]) -> tuple[float | View, str]:
-        """A number or a view, and the first of the types that is sure to hold it."""
+        """Return the zero point as a number or a view, and the first of `types` that holds it."""
         number = self.zero.number if self.zero else 0
         load = None if self.zero is None or number is not None else _uncast(self.zero)
         if load and load.element in _STORED and (own := _cast_load(self.zero)):
             if byte_type(own.element) not in types:
                 raise UnreadableError("its zero point has another sign than its values")
             return load.loaded, byte_type(own.element)
-        is_load = load and load is self.zero and load.op == LOAD
-        values = (
-            values_of(graph, load.loaded)
-            if load and is_load
-            else None
-            if load
-            else np.array(number)
-        )
-        for element in types if values is not None else ():
-            assert values is not None
-            if np.array_equal(values.astype(NUMPY_TYPES[element]), values):
+        values: Array | None = np.array(number)
+        if load:
+            is_plain = load is self.zero and load.op == LOAD
+            values = values_of(graph, load.loaded) if is_plain else None
+        for element in types:
+            if values is not None and np.array_equal(values.astype(NUMPY_TYPES[element]), values):
                 is_same = load is None or values.min() == values.max()
                 return float(values.flat[0]) if is_same or not load else load.loaded, element
         raise UnreadableError("its zero point is not of the type of its values")
 
 
-def only_dequantizes(graph: Graph, op: Any) -> bool:
-    """Whether it is a step from stored integers to the numbers that they stand for."""
+def only_dequantizes(graph: Graph, op: Op) -> bool:
+    """Tell whether the op is a step from stored integers to the numbers that they stand for."""
     if not graph.is_elementwise(op) or element_of(op.result) in _STORED:
         return False
     steps = {inner.name for inner in body_of(op)[:-1]}
@@ -61,26 +57,18 @@ def only_dequantizes(graph: Graph, op: Any) -> bool:
         return False
     nest = graph.nest(op)
     assert nest
-    whole = [
-        graph.origins(view)[-1].base
-        for view in (
-            View(value, nest.over_result(place)) for place, value in enumerate(op.operands)
-        )
-    ][:-1]
-    whole = [value for value in whole if graph.count(value) == graph.count(op.result)]
-    earlier = producer(whole[0]) if whole else None
-    return (
-        len(whole) > 0
-        and (len(whole) == 1 or graph.count(op.result) == 1)
-        and (
-            element_of(whole[0]) in _STORED
-            or (earlier is not None and only_dequantizes(graph, earlier))
-        )
-    )
+    inputs = list(op.operands)[:-1]
+    views = [View(value, nest.over_result(place)) for place, value in enumerate(inputs)]
+    bases = [graph.origins(view)[-1].base for view in views]
+    whole = [base for base in bases if graph.count(base) == graph.count(op.result)]
+    if not whole or (len(whole) > 1 and graph.count(op.result) != 1):
+        return False
+    earlier = producer(whole[0])
+    return element_of(whole[0]) in _STORED or bool(earlier and only_dequantizes(graph, earlier))
 
 
-def through_dequantizing(graph: Graph) -> Callable[[Any], bool]:
-    """For `Expressions`. Ops that only move elements stand between the steps."""
+def through_dequantizing(graph: Graph) -> Callable[[Op], bool]:
+    """Return a test that makes `Expressions` expand the ops that dequantise."""
     return cache(lambda op: only_dequantizes(graph, op))
 
 
@@ -111,7 +99,7 @@ def _uncast(node: Node) -> Node:
 
 
 def _cast_load(node: Node | None) -> Quantized | None:
-    """Stored integers that are only widened. The first cast says what their sign is."""
+    """Read stored integers that are only widened. The first cast says what their sign is."""
     casts = []
     while node and node.op in _CASTS:
         casts.append(node.op)

@@ -13,13 +13,13 @@ from ...operations.product import type_fields
 from ..graph.expressions import LOAD, Expressions, Node, UnreadableError, reduction_of
 from ..graph.graph import Graph, View
 from ..graph.interpreter import Interpreter
-from ..graph.ir import body_of, name_of_producer, producer
+from ..graph.ir import Op, body_of, producer
 
 WIDENINGS = ("arith.extf", "arith.extsi")
 
 
-def is_sum_of_products(graph: Graph, op: Any) -> bool:
-    """Whether it looks like one, whatever else its body does."""
+def is_sum_of_products(graph: Graph, op: Op) -> bool:
+    """Tell whether the op multiplies and accumulates, whatever else its body does."""
     if (
         not op.name.startswith("linalg.")
         or not len(op.regions)
@@ -35,10 +35,10 @@ def is_sum_of_products(graph: Graph, op: Any) -> bool:
 
 
 def factors_of(
-    graph: Graph, op: Any, views: Sequence[View], is_inside: Callable[[Any], bool]
+    graph: Graph, op: Op, views: Sequence[View], is_inside: Callable[[Op], bool] = lambda _: False
 ) -> tuple[Node, Node, str]:
-    """The factor from the first operand, the other, and the op that adds their products.
-    `views` are the inputs'."""
+    """Return the factor that comes from the first operand, the other factor, and the op that adds
+    their products. `views` are those of the op's inputs."""
     problem = UnreadableError("it does not just multiply numbers and add them")
     if len(op.results) != 1:
         raise problem
@@ -54,10 +54,10 @@ def factors_of(
 
     try:
         term, combiner = reduction_of(op, body_of(op)[-1].operands[0], last)
+        if not combiner.startswith("arith.add"):
+            raise problem
         multiply = producer(term)
-        if not combiner.startswith("arith.add") or name_of_producer(term) != combiner.replace(
-            "add", "mul"
-        ):
+        if multiply is None or multiply.name != combiner.replace("add", "mul"):
             raise problem
         left, right = (expressions.scalar(op, each, operand) for each in multiply.operands)
     except UnreadableError:
@@ -67,14 +67,13 @@ def factors_of(
     return (left, right, combiner) if seen.index(0) < seen.index(1) else (right, left, combiner)
 
 
-def only_widens(graph: Graph, op: Any) -> bool:
-    return graph.is_elementwise(op) and [inner.name for inner in body_of(op)[:-1]] in [
-        [w] for w in WIDENINGS
-    ]
+def only_widens(graph: Graph, op: Op) -> bool:
+    steps = body_of(op)[:-1] if graph.is_elementwise(op) else []
+    return len(steps) == 1 and steps[0].name in WIDENINGS
 
 
 def plain_factor(node: Node) -> Node:
-    """The load, if nothing but a widening is done to it."""
+    """Return the load of a factor that is at most widened."""
     while node.op in WIDENINGS:
         node = node.arguments[0]
     if node.op != LOAD:
@@ -90,7 +89,7 @@ def type_fields_of(left: str, right: str, result: str) -> dict[str, Any]:
 
 
 def values_of(graph: Graph, view: View) -> Array | None:
-    """A constant view's elements, with an axis of size 1 for each factor that is a broadcast."""
+    """Return a constant view's elements, with an axis of size 1 for each broadcast."""
     if not graph.is_constant(view.base):
         return None
     try:

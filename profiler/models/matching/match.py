@@ -1,13 +1,14 @@
-"""A part of a model, seen as one of our operations."""
+"""What a matcher offers: readings of an op, and the matches that they find."""
 
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from ...emitters.epilogue import Epilogue, Fused
 from ...emitters.layouts import Layout
 from ...operations.base import Operation
-from ..graph.expressions import LOAD, Node, UnreadableError
-from ..graph.graph import View
+from ..graph.expressions import Node, UnreadableError, epilogue_from
+from ..graph.graph import Graph, View
+from ..graph.ir import Op, Value
 
 BATCH, ROWS, COLUMNS = range(3)
 """The axes of a frame: the layout by which an operation's result lies in a model's value."""
@@ -15,46 +16,62 @@ BATCH, ROWS, COLUMNS = range(3)
 
 @dataclass(frozen=True)
 class Match:
+    """A part of a model, seen as one of our operations."""
+
     operation: Operation
-    """Its ranges are polynomials in the model's dynamic dimensions."""
+    """The operation's dynamic sizes are polynomials in the model's dynamic dimensions."""
     epilogue: Epilogue
     operands: tuple[View, ...]
-    """Each has its elements in the order of the operation's own operand."""
-    result: Any
+    """Each view has its elements in the order of the operation's own operand."""
+    result: Value
     result_layout: Layout
-    """Of `result`, in the operation's result."""
-    ops: frozenset[Any]
+    """Where the elements of `result` lie in the operation's result."""
+    ops: frozenset[Op]
     in_place: frozenset[int] = frozenset()
     """The operands that a recipe may read where they lie."""
     is_as_written: bool = True
-    """If not, it looks through ops that prepare the operands."""
+    """False if the match looks through ops that prepare the operands."""
     feeds_step_function: bool = False
-    """If so, a recipe that rounds otherwise than the model does could flip a result."""
+    """True if a recipe that rounds differently from the model could flip a later result."""
+    further_results: tuple[Value, ...] = ()
+    """Further results are dense, and are used only after `result` has been computed."""
 
-    further_results: tuple[Any, ...] = ()
-    """Dense, and used only after `result` is there."""
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read an op, with the ops around it, as an operation."""
+
+    name: str
+    cost: float
+    """The time that the ops are expected to take when read this way, where their plainest reading
+    takes 1. Of the readings that have a config, the cheapest is taken."""
+    starts_at: Callable[[Graph, Op], bool]
+    """A quick test of whether a match may begin at the op."""
+    matches: Callable[[Graph, Op, Container[Op]], Iterator[Match]]
+    """Yields the matches that begin at the op and avoid the ops that are taken, the best first.
+    It may raise `UnreadableError`."""
 
 
 def layout_of_value(frame: Layout, own: Layout | None = None) -> Layout:
-    """`own` is how the frame's axes lie in the operation's result, if that is not dense."""
+    """Return where a model's value lies in an operation's result. `own` is the layout of the
+    frame's axes in that result, if it is not dense."""
     layout = frame.inverse().through(own or Layout.dense(frame.shape))
     if layout is None:
         raise UnreadableError("its result cannot be laid out")
     return layout
 
 
-def fused_operands(
-    result: Node, main: Node, letters: str = "bmn"
-) -> dict[Node, tuple[Fused, View]]:
-    """The other loads. Each has to run along the whole of an axis, or not at all."""
-    found = {}
-    for node in result.walk():
-        if node.op == LOAD and node is not main:
+def epilogue_with_operands(result: Node, main: Node) -> tuple[Epilogue, tuple[View, ...]]:
+    """Return the epilogue that computes `result` from `main`, and views of its other operands.
+    Each of those has to run along the whole of a frame's axis, or not along it at all."""
+    fused, views = {}, []
+    for node in result.loads():
+        if node is not main:
             layout = node.loaded.layout
             axes = [axis for axis in range(3) if layout.varies_along(axis)]
             own = layout.grouped([axis] for axis in axes)
             if own.is_broadcast:
                 raise UnreadableError
-            dims = "".join(letters[axis] for axis in axes)
-            found[node] = Fused(dims, node.element), View(node.loaded.base, own)
-    return found
+            fused[node] = Fused("".join("bmn"[axis] for axis in axes), node.element)
+            views.append(View(node.loaded.base, own))
+    return epilogue_from(result, main, fused), tuple(views)

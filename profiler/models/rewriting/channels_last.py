@@ -6,7 +6,6 @@ transposed instead. The next of our pieces sees through that.
 
 from collections.abc import Callable, Container
 from functools import cache
-from typing import Any
 
 from iree.compiler import ir
 
@@ -15,14 +14,15 @@ from ...emitters import linalg
 from ...emitters.builder import tensor_type
 from ..graph.affine import LinearIndex, linear_maps, plain_loop
 from ..graph.graph import Graph, View
-from ..graph.ir import body_of, element_of, values_read
+from ..graph.ir import Op, Value, body_of, element_of, values_read
 from .editor import Editor
 
 _MOVED = ("tensor.concat", "tensor.pad", "tensor.extract_slice")
 
 
-def sink_transposes(editor: Editor, op: Any, ours: Container[Any]) -> tuple[Any, Any] | None:
-    """`ours` are the values in our layout. Returns one more, and what replaces the op's result."""
+def sink_transposes(editor: Editor, op: Op, ours: Container[Value]) -> tuple[Value, Value] | None:
+    """Rewrite an op that reads one of `ours`, the values that have their channels last. Return its
+    result in that layout, and the value that replaces its old result."""
     graph = editor.graph
     if len(op.results) != 1 or variables_of((graph.shape(op.result) or ())[1:]):
         return None
@@ -36,11 +36,11 @@ def sink_transposes(editor: Editor, op: Any, ours: Container[Any]) -> tuple[Any,
     rank, read = op.result.type.rank, [v for v in values_read(op) if graph.shape(v)]
     order = [0, *range(2, rank), 1]
 
-    def origin(value: Any) -> View:
+    def origin(value: Value) -> View:
         layout = graph.dense_view(value).layout.grouped([axis] for axis in order)
         return graph.whole_origin(View(value, layout)) or View(value, layout)
 
-    def is_transposed(value: Any) -> bool:
+    def is_transposed(value: Value) -> bool:
         if len(graph.shape(value) or ()) != rank:
             return False
         plain = graph.whole_origin(graph.dense_view(value))
@@ -51,7 +51,7 @@ def sink_transposes(editor: Editor, op: Any, ours: Container[Any]) -> tuple[Any,
         )
 
     @cache
-    def moved(value: Any) -> Any:
+    def moved(value: Value) -> Value:
         view = origin(value)
         return editor.emit(
             lambda f, t: linalg.laid_out(f, t, view.layout, view.layout.shape),
@@ -77,7 +77,7 @@ def sink_transposes(editor: Editor, op: Any, ours: Container[Any]) -> tuple[Any,
     return twin.result, editor.replace(op.result, restored, op)
 
 
-def _is_plain(graph: Graph, op: Any, rank: int) -> bool:
+def _is_plain(graph: Graph, op: Op, rank: int) -> bool:
     """Dynamic sizes may be only in the first dimension, which stays where it is."""
     if op.name == "linalg.generic":
         maps = linear_maps(op) or [()]
@@ -87,9 +87,9 @@ def _is_plain(graph: Graph, op: Any, rank: int) -> bool:
 
 
 def _permute_generic(
-    op: Any, order: list[int], rank: int, moved: Callable[[Any], Any], graph: Graph
+    op: Op, order: list[int], rank: int, moved: Callable[[Value], Value], graph: Graph
 ) -> None:
-    """Its loops and each operand of full rank take the new order."""
+    """Give the new order to the op's loops, and to each operand of full rank."""
 
     def text(index: LinearIndex) -> str:
         return " + ".join([*(f"d{loop} * {step}" for loop, step in index[0]), str(index[1])])
@@ -106,12 +106,12 @@ def _permute_generic(
             loop = order.index(inner.attributes["dim"].value)
             inner.attributes["dim"] = ir.Attribute.parse(f"{loop} : i64")
         elif inner.name == "tensor.extract" and len(graph.shape(inner.operands[0]) or ()) == rank:
-            source, *indices = inner.operands
-            for place, value in enumerate([moved(source), *(indices[axis] for axis in order)]):
+            source, *position = inner.operands
+            for place, value in enumerate([moved(source), *(position[axis] for axis in order)]):
                 inner.operands[place] = value
 
 
-def _permute_lists(op: Any, order: list[int], moved: Callable[[Any], Any]) -> None:
+def _permute_lists(op: Op, order: list[int], moved: Callable[[Value], Value]) -> None:
     for place, value in enumerate(op.operands):
         if isinstance(value.type, ir.RankedTensorType):
             op.operands[place] = moved(value)

@@ -1,13 +1,12 @@
 """Computing ahead of time what no input affects, such as packed weights."""
 
 from math import inf, prod
-from typing import Any
 
 import numpy as np
 
 from ..graph.graph import Graph
 from ..graph.interpreter import Interpreter
-from ..graph.ir import element_of, producer, static_shape, users_of
+from ..graph.ir import Op, defining_op, element_of, static_shape, users_of
 from ..weights import SMALLEST_SET_ASIDE
 from .editor import Editor
 
@@ -15,7 +14,8 @@ _SOURCES = ("arith.constant", "util.global.load", "tensor.empty", "linalg.fill")
 
 
 def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
-    """Of those that have up to so many elements. Returns whether that was all of them."""
+    """Fold the constants of up to `largest_count` elements. Return False if any could not be
+    run."""
     editor, is_whole = Editor(graph), True
     foldable = {
         op.results[0]
@@ -24,17 +24,16 @@ def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
     }
     arrays = {}
     for op in graph.ops:
-        value: Any = op.results[0] if len(op.results) == 1 else None
-        if value not in foldable or all(
-            len(u.results) == 1 and u.result in foldable for u in users_of(value)
-        ):
+        if len(op.results) != 1 or (value := op.result) not in foldable:
+            continue
+        if all(len(user.results) == 1 and user.result in foldable for user in users_of(value)):
             continue
         try:
             arrays[value] = np.ascontiguousarray(Interpreter(graph).array(value))
         except (NotImplementedError, IndexError):
             is_whole = False
     for value, array in arrays.items():
-        op = producer(value)
+        op = defining_op(value)
         if array.nbytes < SMALLEST_SET_ASIDE:
             folded = editor.constant(f'dense<"0x{array.tobytes().hex()}">', value.type, op)
         else:
@@ -44,7 +43,7 @@ def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
     return is_whole
 
 
-def _is_worth_folding(graph: Graph, op: Any, largest_count: float) -> bool:
+def _is_worth_folding(graph: Graph, op: Op, largest_count: float) -> bool:
     """A broadcast would only grow, and IREE has no plain bytes for booleans."""
     value, shape = op.result, static_shape(op.result)
     if op.name in _SOURCES or shape is None or not graph.is_constant(value):

@@ -4,7 +4,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ..graph.ir import body_of, name_of_producer, ops_of_functions, producer
+from ..graph.ir import body_of, defining_op, name_of_producer, ops_of_functions, producer
 
 
 def avoid_false_rotations(module: Any) -> None:
@@ -13,7 +13,7 @@ def avoid_false_rotations(module: Any) -> None:
     for op in [each for each in ops_of_functions(module) if each.name == "tensor.concat"]:
         if name_of_producer(op.operands[0]) != "linalg.generic":
             continue
-        generic = producer(op.operands[0])
+        generic = defining_op(op.operands[0])
         negation, slices = body_of(generic)[0], [generic.operands[0], *list(op.operands)[1:]]
         is_sliced = [name_of_producer(each) for each in slices] == ["tensor.extract_slice"] * 2
         if negation.name != "arith.negf" or not is_sliced or _are_halves(*map(producer, slices)):

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from ...core.program import Program
 from ...core.target import Target
 from ...recipes.config import Config
 from ...recipes.programs import Held, Piece, emit_piece
 from ..graph.graph import Graph, View
-from ..graph.ir import element_of
+from ..graph.ir import Value, element_of
 from ..matching.match import Match
 from .channels_last import sink_transposes
 from .editor import Editor
 
 
 def piece_of(graph: Graph, match: Match, views: Sequence[View] = ()) -> Piece:
-    """`views` say where its operands are now, if they have moved since it was matched."""
+    """Describe a match to the recipes. `views` say where its operands are, if they have moved."""
     operands = tuple(
         Held(
             graph.shape(view.base) or (),
@@ -40,14 +39,15 @@ def piece_of(graph: Graph, match: Match, views: Sequence[View] = ()) -> Piece:
 def put_pieces(
     graph: Graph, configs: Sequence[tuple[Match, Config]], target: Target
 ) -> list[Program]:
-    """In program order, so that each reads through the transposes that earlier ones left."""
+    """Replace the matches in program order, so that each reads through the transposes that earlier
+    ones left. Return each one's program."""
     editor, emit = Editor(graph), cache(emit_piece)
     # An op's hash changes with its operands, and a value's does not.
     places = {match.result: place for place, (match, _) in enumerate(configs)}
     replaced = {value for match, _ in configs for op in match.ops for value in op.results}
     programs: dict[int, Program] = {}
-    moved: dict[Any, Any] = {}
-    ours: set[Any] = set()
+    moved: dict[Value, Value] = {}
+    ours: set[Value] = set()
     for op, value in [(each, value) for each in graph.ops for value in each.results]:
         if value in places:
             match, config = configs[places[value]]
@@ -76,7 +76,7 @@ def put_pieces(
 
 
 def _nearest(graph: Graph, view: View, is_read_in_place: bool) -> View:
-    """The earliest value that has the operand as the kernel wants it."""
+    """Return the earliest value that holds the operand as the kernel wants it."""
     if not is_read_in_place:
         return graph.whole_origin(view) or view
     origins = graph.origins(view)

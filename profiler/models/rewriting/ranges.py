@@ -1,11 +1,10 @@
 """Making use of the ranges of a model's dynamic dimensions, and holding callers to them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ...core.sizes import Polynomial, Size, highest, lowest, size_label
 from ..graph.graph import Graph
-from ..graph.ir import body_arguments, body_of, functions_of, producer
+from ..graph.ir import Value, body_arguments, body_of, defining_op, functions_of, producer
 from ..signature import Input
 from .editor import Editor, tidied
 
@@ -13,11 +12,11 @@ _MOST_PASSES = 4
 
 
 def with_known_sizes(graph: Graph) -> Graph:
-    """Sizes are computed from the inputs' own, and checks that always hold are dropped."""
+    """Compute sizes from those of the inputs, and drop the checks that always hold."""
     for _ in range(_MOST_PASSES if graph.sizes.integers else 0):
         editor, count = Editor(graph), len(graph.ops)
         for value, size in list(graph.sizes.integers.items()):
-            op = producer(value)
+            op = defining_op(value)
             if op.name != "arith.constant" and isinstance(size, int):
                 value.replace_all_uses_with(editor.constant(str(size), value.type, op))
             elif op.name == "tensor.dim" and producer(op.operands[0]) is not None:
@@ -29,10 +28,10 @@ def with_known_sizes(graph: Graph) -> Graph:
 
 
 def guard_ranges(graph: Graph, inputs: Mapping[str, Sequence[Input]]) -> None:
-    """A call outside the ranges fails before any kernel runs."""
+    """Make a call outside the ranges fail before any kernel runs."""
     editor = Editor(graph)
     for name, function in functions_of(graph.module).items():
-        start, firsts = body_of(function)[0], dict[Size, Any]()
+        start, firsts = body_of(function)[0], dict[Size, Value]()
         for argument, each in zip(body_arguments(function), inputs.get(name, ()), strict=False):
             for axis, size in enumerate(each.shape):
                 if not isinstance(size, Polynomial):

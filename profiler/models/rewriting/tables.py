@@ -15,8 +15,8 @@ _SMALLEST_TABLE = 1 << 20
 
 
 def narrow_tables(graph: Graph) -> None:
-    """An embedding that was trained in bf16 then takes no more room than its packed twin, which
-    a model with tied weights also has."""
+    """Store f32 embeddings that are exact in bf16 as 16 bits. They then take no more room than the
+    packed copy that a model with tied weights also has."""
     editor = Editor(graph)
     for op in graph.ops:
         if op.name != "util.global.load" or element_of(op.result) != "f32":
@@ -37,9 +37,9 @@ def narrow_tables(graph: Graph) -> None:
           %low = arith.extui %half : i16 to i32
           %shift = arith.constant 16 : i32
           %bits = arith.shli %low, %shift : i32
-          %real = arith.bitcast %bits : i32 to f32
-          return %real : f32
+          %float = arith.bitcast %bits : i32 to f32
+          return %float : f32
         }}"""
         for user in users:
-            (real,) = editor.splice(lookup, [table, *list(user.operands)[1:]], user)
-            user.result.replace_all_uses_with(real)
+            (wide,) = editor.splice(lookup, [table, *list(user.operands)[1:]], user)
+            user.result.replace_all_uses_with(wide)

@@ -1,21 +1,20 @@
-"""`x * cos + concat(-second half of x, first half of x) * sin`, found from its concatenation."""
+"""The matcher of rotary embedding: `x * cos + concat(-x[half:], x[:half]) * sin`."""
 
 from collections.abc import Container, Iterator
-from typing import Any
 
-from ...core.sizes import count_of, lowest
-from ...emitters.epilogue import Epilogue
-from ...emitters.layouts import Layout
-from ...operations.rotary import Rotary
-from ..graph.expressions import LOAD, Expressions, Node
-from ..graph.graph import Graph, View
-from ..graph.ir import element_of, producer
-from .match import Match
-from .regions import regions_after, with_producers
+from ....core.sizes import count_of, lowest
+from ....emitters.epilogue import Epilogue
+from ....emitters.layouts import Layout
+from ....operations.rotary import Rotary
+from ...graph.expressions import LOAD, Expressions, Node
+from ...graph.graph import Graph, View
+from ...graph.ir import Op, Value, element_of, integer_attribute, producer
+from ..match import Match, Reading
+from ..regions import regions_after, with_producers
 
 
-def rotary_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Match]:
-    source, shape = _turned(graph, op), graph.shape(op.result)
+def rotary_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
+    source, shape = _rotated(graph, op), graph.shape(op.result)
     if source is None or not shape or lowest(count_of(shape)) < 1:
         return
     frame, last = Layout.dense(shape), len(shape) - 1
@@ -24,9 +23,9 @@ def rotary_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Mat
             continue
         ops = with_producers(graph, region, taken)
         # The negation is a producer too, and so are the ops that make the source.
-        inside = {
-            each for each in ops if graph.places[each] > graph.places.get(producer(source), -1)
-        }
+        before = producer(source)
+        start = graph.places[before] if before else -1
+        inside = {each for each in ops if graph.places[each] > start}
         nodes = Expressions(graph, (inside - {op}).__contains__)
         own, turned = (nodes.load(View(value, frame)) for value in (source, op.result))
         result = nodes.of(View(region.result, frame))
@@ -39,22 +38,17 @@ def rotary_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Mat
         if len(views) == 3 and all(each.layout.axes[1] == frame.axes[-1] for each in views):
             operation = Rotary.sized(Rotary.kinds[0], rows=count_of(shape[:-1]), length=shape[-1])
             replaced = frozenset([op, *nodes.ops])
+            in_place = frozenset(range(3))
             yield Match(
-                operation,
-                Epilogue(),
-                tuple(views),
-                region.result,
-                frame,
-                replaced,
-                frozenset(range(3)),
+                operation, Epilogue(), tuple(views), region.result, frame, replaced, in_place
             )
             return
 
 
-def _turned(graph: Graph, op: Any) -> Any:
-    """The value whose halves the concatenation swaps, the first of them negated; else None."""
+def _rotated(graph: Graph, op: Op) -> Value | None:
+    """Return the value whose halves the concatenation swaps, with the first of them negated."""
     shape = graph.shape(op.result)
-    if not shape or len(op.operands) != 2 or op.attributes["dim"].value != len(shape) - 1:
+    if not shape or len(op.operands) != 2 or integer_attribute(op, "dim") != len(shape) - 1:
         return None
     negation, length = producer(op.operands[0]), shape[-1]
     if element_of(op.result) != "f32" or not isinstance(length, int) or negation is None:
@@ -71,8 +65,11 @@ def _turned(graph: Graph, op: Any) -> Any:
 
 
 def _factor_of(total: Node, factor: Node) -> Node | None:
-    """What `factor` is multiplied by, in a sum of two products."""
+    """Return what `factor` is multiplied by in a sum of two products."""
     for term in total.arguments if total.op == "arith.addf" else ():
         if term.op == "arith.mulf" and factor in term.arguments:
             return term.arguments[1 - term.arguments.index(factor)]
     return None
+
+
+READINGS = [Reading("rotary", 1, lambda _, op: op.name == "tensor.concat", rotary_matches)]

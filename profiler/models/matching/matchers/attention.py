@@ -1,30 +1,29 @@
-"""Attention, as one op or as a product, a softmax and a product."""
+"""The matcher of attention, as one op or as a product, a softmax and a product."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
-from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Array
-from ...core.sizes import is_at_most, largest, quotient, variables_of
-from ...emitters.builder import MINUS_INFINITY
-from ...emitters.epilogue import CONSTANT, REDUCE, Fused
-from ...operations.attention import Attention
-from ..graph.affine import ATTENTION
-from ..graph.expressions import LOAD, Expressions, Node, UnreadableError, epilogue_from
-from ..graph.graph import Graph, View
-from ..graph.ir import body_of, element_of, producer, splat_literal, users_of
-from ..graph.scalars import apply_scalar_op
-from .factors import factors_of, is_sum_of_products, values_of
-from .match import BATCH, COLUMNS, ROWS, Match, layout_of_value
-from .products import Contraction, is_contraction, product_nest
-from .regions import regions_after
-from .windows import holds
+from ....core.arrays import Array
+from ....core.sizes import is_at_most, largest, quotient, variables_of
+from ....emitters.builder import MINUS_INFINITY
+from ....emitters.epilogue import CONSTANT, REDUCE, Fused
+from ....operations.attention import Attention
+from ...graph.affine import ATTENTION
+from ...graph.expressions import LOAD, Expressions, Node, UnreadableError, epilogue_from
+from ...graph.graph import Graph, View
+from ...graph.ir import Op, body_of, element_of, producer, splat_literal, users_of
+from ...graph.scalars import apply_scalar_op
+from ..factors import factors_of, is_sum_of_products, values_of
+from ..match import BATCH, COLUMNS, ROWS, Match, Reading, layout_of_value
+from ..products import Contraction, is_contraction, is_matmul, product_nest
+from ..regions import regions_after
+from ..windows import holds
 
-_HIDDEN_BELOW = -1e30
+_MASKED_BELOW = -1e30
 
 
 @dataclass(frozen=True)
@@ -32,27 +31,26 @@ class _Parts:
     query: View
     key: View
     value: View
-    """These are [batch and head, position, depth]."""
+    """Query, key and value are [batch and head, position, depth]."""
     product: Node
     scores: Node
-    """What the softmax is taken of."""
+    """The softmax's input, as an expression in `product`."""
     is_safe: bool
     result: View
-    ops: frozenset[Any]
+    ops: frozenset[Op]
 
 
-def attention_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Match]:
-    """`op` is the whole, or the product of queries and keys."""
+def attention_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
+    """`op` is the whole attention, or the product of its queries and keys."""
     if parts := _from_one_op(graph, op) if op.name == ATTENTION else _from_steps(graph, op, taken):
         yield _match(graph, parts)
 
 
-def _from_one_op(graph: Graph, op: Any) -> _Parts:
+def _from_one_op(graph: Graph, op: Op) -> _Parts:
     nest = product_nest(graph, op)
     query, key, value, out = (nest.loops_of(place) for place in (0, 1, 2, -1))
-    depth, keys = (
-        [loop for loop in each if loop in key and loop not in out] for each in (query, value)
-    )
+    depth = [loop for loop in query if loop in key and loop not in out]
+    keys = [loop for loop in value if loop in key and loop not in out]
     columns = [loop for loop in out if loop not in query]
     rows = [loop for loop in out if loop in query and loop not in key][-1:]
     batch = [loop for loop in out if loop not in rows + columns]
@@ -69,27 +67,25 @@ def _from_one_op(graph: Graph, op: Any) -> _Parts:
         return View(nest.views[place].base, nest.views[place].layout.grouped([batch, *groups]))
 
     nodes, element = Expressions(graph, lambda _: False), element_of(op.result)
-    products = nodes.node("sums", (), element)
+    products = nodes.accumulator(element)
     scores = nodes.node("arith.mulf", [products, nodes.node(CONSTANT, (), element, scale)], element)
     if len(op.operands) == 6:
-        mask, hidden = (
-            nodes.of(view(4, rows, keys)),
-            nodes.node(CONSTANT, (), "f32", MINUS_INFINITY),
-        )
-        is_added = mask.element != "i1"
-        step = (
-            ("arith.addf", [scores, mask]) if is_added else ("arith.select", [mask, scores, hidden])
-        )
-        scores = nodes.node(*step, element)
+        mask = nodes.of(view(4, rows, keys))
+        if mask.element == "i1":
+            hidden = nodes.node(CONSTANT, (), "f32", MINUS_INFINITY)
+            scores = nodes.node("arith.select", [mask, scores, hidden], element)
+        else:
+            scores = nodes.node("arith.addf", [scores, mask], element)
     inputs = view(0, rows, depth), view(1, keys, depth), view(2, keys, columns)
     result = View(op.result, view(-1, rows, columns).layout)
     return _Parts(*inputs, products, scores, True, result, frozenset([op]))
 
 
-def _as_product(graph: Graph, op: Any) -> tuple[View, View, View]:
-    """A plain product from zero: lhs as [b, m, k], rhs as [b, n, k], and the result."""
+def _as_product(graph: Graph, op: Op) -> tuple[View, View, View]:
+    """Read a plain product that starts from zero: lhs as [b, m, k], rhs as [b, n, k], and the
+    result."""
     nest = product_nest(graph, op)
-    *factors, _ = factors_of(graph, op, nest.views, lambda _: False)
+    *factors, _ = factors_of(graph, op, nest.views)
     is_plain = all(factor.op == LOAD for factor in factors) and is_contraction(nest)
     if not is_plain or not holds(graph, 0, op.operands[2]):
         raise UnreadableError
@@ -102,21 +98,20 @@ def _as_product(graph: Graph, op: Any) -> tuple[View, View, View]:
     )
 
 
-def _from_steps(graph: Graph, op: Any, taken: Container[Any]) -> _Parts | None:
+def _from_steps(graph: Graph, op: Op, taken: Container[Op]) -> _Parts | None:
     regions = regions_after(graph, op, taken, reduces=True)
     users = users_of(regions[0].result) if regions else []
     if len(users) != 1 or not is_sum_of_products(graph, users[0]) or users[0] in taken:
         return None
-    (query, key, root), (weights, values, result) = (
-        _as_product(graph, each) for each in (op, users[0])
-    )
+    query, key, root = _as_product(graph, op)
+    weights, values, result = _as_product(graph, users[0])
     if weights.base != regions[0].result or weights.layout.shape != root.layout.shape:
         return None
     nodes = Expressions(graph, (regions[0].ops - {op}).__contains__)
-    scaled = products = nodes.node("sums", (), element_of(op.result))
+    scaled = products = nodes.accumulator(element_of(op.result))
     (query, first), (key, second) = (_unscaled(graph, each, taken) for each in (query, key))
     if first * second != 1:
-        factor = nodes.node(CONSTANT, (), products.element, f"{first * second:.9e}")
+        factor = nodes.constant(first * second, products.element)
         scaled = nodes.node("arith.mulf", [products, factor], products.element)
     nodes.define(root, scaled)
     powers, is_safe = _without_guard(nodes.of(weights))
@@ -129,8 +124,8 @@ def _from_steps(graph: Graph, op: Any, taken: Container[Any]) -> _Parts | None:
     return _Parts(query, key, value, products, scores, is_safe, result, ops)
 
 
-def _unscaled(graph: Graph, view: View, taken: Container[Any]) -> tuple[View, float]:
-    """Before it was multiplied by a number, and that number."""
+def _unscaled(graph: Graph, view: View, taken: Container[Op]) -> tuple[View, float]:
+    """Return a view from before it was multiplied by a number, and that number."""
     origin = graph.origins(view)[-1]
     op = producer(origin.base)
     if op is not None and op not in taken and graph.is_elementwise(op):
@@ -158,7 +153,8 @@ def _softmax_input(weights: Node) -> Node:
 
 
 def _without_guard(weights: Node) -> tuple[Node, bool]:
-    """Exporters give zeros for a row that is all hidden, which they find in one of two ways."""
+    """Strip the select by which exporters give zeros for a fully masked row, and tell whether there
+    was one. They detect such a row by its NaNs or by its scores."""
     if weights.op != "arith.select" or weights.arguments[1].number != 0:
         return weights, False
     condition, _, inner = weights.arguments
@@ -188,16 +184,18 @@ def _in_numpy(node: Node, given: Mapping[Node, Array]) -> Array:
 
 def _match(graph: Graph, parts: _Parts) -> Match:
     inputs = [parts.query, parts.key, parts.value]
-    masks = [node for node in parts.scores.walk() if node.op == LOAD]
+    masks = parts.scores.loads()
     (count, queries, depth), (_, keys, value_depth) = (inputs[i].layout.shape for i in (0, 2))
     if {element_of(view.base) for view in (*inputs, parts.result)} != {"f32"}:
         raise UnreadableError("there is a recipe for attention only in f32")
     if variables_of([depth, value_depth]) or not all(_has_rows(mask.loaded, 0) for mask in masks):
         raise UnreadableError("its depth is dynamic, or its mask is transposed")
     heads = _heads(graph, parts.query)
-    lying = [[view for view in graph.origins(each) if _has_rows(view)][-1:] for each in inputs]
-    shared = {view.layout.axes[0][-1:] for own in lying[1:] for view in own}
-    (group, stride), *_ = (*shared.pop(), (1, 1)) if len(shared) == 1 and all(lying) else [(1, 1)]
+    row_major = [[view for view in graph.origins(each) if _has_rows(view)][-1:] for each in inputs]
+    shared = {view.layout.axes[0][-1:] for own in row_major[1:] for view in own}
+    # Heads share their keys and values if the innermost factor of the batch is a broadcast.
+    innermost = shared.pop() if len(shared) == 1 and all(row_major) else ()
+    group, stride = innermost[0] if innermost else (1, 1)
     is_grouped = stride == 0 and isinstance(group, int) and heads % group == 0
     operation = Attention.sized(
         Attention.kinds[0],
@@ -214,21 +212,21 @@ def _match(graph: Graph, parts: _Parts) -> Match:
     )
     operands = [
         own[0] if own else View(view.base, layout_of_value(operation.by_head(operand), view.layout))
-        for own, view, operand in zip(lying, inputs, operation.inputs, strict=True)
+        for own, view, operand in zip(row_major, inputs, operation.inputs, strict=True)
     ]
     operands += [mask.loaded for mask in masks]
     epilogue = epilogue_from(
         parts.scores, parts.product, {m: Fused("bmn", m.element) for m in masks}
     )
     layout = layout_of_value(parts.result.layout, operation.by_head(operation.outputs[0]))
-    in_place = frozenset(place for place in range(len(operands)) if place > 2 or lying[place])
+    in_place = frozenset(place for place in range(len(operands)) if place > 2 or row_major[place])
     return Match(
         operation, epilogue, tuple(operands), parts.result.base, layout, parts.ops, in_place
     )
 
 
 def _heads(graph: Graph, query: View) -> int:
-    """Any count is right. The model's own spares its result a transpose."""
+    """Split the batch into heads. Any count is right, but the model's own saves a transpose."""
     origins, count = graph.origins(query), query.layout.shape[BATCH]
     batch, positions, _ = origins[-1].layout.axes
     if (
@@ -240,19 +238,19 @@ def _heads(graph: Graph, query: View) -> int:
         return batch[-1][0]
     shapes = (graph.shape(view.base) or () for view in origins)
     whole = [shape[1] for shape in shapes if len(shape) == 4 and shape[0] * shape[1] == count]
-    return next((size for size in (*whole, *[count] * (not positions)) if isinstance(size, int)), 1)
+    if not positions:
+        whole.append(count)
+    return next((size for size in whole if isinstance(size, int)), 1)
 
 
 def _has_rows(view: View, *other_strides: int) -> bool:
-    """Whether its last axis lies side by side."""
-    return [stride for _, stride in view.layout.axes[-1]] in (
-        [],
-        *([s] for s in (1, *other_strides)),
-    )
+    """Tell whether the view's last axis is contiguous, or has one of the other strides."""
+    strides = [stride for _, stride in view.layout.axes[-1]]
+    return not strides or (len(strides) == 1 and strides[0] in (1, *other_strides))
 
 
 def _is_causal(graph: Graph, parts: _Parts, masks: Sequence[Node]) -> bool:
-    """Whether a constant mask hides every later key. It is still applied to the others."""
+    """Tell whether a constant mask hides every later key. It is still applied to the others."""
     if len(masks) != 1 or masks[0].loaded.layout.varies_along(BATCH):
         return False
     view = masks[0].loaded
@@ -265,5 +263,12 @@ def _is_causal(graph: Graph, parts: _Parts, masks: Sequence[Node]) -> bool:
         masks[0]: mask.reshape(queries, keys),
         parts.product: np.array([[[-1e4]], [[1e4]]], np.float32),
     }
-    is_hidden = _in_numpy(parts.scores, given) < _HIDDEN_BELOW
+    is_hidden = _in_numpy(parts.scores, given) < _MASKED_BELOW
     return bool((is_hidden == ~np.tri(queries, keys, keys - queries, bool)).all())
+
+
+def _may_attend(graph: Graph, op: Op) -> bool:
+    return op.name == ATTENTION or is_matmul(graph, op)
+
+
+READINGS = [Reading("attention", 0.7, _may_attend, attention_matches)]

@@ -1,38 +1,33 @@
-"""Quantising by the range that the values have, read back from the op that stores the integers."""
+"""The matcher of dynamic quantisation, which reads back from the op that stores the integers."""
 
 from collections.abc import Container, Iterator
-from typing import Any
+from dataclasses import replace
 
-from ...core.sizes import Size, count_of
-from ...emitters.layouts import Layout
-from ...operations.quantize import Quantize
-from ..graph.expressions import LOAD, SOFTMAX, Expressions, epilogue_from
-from ..graph.graph import Graph, View
-from ..graph.ir import body_of, producer, users_of
-from ..graph.sizes import RESHAPES
-from .match import Match
-from .regions import is_reduction
+from ....core.sizes import Size, count_of
+from ....emitters.layouts import Layout
+from ....operations.quantize import Quantize
+from ...graph.expressions import SOFTMAX, Expressions, epilogue_from
+from ...graph.graph import Graph, View
+from ...graph.ir import Op, body_of, defining_op, element_of, producer, users_of
+from ...graph.sizes import RESHAPES
+from ..match import Match, Reading
+from ..regions import is_reduction
 
 _EXTREMES = ("arith.maximumf", "arith.minimumf")
 _FURTHEST = 48
 
 
-def quantize_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[Match]:
+def quantize_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
     ops, lengths = _from_extremes(graph, op, taken)
     shape, count = graph.shape(op.result) or (), graph.count(op.result)
-    if (
-        len(lengths) != 1
-        or not shape
-        or not isinstance(shape[-1], int)
-        or lengths - {count, shape[-1]}
-    ):
+    if not shape or not isinstance(shape[-1], int) or lengths not in ({count}, {shape[-1]}):
         return
     (length,), rows = lengths, count_of(shape[:-1])
     groups = 1 if length == count else rows
     nodes = Expressions(graph, ops.__contains__)
     result = nodes.of(View(op.result, Layout.dense((1, groups, length))))
     outside = {v for each in ops - {op} for v in each.results if not ops.issuperset(users_of(v))}
-    further = sorted(outside, key=lambda value: graph.places[producer(value)])
+    further = sorted(outside, key=lambda value: graph.places[defining_op(value)])
     for value in further:
         later = (user for user in users_of(value) if user not in ops)
         if graph.count(value) != groups or any(
@@ -41,7 +36,7 @@ def quantize_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[M
             return
     by_group = Layout.of([[], [(groups, 1)], [(length, 0)]])
     kept = [nodes.of(View(value, by_group)) for value in further]
-    loads = [node for node in result.walk() if node.op == LOAD]
+    loads = result.loads()
     if len(loads) != 1 or loads[0].element != "f32" or not set(kept) <= set(result.walk()):
         return
     source = loads[0].loaded
@@ -50,24 +45,21 @@ def quantize_matches(graph: Graph, op: Any, taken: Container[Any]) -> Iterator[M
     is_for_all = length == count and (rows != 1 or len(further) > 1)
     operation = Quantize.sized(Quantize.kinds[not is_for_all], rows=rows, length=shape[-1])
     epilogue = epilogue_from(result, loads[0], {}, kept)
-    yield Match(
-        operation,
-        epilogue,
-        (source,),
-        op.result,
-        Layout.dense([count or 0]),
-        ops,
-        further_results=tuple(further),
-    )
+    layout = Layout.dense([count or 0])
+    match = Match(operation, epilogue, (source,), op.result, layout, ops)
+    yield replace(match, further_results=tuple(further))
 
 
-def _from_extremes(
-    graph: Graph, op: Any, taken: Container[Any]
-) -> tuple[frozenset[Any], set[Size]]:
-    """The ops from the nearest maxima and minima to `op`, and how many elements those are over."""
-    ops, lengths, seen = set[Any](), set[Size](), dict[Any, bool]()
+def _stores_bytes(graph: Graph, op: Op) -> bool:
+    return graph.is_elementwise(op) and element_of(op.result) == "i8"
 
-    def leads_back(each: Any) -> bool:
+
+def _from_extremes(graph: Graph, op: Op, taken: Container[Op]) -> tuple[frozenset[Op], set[Size]]:
+    """Return the ops from the nearest maxima and minima to `op`, and how many elements each of
+    those reductions covers."""
+    ops, lengths, seen = set[Op](), set[Size](), dict[Op, bool]()
+
+    def leads_back(each: Op | None) -> bool:
         if each is None or each in taken or len(seen) > _FURTHEST or not len(each.results):
             return False
         if each not in seen:
@@ -87,8 +79,12 @@ def _from_extremes(
             elif each.name in RESHAPES or graph.is_elementwise(each):
                 operands = (v for v in each.operands if not graph.is_constant(v))
                 seen[each] = sum(leads_back(producer(value)) for value in operands) > 0
-            ops.update([each] if seen[each] else [])
+            if seen[each]:
+                ops.add(each)
         return seen[each]
 
     leads_back(op)
     return frozenset(ops), lengths
+
+
+READINGS = [Reading("quantize", 0.5, _stores_bytes, quantize_matches)]

@@ -1,0 +1,77 @@
+"""The matcher of pooling, in any layout."""
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+from ....core.elements import BITS
+from ....core.sizes import highest, largest, variables_of
+from ....emitters.epilogue import IDENTITIES
+from ....operations.pool import Pool
+from ....operations.window import Window
+from ...graph.expressions import SOFTMAX, Expressions, Node, reduction_of
+from ...graph.graph import Graph, View
+from ...graph.ir import Op, body_arguments, body_of, element_of
+from ..dequantizing import Quantized, quantized_in, through_dequantizing
+from ..match import Match, Reading
+from ..products import is_contraction
+from ..regions import Start, fuse, is_reduction
+from ..windows import holds, sliding_of
+
+_IS_MAXIMUM = {"arith.maximumf": True, "arith.addf": False}
+
+
+def pool_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
+    """Match a window's maximum or sum, or the sum over each whole image."""
+    nest = graph.nest(op)
+    if nest is None or len(op.results) != 1 or element_of(op.operands[0]) != "f32":
+        return
+    term, combiner = reduction_of(op, body_of(op)[-1].operands[0], len(op.operands) - 1)
+    if combiner not in _IS_MAXIMUM or term != body_arguments(op)[0]:
+        return
+    if len(op.operands) == 3 and not is_contraction(nest):
+        sliding = sliding_of(graph, op, nest, partial(holds, graph, IDENTITIES[combiner]))
+        window = replace(sliding.window, groups=1)
+        images, image, frame = sliding.images, sliding.image, sliding.frame
+    else:
+        kept = [loop for loop in range(len(nest.sizes)) if loop not in nest.reduced]
+        is_over_image = len(nest.sizes) == 4 and nest.reduced in ([1, 2], [2, 3])
+        if not is_over_image or len(op.operands) != 2 or variables_of(nest.sizes[1:]):
+            return
+        layout = nest.views[0].layout.grouped([loop] for loop in (0, *nest.reduced, kept[1]))
+        (images, *_), (_, height, width, channels) = layout.shape, largest(layout.shape)
+        window = Window(highest(images), (height, width), channels, (height, width))
+        image = View(op.operands[0], layout)
+        frame = nest.views[-1].layout.grouped([[], [0], kept[1:]])
+    if window.spread == (1, 1) and graph.is_whole(image):
+        element, start, takes_maximum = "f32", None, _IS_MAXIMUM[combiner]
+        stored = quantized_in(Expressions(graph, through_dequantizing(graph)).of(image))
+        if stored and graph.is_whole(stored.values) and (takes_maximum or not window.is_padded):
+            terms = 1 if takes_maximum else prod(window.kernel)
+            if start := _after_pooling(stored, terms):
+                element, image = stored.element, stored.values
+        fusion = fuse(graph, op, frame, combiner, taken, start)
+        yield fusion.match(Pool.of(window, images, element, takes_maximum=takes_maximum), image)
+
+
+def _after_pooling(stored: Quantized, terms: int) -> Start | None:
+    """Put off dequantising until the integers have been pooled, if the scale is positive."""
+    zero = stored.zero.number if stored.zero else 0
+    scale = stored.scale.number if stored.scale else 1
+    if zero is None or not scale or scale < 0 or BITS[stored.element] != 8 or terms * 255 >= 2**24:
+        return None
+
+    def start(nodes: Expressions) -> tuple[Node, Node]:
+        main = nodes.accumulator("f32")
+        centred = nodes.node("arith.subf", [main, nodes.constant(zero * terms, "f32")], "f32")
+        return main, nodes.node("arith.mulf", [centred, nodes.constant(scale, "f32")], "f32")
+
+    return start
+
+
+def _may_pool(graph: Graph, op: Op) -> bool:
+    return op.name.startswith("linalg.pooling") or (op.name != SOFTMAX and is_reduction(graph, op))
+
+
+READINGS = [Reading("pool", 1, _may_pool, pool_matches)]
