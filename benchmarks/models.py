@@ -24,7 +24,7 @@ from profiler.measure.kernel import Kernel
 from profiler.measure.runner import Runner
 from profiler.measure.timer import race
 from profiler.measure.timing import Timing
-from profiler.models.references import expecting
+from profiler.models.checking.references import expecting
 from profiler.models.samples import ModelWorkload
 from profiler.models.sources import Source
 from profiler.operations.cases import Case

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from .manifest import Manifest
     from .measure.measurement import Measurement
     from .measure.statistics import Speedup
-    from .models.profiling import DispatchProfile, ModelProfile
-    from .models.result import Annotation, ModelOp, ModelResult
+    from .models.result import Annotation, DispatchProfile, ModelOp, ModelProfile, ModelResult
     from .operations.base import Operation
     from .recipes.config import Config, Dispatch
     from .runtime.model import LoadedModel, TensorInfo, load
@@ -55,7 +54,6 @@ __all__ = [
 # Imported on first use, so that `--help` and the worker start quickly.
 _HOMES = {
     "api.models": ("annotate", "profile_model", "tune_model"),
-    "models.profiling": ("DispatchProfile", "ModelProfile"),
     "api.sweep": ("ProfileResults", "compile", "generate", "profile"),
     "api.tuning": ("TuneResults", "tune"),
     "core.errors": ("ProfilerError",),
@@ -63,7 +61,7 @@ _HOMES = {
     "manifest": ("Manifest",),
     "measure.measurement": ("Measurement",),
     "measure.statistics": ("Speedup",),
-    "models.result": ("Annotation", "ModelOp", "ModelResult"),
+    "models.result": ("Annotation", "DispatchProfile", "ModelOp", "ModelProfile", "ModelResult"),
     "operations.base": ("Operation",),
     "recipes.config": ("Config", "Dispatch"),
     "runtime.model": ("LoadedModel", "TensorInfo", "load"),

@@ -15,8 +15,8 @@ from profiler.backends.registry import runtime_for
 from profiler.generators.configs import candidates
 from profiler.measure.kernel import Kernel
 from profiler.measure.runner import Runner
-from profiler.models.builds import ModelBuilds, Packaging
 from profiler.models.matching.sites import find_sites
+from profiler.models.rewriting.builds import ModelBuilds, Packaging
 from profiler.models.signature import Sizes
 from profiler.models.sources import Source
 

@@ -14,7 +14,7 @@ from profiler.core.json_text import read_json
 from profiler.generators.filters import Filter
 from profiler.generators.suites import load_suite
 from profiler.generators.sweep import parse_sizes
-from profiler.models.annotate import parse_configs
+from profiler.models.planning.config_files import parse_configs
 from profiler.models.signature import parse_dims
 from profiler.operations.product import parse_type_pair
 from profiler.recipes.programs import program_for

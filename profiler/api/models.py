@@ -12,8 +12,7 @@ from ..core.arrays import Array
 from ..core.errors import require_extra
 from ..core.files import StrPath
 from ..executors.local import RunOptions
-from ..models.profiling import ModelProfile
-from ..models.result import Annotation, ModelResult
+from ..models.result import Annotation, ModelProfile, ModelResult
 from ..models.signature import DimValue
 from ..search.search import SearchOptions
 from ..toolchain.compiler import CompileOptions
@@ -53,7 +52,7 @@ def tune_model(
     `model` is a path, a `torch.export` program, or a `torch.nn.Module` with `example_inputs`.
     """
     require_bindings()
-    from ..models.tuning import Listener
+    from ..models.measuring.job import Listener
     from ..workflows.models import tune_model_job
 
     request = _request(
@@ -148,9 +147,9 @@ def annotate(
     """
     require_bindings()
     from ..core.json_text import parse_json, read_json
-    from ..models.annotate import parse_configs
     from ..models.matching.sites import parse_search_op
-    from ..workflows.models import annotate_job
+    from ..models.planning.config_files import parse_configs
+    from ..workflows.annotate import annotate_job
 
     if isinstance(configs, Mapping):
         name, data = "the configs", dict(configs)

@@ -81,7 +81,7 @@ def run(
 
     k.require_packages()
     from ..executors.local import Executor, RunOptions
-    from ..models.tuning import Listener
+    from ..models.measuring.job import Listener
     from ..search.search import SearchOptions
     from ..toolchain.compiler import CompileOptions
     from ..workflows.kernelbench.discovery import ignored_selectors

@@ -8,7 +8,7 @@ from ..models.result import ModelOp
 from .console import number, print_lines, print_table
 
 if TYPE_CHECKING:
-    from ..models.profiling import ModelProfile
+    from ..models.result import ModelProfile
 
 
 def print_ops(ops: Sequence[ModelOp], heading: str = "Reached code generation") -> None:

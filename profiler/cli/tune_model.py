@@ -56,8 +56,8 @@ def tune_model(
 
     require_bindings()
     from ..executors.local import RunOptions
+    from ..models.measuring.job import Listener
     from ..models.signature import parse_typical
-    from ..models.tuning import Listener
     from ..search.search import SearchOptions
     from ..workflows.models import tune_model_job
     from .console import print_lines, record

@@ -21,31 +21,37 @@ _SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canoni
 _FORMATS = {".onnx": "onnx", ".pt2": "torch"}
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 Parameters = tuple[tuple[str, Path], ...]
-"""Files of weights, each with its scope."""
+"""Each pair is a scope and a file of its weights."""
 
 
 @dataclass(frozen=True)
 class Model:
+    """An imported model."""
+
     name: str
-    """For messages."""
+    """Messages call the model by this name."""
     path: Path
-    """MLIR in any dialect that IREE takes."""
+    """The file holds MLIR, in any dialect that IREE takes."""
     inputs: list[Input] = field(default_factory=list)
-    """Those of `main`."""
+    """These are the inputs of `main`."""
     examples: list[Array] = field(default_factory=list)
-    """Inputs that came with it."""
+    """These sample inputs came with the model."""
     is_as_written: bool = False
     parameters: Parameters = ()
     alias: str = ""
-    """The name that `main` had, which it keeps too."""
+    """`main` also keeps this name, which it had in the source."""
     others: Mapping[str, list[Input] | None] = field(default_factory=dict)
     """The other entry points, with their inputs if those are known."""
     node_types: Mapping[str, str] = field(default_factory=dict)
-    """By each node's name."""
+    """The op type of each node of the source, by the node's name."""
     files: tuple[Path, ...] = ()
-    """Others that it was read from."""
+    """The model was also read from these files."""
     results: Mapping[str, list[str]] = field(default_factory=dict)
     """Each entry point's element types, with the signs that IREE drops."""
+
+    @property
+    def named_examples(self) -> dict[str, Array]:
+        return {each.name: array for each, array in zip(self.inputs, self.examples, strict=False)}
 
     @property
     def entries(self) -> dict[str, list[Input]]:
@@ -65,7 +71,7 @@ def format_of(path: Path) -> str:
 
 
 def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
-    """The model in linalg, as bytecode."""
+    """Lower the model to linalg, and return the path of its bytecode."""
     output = folder / "linalg.mlirbc"
     if problem := compiler.convert(model.path, [*TO_LINALG, "--emit-mlir-bytecode"], output):
         raise ProfilerError(f"{model.name}: {refusal(model, problem)}")
@@ -73,7 +79,7 @@ def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
 
 
 def refusal(model: Model, problem: str) -> str:
-    """In the model's own words, where the compiler's error has a node's name."""
+    """Explain the compiler's error, by the source's node where the error names one."""
     names = [name for name in node_names(problem.partition("): ")[0]) if name in model.node_types]
     if not names:
         return f"IREE cannot compile it: {problem}"

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from ..core.target import Target
 from ..measure.statistics import Speedup
 from ..recipes.config import Config
-from .profiling import ModelProfile
 
 if TYPE_CHECKING:
     from ..runtime.model import LoadedModel
@@ -49,6 +48,46 @@ class Annotation:
     """What could not be carried over from a legacy file."""
     mlir: str = field(default="", repr=False)
     """Empty when it was written to a file."""
+
+
+@dataclass(frozen=True)
+class DispatchProfile:
+    """All the runs of one dispatch in one call of the model."""
+
+    name: str
+    count: int
+    total_ms: float
+    share: float
+    operation: str | None = None
+    config: Config | None = None
+    nodes: tuple[str, ...] = ()
+    gflops: float | None = None
+    gigabytes_a_second: float | None = None
+    """Of its operands and results, each counted once."""
+    ceiling_share: float | None = None
+    """Of the machine's f32 peak or of its memory bandwidth, whichever it is nearer to."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "config": self.config and self.config.to_dict()}
+
+
+@dataclass(frozen=True)
+class ModelProfile:
+    """The dispatches, the longest first, and then a row for the rest. They add up to the whole."""
+
+    runtime_ms: float
+    dispatches: tuple[DispatchProfile, ...]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Of the dimensions that are ranges."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def named_share(self) -> float:
+        """Of the time, in operations that are known by name."""
+        return sum(each.share for each in self.dispatches if each.operation)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "dispatches": [each.to_dict() for each in self.dispatches]}
 
 
 @dataclass(frozen=True)

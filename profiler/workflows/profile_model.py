@@ -13,13 +13,13 @@ from ..executors.local import Executor, RunOptions
 from ..executors.options import ExecutorOptions
 from ..measure.kernel import Kernel
 from ..measure.measurement import best_ceilings
-from ..models.builds import ModelBuilds, Placed
 from ..models.delivery.description import stored_inputs, stored_target
-from ..models.delivery.tuned import described_dispatches
+from ..models.matching.match import Match
 from ..models.matching.sites import Fit, find_sites
+from ..models.measuring.profiling import described_dispatches, profile_of
 from ..models.model import MAIN, Model, format_of, refusal
-from ..models.profiling import ModelProfile, profile_of
-from ..models.result import ModelOp
+from ..models.result import ModelProfile
+from ..models.rewriting.builds import ModelBuilds
 from ..models.samples import fitted, sample_inputs
 from ..models.signature import Input, Point, one_call, point_at, ranges_of, sample_keys
 from ..models.sources import Source
@@ -53,10 +53,8 @@ def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelP
             kernel = Kernel(path.absolute(), function, parameters=request.packaging.parameters)
         else:
             kernel, model, known = _untuned(request, executor, folder)
-            request, inputs = (
-                replace(request, samples=request.samples_for(model), dims={}),
-                model.inputs,
-            )
+            request = replace(request, samples=request.samples or model.named_examples, dims={})
+            inputs = model.inputs
         with error_context(path or "the PyTorch model"):
             arrays, sizes = _call(request, inputs)
             ceilings = _ceilings(executor) if known else {}
@@ -72,25 +70,24 @@ def _untuned(
     compiler = executor.compiler.for_models()
     builds = ModelBuilds(model, folder, compiler, request.packaging)
     graph = builds.graph()
-    sites = find_sites(
-        graph,
-        lambda match: Fit.BORROWED if getattr(match.operation, "weight_type", "") else Fit.OWN,
-    )
-    placed = [
-        Placed(ModelOp(s.name, 1, None, False), s.match.operation if s.match else None, s.nodes)
-        for s in sites
-    ]
-    (build,) = compiler.build([program := builds.labelled(graph, sites)])
+    labelled = builds.labelled(graph, find_sites(graph, _fit_in_stock_build))
+    (build,) = compiler.build([labelled.program])
     if build.failure:
         raise ProfilerError(f"{model.name}: {refusal(model, build.reason)}")
-    kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
-    return kernel, model, described_dispatches(model, build, placed)
+    kernel = Kernel(compiler.cache.path(build), MAIN, parameters=labelled.program.parameters)
+    return kernel, model, described_dispatches(model, build, labelled)
+
+
+def _fit_in_stock_build(match: Match) -> Fit:
+    """IREE does not narrow weights, so a reading that does names an op only as a last resort."""
+    return Fit.BORROWED if getattr(match.operation, "weight_type", "") else Fit.OWN
 
 
 def _call(
     request: ModelRequest, inputs: Sequence[Input] | None
 ) -> tuple[list[Array], dict[str, int]]:
-    """The arrays, and the sizes that they give the ranges."""
+    """Return the inputs of the call to profile, and the sizes that they give the dynamic
+    dimensions."""
     if inputs is None:
         return list(request.samples.values()), {}
     given = one_call(request.dims, "A model that is already built")
@@ -105,7 +102,7 @@ def _call(
 
 
 def _ceilings(executor: Executor) -> dict[str, float]:
-    """Measured once for each machine, where there is a compiler."""
+    """The ceilings are measured once for each machine, where there is a compiler."""
     with suppress(ProfilerError), executor.session(RunOptions("profile-model")) as session:
         return best_ceilings(session.store.workloads(session.run.setting)) or best_ceilings(
             measure_ceilings(session)

@@ -17,17 +17,15 @@ from ..core.errors import error_context, summary_of
 from ..core.files import Workspace, temporary_folder
 from ..core.json_text import validated
 from ..executors.local import Executor, RunOptions
-from ..models.builds import ModelBuilds, Packaging
-from ..models.delivery.tuned import untimed_build
 from ..models.importers.torch.program import declared_inputs, to_numpy, to_tensor
-from ..models.plan import stored_entries_for
+from ..models.measuring.job import Job, Stopwatch
+from ..models.pipeline import build_model
+from ..models.rewriting.builds import Packaging
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
-from ..models.tuning import ModelTuner
 from ..search.loading import caller
 from ..search.search import SearchOptions
 from ..toolchain.compiler import CompileOptions
-from .models import ModelRequest
 
 # What a symbolic size is built for at first. A larger one is built for again, with this margin.
 _FIRST_TOP, _GROWTH = 256, 8
@@ -243,26 +241,14 @@ def _build(
     executor = Executor(
         Workspace.under(options.generated_dir), target, CompileOptions(), options.device
     )
-    run_options, packaging = RunOptions("torch.compile"), Packaging(options.flags)
     sizes = ", ".join(f"{name} in {size}" for name, size in ranges.items())
     logging.getLogger("dispatch_profiler").warning(
         "dispatch_profiler is building a graph%s", f" for {sizes}" if sizes else ""
     )
     with temporary_folder() as folder:
-        source = Source(program)
+        source, stopwatch = Source(program), Stopwatch()
         model = replace(source.model(folder, Sizes(ranges)), name="a torch.compile graph")
-        if options.tune:
-            with executor.session(run_options) as session:
-                tuner = ModelTuner(
-                    session, SearchOptions(options.budget), folder, packaging=packaging
-                )
-                tuned = tuner.tune(model, ModelRequest(program).samples_for(model), source)
-        else:
-            compiler = executor.compiler.for_models()
-            entries = stored_entries_for(
-                executor.workspace.store, executor.setting(run_options).key
-            )
-            tuned = untimed_build(
-                ModelBuilds(model, folder, compiler, packaging), compiler, entries
-            )
+        search = SearchOptions(options.budget if options.tune else 0)
+        job = Job(model, folder, search, stopwatch, Packaging(options.flags), source)
+        tuned = build_model(job, executor, RunOptions("torch.compile"))
     return caller(executor.runtime, tuned.kernel)

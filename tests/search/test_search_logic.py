@@ -10,7 +10,7 @@ from profiler.core.program import Status
 from profiler.generators.configs import candidates
 from profiler.generators.sweep import Problem
 from profiler.measure.measurement import Measurement
-from profiler.models.budget import spend
+from profiler.models.measuring.search import spend
 from profiler.operations.base import Operation
 from profiler.recipes.config import Config, Dispatch
 from profiler.results.store import Phase, Record, Store
@@ -27,7 +27,7 @@ def store(monkeypatch):
     def labelled(dispatch, *_):
         return named_program(dispatch.config.label)
 
-    for module in ("search.standings", "models.budget"):
+    for module in ("search.standings", "models.measuring.search"):
         monkeypatch.setattr(f"profiler.{module}.program_for", labelled)
     with Store(Path(":memory:")) as store:
         yield store

@@ -1,11 +1,9 @@
 """Converting between the tuner's view of a model and its description in model.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 
-from ...core.sizes import Variable
 from ...core.target import Target
-from ...operations.base import Operation
 from ...results.tuned_json import TunedTarget, target_of
 from ...runtime.description import DescribedInput, DescribedTarget, ModelDescription
 from ..signature import Input, Sizes
@@ -35,16 +33,3 @@ def described_inputs(inputs: Sequence[Input]) -> list[DescribedInput]:
         )
         for each in inputs
     ]
-
-
-def described_sizes(
-    operation: Operation, ranges: Mapping[str, Variable]
-) -> dict[str, list[tuple[int, list[str]]]]:
-    names = {each: name for name, each in ranges.items()}
-    return {
-        field: [
-            (size.offset, []),
-            *((factor, [names[v] for v in term]) for term, factor in size.terms),
-        ]
-        for field, size in operation.ranges
-    }

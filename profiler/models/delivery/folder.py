@@ -18,8 +18,8 @@ from ...runtime.description import (
 from ...runtime.files import digest_of, mapped
 from ...runtime.folder import CONFIGS_FILE, DESCRIPTION_FILE
 from ...runtime.replacing import replace_files
-from ..builds import MLIR_FILE, WEIGHTS_FILE, flag_file
 from ..model import MAIN, Model
+from ..rewriting.builds import MLIR_FILE, WEIGHTS_FILE, flag_file
 from ..signature import ranges_of
 from ..weights import PREPARED_SCOPE
 from .description import described_inputs

@@ -1,28 +1,27 @@
-"""A finished build of a model, and what each of its dispatches computes."""
+"""The deliver stage: the build that is handed over, and the result that describes it."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from math import nan
+from pathlib import Path
 
-from ...core.errors import ProfilerError
-from ...core.program import Program
+from ...core.program import Program, Status
 from ...measure.kernel import Kernel
-from ...results.tuned_json import Entry, TunedEntry
+from ...measure.measurement import WorkloadResult
+from ...measure.trial import Trial
+from ...measure.verdict import Verdict
+from ...results.tuned_json import TunedEntry
 from ...runtime.description import DescribedDispatch
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
-from ..builds import OPERATION_MARK, ModelBuilds, Placed
-from ..contest import DEFAULT, TUNED
-from ..matching.sites import find_sites
-from ..model import MAIN, Model, refusal
-from ..plan import NO_RECIPE, Configs, best_plan
+from ..checking.references import WrongModelError
+from ..measuring.contest import TUNED, Contest
+from ..measuring.job import Job
+from ..measuring.profiling import described_dispatches, profile_in
+from ..measuring.search import Findings
+from ..model import MAIN
 from ..result import ModelResult
-from ..signature import ranges_of
-from .description import described_sizes
-
-_MOST_NODES = 12
+from ..rewriting.builds import DEFAULT, Rewritten
 
 
 @dataclass(frozen=True)
@@ -34,42 +33,76 @@ class TunedModel:
     entries: Sequence[TunedEntry] = ()
 
 
-def described_dispatches(
-    model: Model, build: Build, placed: Sequence[Placed]
-) -> dict[str, DescribedDispatch]:
-    """By the labels of our pieces, or the marks in the locations of IREE's own dispatches."""
-    ranges, by_label = ranges_of(chain(*model.entries.values())), defaultdict(list)
-    for each in placed:
-        by_label[each.piece.function if each.piece else OPERATION_MARK + each.op.name].append(each)
-    found = {}
-    for name, labels in build.dispatches.items():
-        own = next((by_label[label] for label in labels if label in by_label), [])
-        nodes = [n for n in chain(*(each.nodes for each in own), labels) if n in model.node_types]
-        found[name] = described = DescribedDispatch(nodes=list(dict.fromkeys(nodes))[:_MOST_NODES])
-        if own and (operation := own[0].operation):
-            config = own[0].op.config
-            described.operation, described.sizes = (
-                operation.name,
-                described_sizes(operation, ranges),
-            )
-            described.config = config.to_dict() if config and own[0].piece else None
-    return found
-
-
-def untimed_build(builds: ModelBuilds, compiler: Compiler, entries: Sequence[Entry]) -> TunedModel:
-    """With the stored winners, and else the cost model's configs. Nothing is run."""
-    graph, configs = builds.graph(), Configs(builds.target, entries, guesses=True)
-    plan = best_plan(find_sites(graph, configs.rating), configs, NO_RECIPE)
-    rewritten = builds.rewritten(graph, plan, is_final=True)
-    (build,) = compiler.build([program := rewritten.program])
-    if build.failure:
-        raise ProfilerError(f"{builds.model.name}: {refusal(builds.model, build.reason)}")
-    note = "nothing was run, so the build is neither verified nor timed"
-    ops = tuple(rewritten.outcomes(build.missing))
+def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Build) -> TunedModel:
+    program = ours.program
     result = ModelResult(
-        builds.target, TUNED, nan, DEFAULT, None, None, ops, {}, program.flags, 0, 0, notes=(note,)
+        target=compiler.target,
+        winner=TUNED,
+        runtime_ms=nan,
+        best_stock=DEFAULT,
+        speedup_vs_default=None,
+        speedup_vs_stock=None,
+        ops=tuple(ours.outcomes(build)),
+        problems={},
+        compile_flags=program.flags,
+        seconds=job.stopwatch.seconds,
+        budget=0,
+        notes=("nothing was run, so the build is neither verified nor timed",),
     )
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
-    return TunedModel(
-        result, kernel, program, described_dispatches(builds.model, build, rewritten.placed)
+    return TunedModel(result, kernel, program, described_dispatches(job.model, build, ours))
+
+
+def deliver(
+    contest: Contest, verdict: Verdict[str], ours: Rewritten, findings: Findings
+) -> TunedModel:
+    job, trials, winner, stock = contest.job, contest.trials, verdict.winner, verdict.best_stock
+    final = winner if winner.label == TUNED else _packaged(contest, winner.label)
+    ops = ours.outcomes(trials[TUNED].build if TUNED in trials else None)
+    result = ModelResult(
+        target=contest.session.target,
+        winner=winner.label,
+        runtime_ms=winner.timing.seconds * 1e3,
+        best_stock=stock.label if stock else "",
+        speedup_vs_default=winner.speedup_over(trials.get(DEFAULT)),
+        speedup_vs_stock=winner.speedup_over(stock),
+        ops=tuple(findings.with_times(ops)),
+        problems={name: trial.reason for name, trial in trials.items() if not trial.is_running},
+        compile_flags=winner.program.flags,
+        budget=job.options.budget,
+        builds_ms={name: t.timing.seconds * 1e3 for name, t in trials.items() if t.timing.samples},
+        is_conclusive=verdict.is_conclusive,
+        tuned_vs_stock=verdict.tuned_vs_stock,
+        reference=contest.reference or "IREE's untuned build",
+        sizes_ms=contest.times_by_size(),
+        profile=profile_in(contest, final, ours),
+        notes=tuple(contest.notes),
+        seconds=job.stopwatch.seconds,
+    )
+    _store(contest, result, winner)
+    dispatches = described_dispatches(job.model, final.build, ours)
+    return TunedModel(result, final.kernel, final.program, dispatches, findings.entries)
+
+
+def _packaged(contest: Contest, mode: str) -> Trial[str]:
+    """A stock mode is raced with its weights as they came, so it is built again to be delivered."""
+    (trial,) = contest.session.build({mode: contest.builds.stock(is_final=True)[mode]})
+    if not contest.is_right(trial):
+        raise WrongModelError(f"its {mode} build failed: {trial.reason}")
+    return trial
+
+
+def _store(contest: Contest, result: ModelResult, winner: Trial[str]) -> None:
+    notes = {
+        "winner": winner.label,
+        "builds": {name: ms / 1e3 for name, ms in result.builds_ms.items()},
+        "ops": [op.to_dict() for op in result.ops],
+        "profile": result.profile and result.profile.to_dict(),
+        "sizes_ms": result.sizes_ms,
+    }
+    name, samples = Path(contest.job.model.name).name, tuple(winner.timing.samples)
+    contest.session.save_workload(
+        WorkloadResult(
+            "model", name, Status.VERIFIED, "", samples, winner.build.seconds, notes=notes
+        )
     )

@@ -1,7 +1,20 @@
 """Finding the values whose last bit can flip a later floor, rounding, cast or comparison."""
 
+from math import isinf
+
 from ..graph.graph import Graph
-from ..graph.ir import Op, Value, body_of, name_of_producer, users_of, values_read
+from ..graph.ir import (
+    Op,
+    Value,
+    body_arguments,
+    body_of,
+    element_of,
+    name_of_producer,
+    splat_literal,
+    users_of,
+    values_read,
+)
+from ..graph.scalars import scalar_of
 from .factors import is_sum_of_products, values_of
 
 STEP_FUNCTIONS = (
@@ -15,7 +28,10 @@ def before_step_functions(graph: Graph) -> set[Value]:
     """Return the values that reach a step function through ops that may keep them exact."""
     values: set[Value] = set()
     for op in reversed(graph.ops):
-        if any(map(_is_step_function, body_of(op) if graph.nest(op) else [op])):
+        # PyTorch's maximum also compares to find an index, which a softmax never reads.
+        is_plain_maximum = len(op.results) == 2 and not users_of(op.results[1])
+        steps = body_of(op) if graph.nest(op) and not is_plain_maximum else [op]
+        if any(map(_is_step_function, steps)):
             values.update(op.operands)
         results = op.parent.results if op.name == "scf.yield" else op.results
         if not values.isdisjoint(results) and op.name != "tensor.dim" and not _rounds(graph, op):
@@ -24,11 +40,19 @@ def before_step_functions(graph: Graph) -> set[Value]:
 
 
 def _is_step_function(op: Op) -> bool:
-    """A comparison that picks between its own operands, as a clamp does, makes no step."""
+    """A test for NaN or infinity makes no step. Nor does an assertion, or a comparison that picks
+    between its own operands, as a clamp does."""
     if op.name != "arith.cmpf":
         return op.name in STEP_FUNCTIONS
+    literals = [text for value in op.operands if (text := splat_literal(value))]
+    if any(isinf(scalar_of(text, element_of(op.operands[0]))) for text in literals):
+        return False
+    tensors = dict(zip(body_arguments(op.parent), op.parent.operands, strict=False))
+    if len({tensors.get(value, value) for value in op.operands}) == 1:
+        return False
     return not all(
-        user.name == "arith.select" and set(list(user.operands)[1:]) == set(op.operands)
+        user.name == "cf.assert"
+        or (user.name == "arith.select" and set(list(user.operands)[1:]) == set(op.operands))
         for user in users_of(op.result)
     )
 

@@ -14,9 +14,9 @@ import numpy as np
 from iree.compiler import ir
 
 from ...core.errors import ProfilerError
-from ...models.builds import elements_of
 from ...models.graph.ir import first_diagnostic
 from ...models.importers.mlir_module import entry_point, inputs_of
+from ...models.rewriting.builds import elements_of
 from ...models.samples import ModelWorkload, relative_error, sample_inputs
 from ...models.signature import Sizes
 from ...operations.cases import Case

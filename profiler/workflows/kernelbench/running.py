@@ -1,6 +1,5 @@
 """Compiling kernels, checking them against PyTorch eager, and timing both."""
 
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
@@ -19,9 +18,11 @@ from ...measure.kernel import Kernel, Rival
 from ...measure.measurement import WorkloadResult
 from ...measure.runner import KernelError
 from ...measure.trial import Trial
-from ...models.builds import Packaging
+from ...models.measuring.job import Job as ModelJob
+from ...models.measuring.job import Listener, Stopwatch
 from ...models.model import Model
-from ...models.tuning import Listener, ModelTuner
+from ...models.pipeline import tune_model
+from ...models.rewriting.builds import Packaging
 from ...search.search import SearchOptions
 from ...toolchain.cache import Build
 from .conversion import Converter
@@ -196,25 +197,15 @@ class _KernelRunner:
         }
 
     def _tuned(self, job: Job, search: SearchOptions) -> _Ready:
-        started, options = time.monotonic(), self.options
+        stopwatch, options = Stopwatch(), self.options
         with temporary_folder() as folder:
             try:
                 model = self.converter.call(_frozen, job.spec, Path(folder, "kernel.mlirbc"))
-                tuner = ModelTuner(
-                    self.session,
-                    search,
-                    Path(folder),
-                    options.listener,
-                    started,
-                    Packaging(self.options.flags),
+                packaging = Packaging(options.flags)
+                own = ModelJob(
+                    model, folder, search, stopwatch, packaging, listener=options.listener
                 )
-                tuned = tuner.tune(
-                    model,
-                    {
-                        each.name: array
-                        for each, array in zip(model.inputs, model.examples, strict=True)
-                    },
-                )
+                tuned = tune_model(self.session, own)
             except (ChildError, ProfilerError) as error:
                 raise _FailureError(Status.COMPILE_FAILED, error) from None
         return _Ready(tuned.kernel, None, tuned.result.winner)

@@ -1,24 +1,25 @@
 """SHARK Studio's config files: the n-th entry goes on the n-th matching op."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ..backends.registry import backend_of
-from ..core.errors import ProfilerError
-from ..core.target import Target
-from ..operations.base import Operation
-from ..operations.product import Product
-from ..recipes.base import check_config
-from ..recipes.config import Dispatch
-from ..recipes.shark import Option, OptionsFile, config_of
-from .matching.match import Match
-from .matching.products import Family
-from .matching.sites import Fit, Site
-from .plan import Choice, Plan
+from ...backends.registry import backend_of
+from ...core.errors import ProfilerError
+from ...core.target import Target
+from ...operations.base import Operation
+from ...operations.product import Product
+from ...recipes.base import check_config
+from ...recipes.config import Dispatch
+from ...recipes.shark import Option, OptionsFile, config_of
+from ..matching.match import Match
+from ..matching.products import Family
+from ..matching.sites import Fit, Site
+from .plan import Part, Plan
 
 
-def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tuple[Plan, list[str]]:
-    """The plan, and what the user should know of the translation."""
-    backend, notes, choices = backend_of(target), [], []
+def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> Plan:
+    """The plan's notes say what could not be translated."""
+    backend, notes, parts = backend_of(target), [], []
     if len(sites) != len(file.options):
         notes.append(
             f"entries and matching ops differ in number: the file has {len(file.options)} and the "
@@ -33,16 +34,16 @@ def legacy_plan(sites: Sequence[Site], file: OptionsFile, target: Target) -> tup
                 remarks.append(f"it is for {option.operation}, and goes on {match.operation.name}")
             config = config_of(option, match.operation, site.family == Family.BMM, remarks, target)
             check_config(Dispatch(match.operation, config), target)
-            choices.append(Choice(site, config))
+            parts.append(replace(Part.at(site), config=config))
         except ProfilerError as error:
-            choices.append(Choice(site, reason=str(error).rstrip(".")))
+            parts.append(Part.at(site).left_alone(str(error).rstrip(".")))
         notes += [f"entry {number}: {remark}" for remark in remarks]
-    choices += [Choice(site, reason="no entry is left for it") for site in sites[len(choices) :]]
-    return Plan(tuple(backend.target_flags(target)), choices), notes
+    parts += [Part.at(site).left_alone("no entry is left for it") for site in sites[len(parts) :]]
+    return Plan(tuple(backend.target_flags(target)), tuple(parts), tuple(notes))
 
 
-def rating_as_written(match: Match) -> Fit:
-    """Options count the ops as they are written, and tile them so."""
+def fit_as_written(match: Match) -> Fit:
+    """SHARK's options count the ops as they are written, and tile them so."""
     return Fit.OWN if isinstance(match.operation, Product) and match.is_as_written else Fit.NONE
 
 

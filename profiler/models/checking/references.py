@@ -9,18 +9,17 @@ from typing import cast
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.errors import ProfilerError
-from ..measure.evaluation import Evaluator
-from ..measure.runner import KernelError
-from ..measure.verify import mismatch, widened
-from ..operations.cases import Case
-from .builds import ModelBuilds, Packaging
-from .contest import DEFAULT
-from .model import MAIN, Model
-from .samples import ModelWorkload, Reference, relative_error, sample_inputs
-from .signature import Sizes, checked_points, point_label, timed_points
-from .sources import Source
+from ...core.arrays import Array
+from ...core.errors import ProfilerError
+from ...measure.evaluation import Evaluator
+from ...measure.runner import KernelError
+from ...measure.verify import mismatch, widened
+from ...operations.cases import Case
+from ..model import MAIN, Model
+from ..rewriting.builds import DEFAULT, ModelBuilds, Packaging
+from ..samples import ModelWorkload, Reference, relative_error, sample_inputs
+from ..signature import Sizes, checked_points, point_label, timed_points
+from ..sources import Source
 
 
 class WrongModelError(ProfilerError):
@@ -32,20 +31,16 @@ class WrongModelError(ProfilerError):
 def workloads_for(
     builds: ModelBuilds, samples: Mapping[str, Array], typical: Sequence[Mapping[str, int]]
 ) -> dict[str, ModelWorkload]:
-    """For each entry point, with nothing expected yet."""
-    relative, workloads = (
-        relative_error(builds.elements),
-        {},
-    )
+    """Make the inputs of each entry point, with no expected outputs yet."""
+    relative, workloads = relative_error(builds.elements), {}
+    samples = samples or builds.model.named_examples
     for name, inputs in builds.model.entries.items():
         timed = timed_points(inputs, typical if name == MAIN else ())
         checks = []
         for point in checked_points(inputs, timed):
-            label = (
-                "the sample inputs"
-                + f" of {name}" * (name != MAIN)
-                + f" at {point_label(inputs, point)}" * bool(point)
-            )
+            label = "the sample inputs" if name == MAIN else f"the sample inputs of {name}"
+            if point:
+                label += f" at {point_label(inputs, point)}"
             arrays = sample_inputs(inputs, samples if name == MAIN else {}, point)
             checks.append(Case(label, arrays, (), relative=relative))
         workloads[name] = ModelWorkload([case.inputs for case in checks[: len(timed)]], checks)
@@ -71,7 +66,7 @@ def check_informative(workload: ModelWorkload) -> None:
 def first_difference(
     source: Source, model: Model, case: Case, evaluator: Evaluator, folder: Path
 ) -> str:
-    """The first node whose value is not the source's, as a sentence; empty if none is found."""
+    """Name the first node whose value is not the source's in a sentence, which may be empty."""
     sizes = Sizes(
         samples={
             each.name: array.shape for each, array in zip(model.inputs, case.inputs, strict=True)

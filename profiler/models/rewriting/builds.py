@@ -2,21 +2,21 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 
-from ..backends.registry import backend_of
-from ..core.errors import error_context
-from ..core.program import Program, with_flags
-from ..operations.base import Operation
-from ..recipes.programs import KEEP_F64
-from ..toolchain.compiler import Compiler
-from .graph.graph import Graph
-from .graph.ir import (
+from ...backends.registry import backend_of
+from ...core.errors import error_context
+from ...core.program import Program, with_flags
+from ...recipes.programs import KEEP_F64
+from ...toolchain.cache import Build
+from ...toolchain.compiler import Compiler
+from ..graph.graph import Graph
+from ..graph.ir import (
     Module,
     Op,
     Value,
@@ -26,21 +26,23 @@ from .graph.ir import (
     parse_file,
     save_bytecode,
 )
-from .matching.sites import Site
-from .model import MAIN, Model, Parameters, file_program, lower, simplified
-from .plan import Plan
-from .result import ModelOp
-from .rewriting.constants import fold_constants
-from .rewriting.editor import tidied, tidy
-from .rewriting.miscompiled import avoid_false_rotations
-from .rewriting.pieces import put_pieces
-from .rewriting.ranges import guard_ranges, with_known_sizes
-from .rewriting.tables import narrow_tables
-from .weights import Weights
+from ..matching.sites import Site
+from ..model import MAIN, Model, Parameters, file_program, lower, simplified
+from ..planning.plan import Part, Plan
+from ..result import ModelOp
+from ..weights import Weights
+from .constants import fold_constants
+from .editor import tidied, tidy
+from .miscompiled import avoid_false_rotations
+from .pieces import put_pieces
+from .ranges import guard_ranges, with_known_sizes
+from .tables import narrow_tables
 
-HOIST = "--iree-opt-const-expr-hoisting"
+DEFAULT = "default"
+"""The name of IREE's default mode."""
+_HOIST = "--iree-opt-const-expr-hoisting"
 OPERATION_MARK = "operation:"
-"""In front of an operation's name, where that names a location."""
+"""This stands in front of an operation's name, where that names a location."""
 WEIGHTS_FILE, MLIR_FILE = "weights.irpa", "tuned_model.mlir"
 # With more, a build that is only measured reads its weights from files, to be made sooner.
 _MOST_EMBEDDED_BYTES = 8 << 20
@@ -49,51 +51,43 @@ _INPUT_DIALECTS = ("torch", "torch_c", "tm_tensor", "stablehlo", "chlo", "vhlo",
 
 
 @dataclass(frozen=True)
-class Placed:
-    """A site, and what was put there."""
-
-    op: ModelOp
-    operation: Operation | None
-    nodes: tuple[str, ...]
-    piece: Program | None = None
-
-
-@dataclass(frozen=True)
 class Rewritten:
     program: Program
-    placed: Sequence[Placed]
+    plan: Plan
+    pieces: Mapping[int, Program] = field(default_factory=dict)
+    """The piece that replaces each part, by the part's place in the plan."""
 
-    def outcomes(self, missing: Sequence[str]) -> list[ModelOp]:
-        dropped, lost = "its config did not reach code generation", set(missing)
-        ops = (
-            replace(each.op, applied=False, reason=dropped)
-            if each.piece and lost.intersection(each.piece.evidence)
-            else each.op
-            for each in self.placed
-        )
+    def outcomes(self, build: Build | None) -> list[ModelOp]:
+        """Count the parts that are alike. A config is applied if the build shows its evidence."""
+        lost = set(build.missing if build and not build.failure else self.program.evidence)
+        ops = []
+        for place, part in enumerate(self.plan.parts):
+            reason = part.reason
+            if place in self.pieces and lost.intersection(self.pieces[place].evidence):
+                reason = "its config did not reach code generation"
+            ops.append(ModelOp(part.name, 1, part.config, not reason, reason, origin=part.origin))
         return [replace(op, count=count) for op, count in Counter(ops).items()]
 
 
 @dataclass(frozen=True)
 class Packaging:
+    """How the user wants a model to be built."""
+
     flags: Sequence[str] = ()
-    """The user's own, for every build."""
+    """The user's own flags apply to every build."""
     parameters: Parameters = ()
-    """The user's own."""
     keeps_weights_outside: bool = False
     can_read_files: bool = True
 
 
 class ModelBuilds:
+    """Lowers a model to linalg once, and makes each of its programs from that."""
+
     def __init__(
         self, model: Model, folder: Path, compiler: Compiler, packaging: Packaging
     ) -> None:
-        self.model, self._folder, self._packaging, self.target = (
-            model,
-            folder,
-            packaging,
-            compiler.target,
-        )
+        self.model, self.target = model, compiler.target
+        self._folder, self._packaging = folder, packaging
         self._source = folder / "simplified.mlirbc"
         module = _in_linalg(model, folder, compiler)
         avoid_false_rotations(module)
@@ -106,7 +100,7 @@ class ModelBuilds:
         self._prepared: Path | None = None
 
     def graph(self) -> Graph:
-        """A new one, which is ready to be matched."""
+        """Return a fresh graph that is ready to be matched."""
         shapes = {name: [each.shape for each in own] for name, own in self.model.entries.items()}
         graph = Graph(parse_file(self._prepared or self._source), self.weights, shapes)
         if self._prepared:
@@ -120,54 +114,48 @@ class ModelBuilds:
         return graph
 
     def stock(self, *, is_final: bool = False) -> dict[str, Program]:
-        """By IREE's mode."""
+        """Return the unchanged model's program in each of IREE's modes."""
         program = self._program(parse_file(self._source), "stock", (), (), is_final)
         modes = backend_of(self.target).stock_flags(self.target)
         return {mode: replace(program, flags=self._flags(flags)) for mode, flags in modes.items()}
 
-    def labelled(self, graph: Graph, sites: Sequence[Site]) -> Program:
-        """IREE's default, with each operation's name in the location of its ops."""
+    def labelled(self, graph: Graph, sites: Sequence[Site]) -> Rewritten:
+        """Return IREE's default program, with each operation's name in its ops' locations."""
         with graph.module.context:
             for site in sites:
                 for op in site.match.ops if site.match else ():
                     if len(op.regions) and not graph.is_elementwise(op):
                         op.location = ir.Location.name(OPERATION_MARK + site.name, op.location)
-        return self._program(
-            graph.module, "labelled", backend_of(self.target).target_flags(self.target), (), False
-        )
+        flags = backend_of(self.target).target_flags(self.target)
+        program = self._program(graph.module, "labelled", flags, (), False)
+        return Rewritten(program, Plan(tuple(flags), tuple(map(Part.at, sites))))
 
-    def rewritten(self, graph: Graph, plan: Plan, *, is_final: bool) -> Rewritten:
-        """This uses the graph up."""
-        ours = [c for c in plan.choices if c.config and not c.config.is_stock]
-        configs = [(c.site.match, c.config) for c in ours if c.site.match and c.config]
-        pieces = dict(zip(map(id, ours), put_pieces(graph, configs, self.target), strict=True))
-        placed = [
-            Placed(
-                ModelOp(c.site.name, 1, c.config, not c.reason, c.reason, origin=c.origin),
-                c.site.match.operation if c.site.match else None,
-                c.site.nodes,
-                pieces.get(id(c)),
-            )
-            for c in plan.choices
-        ]
+    def rewritten(
+        self, graph: Graph, sites: Sequence[Site], plan: Plan, *, is_final: bool
+    ) -> Rewritten:
+        """Put the plan's pieces in the place of their sites. This uses the graph up."""
+        replaced = {
+            place: (site.match, part.config)
+            for place, (site, part) in enumerate(zip(sites, plan.parts, strict=True))
+            if site.match and part.config and part.is_replaced
+        }
+        pieces = put_pieces(graph, list(replaced.values()), self.target)
         flags = list(plan.flags)
-        if ours:
+        if pieces:
             graph = tidied(graph)
-            flags += [] if fold_constants(graph) else [HOIST]
+            if not fold_constants(graph):
+                flags.append(_HOIST)
             narrow_tables(graph := tidied(graph))
             guard_ranges(graph, self.model.entries)
             tidy(graph.module)
-        evidence = dict.fromkeys(text for each in pieces.values() for text in each.evidence)
-        return Rewritten(
-            self._program(graph.module, "draft", flags, list(evidence), is_final), placed
-        )
+        evidence = dict.fromkeys(text for each in pieces for text in each.evidence)
+        program = self._program(graph.module, "draft", flags, list(evidence), is_final)
+        return Rewritten(program, plan, dict(zip(replaced, pieces, strict=True)))
 
     def _flags(self, flags: Sequence[str]) -> tuple[str, ...]:
         own = with_flags(flags, self._packaging.flags)
-        return with_flags(
-            backend_of(self.target).model_flags(own),
-            [KEEP_F64] * ("f64" in self.elements) + list(own),
-        )
+        for_types = [KEEP_F64] if "f64" in self.elements else []
+        return with_flags(backend_of(self.target).model_flags(own), [*for_types, *own])
 
     def _program(
         self,
@@ -201,7 +189,7 @@ class ModelBuilds:
 
 
 def _in_linalg(model: Model, folder: Path, compiler: Compiler) -> Any:
-    """A user's own MLIR is not touched if it is in linalg already."""
+    """Lower a model. A user's own MLIR is not touched if it is in linalg already."""
     if not model.is_as_written:
         return simplified(lower(model, folder, compiler))
     with error_context(model.name):
@@ -213,7 +201,7 @@ def _in_linalg(model: Model, folder: Path, compiler: Compiler) -> Any:
 
 
 def elements_of(module: Module) -> set[str]:
-    """The types that it computes in."""
+    """Return the element types that a module computes in."""
     return {element_of(v) for op in ops_of_functions(module) for v in op.results if _is_data(op, v)}
 
 
@@ -225,5 +213,5 @@ def _is_data(op: Op, value: Value) -> bool:
 
 
 def flag_file(flags: Sequence[str]) -> str:
-    """For `iree-compile @FILE`."""
+    """Write flags as `iree-compile @FILE` reads them."""
     return "".join(f"{shlex.quote(flag)}\n" for flag in flags)

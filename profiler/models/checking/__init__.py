@@ -1,0 +1,1 @@
+"""The check stage: each replacement against its ops, and a whole build against its source."""

@@ -1,0 +1,65 @@
+"""Files of configs that users give: tuned JSON, or SHARK Studio's options."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ...backends.registry import backend_of, conflicts, resolve_target
+from ...core.errors import ProfilerError, error_context
+from ...core.json_text import validated
+from ...core.target import Target
+from ...recipes.shark import OptionsFile
+from ...results.tuned_json import Entry, parse_tuned
+from ..matching.sites import Site
+from .configs import Configs
+from .legacy import fit_as_written, legacy_plan
+from .planner import Planner
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    name: str
+    target: Target
+    """The target that the configs are applied for."""
+    entries: Sequence[Entry] = ()
+    legacy: OptionsFile | None = None
+    measured_on: Target | None = None
+
+    def planner(self, search_op: str) -> Planner:
+        selects = partial(Site.is_selected, search_op=search_op, as_written=bool(self.legacy))
+        if self.legacy:
+            plan = partial(legacy_plan, file=self.legacy, target=self.target)
+            return Planner(fit_as_written, plan, selects)
+        configs = Configs(self.target, self.entries, borrows=True, measured_on=self.measured_on)
+        return replace(Planner.of(configs), selects=selects)
+
+
+def parse_configs(name: str, data: object, flags: Mapping[str, Any]) -> ConfigFile:
+    """Read either format. `flags` say what target the user wants, if any."""
+    with error_context(name):
+        if not isinstance(data, dict) or "options" not in data or "entries" in data:
+            stated, entries = parse_tuned(data)
+            return ConfigFile(name, _wanted_target(stated, flags), entries, measured_on=stated)
+        legacy = validated(OptionsFile, data)
+        wanted = resolve_target(**{**flags, "device": flags.get("device") or legacy.backend})
+        if wanted.backend != legacy.backend:
+            raise ProfilerError(f"its options are for {legacy.backend}, not for {wanted}.")
+        return ConfigFile(name, wanted, legacy=legacy)
+
+
+def _wanted_target(stated: Target, flags: Mapping[str, Any]) -> Target:
+    backend, given = backend_of(stated), {k: v for k, v in flags.items() if v is not None}
+    own = f"{stated.backend}_arch"
+    if wrong := " ".join(
+        conflicts(stated, {k: v for k, v in given.items() if k not in (own, "threads")})
+    ):
+        raise ProfilerError(
+            f"its configs were made for {stated}, which {wrong} contradicts. Drop that, or tune "
+            "for that target."
+        )
+    if own not in given:
+        backend.check_compilable(stated)
+        if stated.backend != "cpu":
+            return replace(stated, model="")
+    return backend.target(given.get(own, stated.arch), given.get("threads", stated.threads), 0)

@@ -1,0 +1,69 @@
+"""A plan: what is done to each part of a model, as plain data."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ...operations.base import Operation
+from ...recipes.base import recipe_of
+from ...recipes.config import Config, Dispatch
+from ..matching.sites import Site
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    """The operation's name, or a description of an op that no matcher can read."""
+    nodes: tuple[str, ...] = ()
+    """The names that the source model gives its op."""
+    operation: Operation | None = None
+    reading: str = ""
+    precision: str = ""
+    """The element type that the operation takes its first operand in."""
+    must_be_exact: bool = False
+    """True if a step function follows, which a different rounding could flip."""
+    config: Config | None = None
+    origin: str = ""
+    """Where the config is from, if it was not measured on this operation and target."""
+    reason: str = ""
+    """Why the part is left to IREE, if it has no config."""
+
+    @classmethod
+    def at(cls, site: Site) -> Self:
+        """Describe a site, with no config yet."""
+        if not site.match:
+            return cls(site.name, site.nodes, reason=site.reason)
+        operation, must_be_exact = site.match.operation, site.match.feeds_step_function
+        precision = operation.inputs[0].element
+        return cls(site.name, site.nodes, operation, site.reading, precision, must_be_exact)
+
+    def left_alone(self, reason: str) -> Self:
+        return replace(self, config=None, origin="", reason=reason)
+
+    @property
+    def is_replaced(self) -> bool:
+        return self.config is not None and not self.config.is_stock
+
+    @property
+    def breaks_exactness(self) -> bool:
+        if not (self.must_be_exact and self.operation and self.config):
+            return False
+        return not is_exact(self.operation, self.config)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """There is a part for each site of the model, in program order."""
+
+    flags: tuple[str, ...]
+    parts: tuple[Part, ...]
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # The planner applies this rule last. Checking it here keeps any later step from undoing it.
+        if inexact := [part.name for part in self.parts if part.breaks_exactness]:
+            raise ValueError(f"{inexact[0]} has an inexact config in front of a step function")
+
+
+def is_exact(operation: Operation, config: Config) -> bool:
+    """Tell whether the config adds up the operation's own terms, which Winograd's does not."""
+    return not recipe_of(config).error_bound(Dispatch(operation, config))
