@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,9 +47,6 @@ TEXTS = {
     "conv2d_nchw_1x8x9x9_4x3x3_s2x1_p1_d1_f32": Operation.parse,
     "64,128:1025:128": lambda text: parse_sizes(text, "m"),
     "f16:f32": parse_type_pair,
-    "*matmul*64*,matmul_8x8x8_f32": lambda text: Filter.parse(None, text).accepts_named(
-        Operation("matmul", 8, 8, 8), "a" * 99
-    ),
     "(2 * 64 + 3 ** 2, [1.5e3 / 2, 'a'], True)": parse_arguments,
     "64x128xf32xrnd": parse_tensor,
     "batch=1,length=128": lambda text: parse_dims([text]),
@@ -66,7 +64,18 @@ def test_text(good):
             TEXTS[good](text)
         except ProfilerError:
             refused += 1
-    assert refused or "*matmul" in good
+    assert refused
+
+
+def test_any_text_is_a_filter_that_selects_as_its_pattern_says():
+    operation, selected = Operation("matmul", 8, 64, 8), 0
+    for text in mutations("mat*x64*f32", 1500):
+        patterns = Filter.parse(None, text).patterns
+        expressions = (".*".join(map(re.escape, each.split("*"))) for each in patterns)
+        expected = not patterns or any(re.search(each, operation.name) for each in expressions)
+        assert Filter.parse(None, text).accepts_named(operation, operation.name) == expected, text
+        selected += expected
+    assert 0 < selected < 1500
 
 
 def use_configs(path):

@@ -1,4 +1,4 @@
-"""What the functions have in common."""
+"""The arguments that the API's functions share."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -88,7 +88,7 @@ def compile(
 
 
 class ProfileResults(Sequence[Measurement]):
-    """One for each dispatch. Each operation's winner comes first among its own."""
+    """There is a measurement for each dispatch, and each operation's winner comes first."""
 
     def __init__(self, setting: Setting, profiled: Iterable[Profiled]) -> None:
         self._setting, self._profiled = setting, list(profiled)
@@ -112,7 +112,7 @@ class ProfileResults(Sequence[Measurement]):
         return {each.operation: each.measurements[0] for each in self._profiled if each.entry}
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """With the columns of the CSV report."""
+        """Return a data frame with the columns of the CSV report."""
         from ..results.csv import table_of
 
         return table_of(self._measurements, self._setting)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class TuneResults(Sequence[TuneResult]):
-    """One result for each operation, in the order they were given."""
+    """There is a result for each operation, in the order they were given."""
 
     def __init__(self, setting: Setting, tuned: Iterable[Tuned]) -> None:
         self._setting, self._tuned = setting, list(tuned)
@@ -40,7 +40,8 @@ class TuneResults(Sequence[TuneResult]):
         return f"TuneResults({list(self)!r})"
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """A row for each operation. Each speed-up has `_low` and `_high` columns beside it."""
+        """Return a row for each operation. Each speed-up has `_low` and `_high` columns beside
+        it."""
         import pandas as pd
 
         return pd.DataFrame(map(_row, self))

@@ -12,7 +12,7 @@ from .console import note, number, print_table, progress_bar
 def with_progress(
     results: Iterable[CompileResult], total: int
 ) -> tuple[dict[Dispatch, CompileResult], str]:
-    """Every dispatch's result, and a line that sums them up."""
+    """Show progress while compiling, and return every dispatch's result and a summary line."""
     builds = {}
     with progress_bar() as bar:
         for result in bar.track(results, total, description="Compiling"):
@@ -29,7 +29,7 @@ def with_progress(
 
 
 def print_kernel_tables(manifest: Manifest, builds: Mapping[Dispatch, CompileResult]) -> None:
-    """What each GPU kernel asks of the hardware. These are read from the code, not measured."""
+    """Print the resources that each GPU kernel uses, as read from its code."""
     header = [
         "Config",
         "Threads",

@@ -116,10 +116,8 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """Plain columns that are never cut short, with the first `left` aligned left.
-
-    Where a terminal is too narrow, the widest of those gets a line of its own above each row.
-    """
+    """Print columns that are never cut short, with the first `left` aligned left. Where a terminal
+    is too narrow, the widest of those gets a line of its own above each row."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     is_wide = sum(widths) + 2 * len(widths) - 2 > _columns() and left < len(widths)
@@ -131,8 +129,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
         ]
         if apart is not None:
             print(cells.pop(apart).rstrip())
-        text = "  " * is_wide + "  ".join(cells).rstrip()
-        print_lines([text])
+        indent = "  " if is_wide else ""
+        print_lines([indent + "  ".join(cells).rstrip()])
 
 
 def number(value: float | None, form: str, unit: str = "") -> str:

@@ -34,6 +34,7 @@ def doctor(bin_dir: o.BinDir = None) -> None:
     operation, swing = trial.dispatch.operation, max(trial.samples) / min(trial.samples)
     speed = f"{operation.name} at {operation.gflops(trial.seconds):.1f} GFLOP/s"
     noise = f"spread {trial.spread:.1%}, slowest sample {swing:.2f}× the fastest"
-    advice = "; noisy, so close other programs or give longer budgets" * (trial.spread > _NOISY)
-    print_section("check", {"the CPU path": f"works: {speed}", "timing noise": noise + advice})
+    if trial.spread > _NOISY:
+        noise += "; noisy, so close other programs or give longer budgets"
+    print_section("check", {"the CPU path": f"works: {speed}", "timing noise": noise})
     record(ok=True, spread=trial.spread)

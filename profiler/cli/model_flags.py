@@ -47,7 +47,8 @@ class ModelFlags:
         function: str | None = None,
         external_weights: bool = False,
     ) -> "list[ModelRequest]":
-        """One for each path among the words. The others are the compiler's flags."""
+        """Make a request for each path among the words. The other words are the compiler's
+        flags."""
         from ..models.samples import read_npz
         from ..models.signature import parse_dims
         from ..workflows.models import ModelRequest, parse_packaging

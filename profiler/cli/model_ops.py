@@ -68,7 +68,7 @@ def print_profile(profile: "ModelProfile", most: int | None = None) -> None:
 
 
 def print_before_and_after(before: "ModelProfile", after: "ModelProfile") -> None:
-    """By kind, since tuning changes where one dispatch ends and the next begins."""
+    """Compare two profiles by kind, since tuning moves the boundaries between dispatches."""
     from ..operations.base import Operation
 
     kinds: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])

@@ -42,16 +42,17 @@ def show(
     listing, problem = machine_code(program, compiler)
     # The script is for any machine of the target's kind, so it pins no cores.
     cpus = tuple(range(target.threads)) if target.backend == "cpu" else ()
-    wrong = measurement.reason if measurement and measurement.status == Status.WRONG else ""
-    script = save_script(
-        dispatch, program, workspace, Runtime(target.driver, "", 0, cpus, pinned=False), wrong
-    )
+    is_wrong = bool(measurement and measurement.status == Status.WRONG)
+    runtime = Runtime(target.driver, "", 0, cpus, pinned=False)
+    script = save_script(dispatch, program, workspace, runtime, is_wrong=is_wrong)
     commands = script.read_text().splitlines()[3:]
     outcome = "not measured yet"
     if measurement and measurement.seconds:
         gflops = dispatch.operation.gflops(measurement.seconds)
         speed = f"{measurement.seconds * 1e3:.4f} ms, {gflops:.1f} GFLOP/s"
-        outcome = f"{measurement.status}, {speed}" + ", the winner" * found.is_winner
+        outcome = f"{measurement.status}, {speed}"
+        if found.is_winner:
+            outcome += ", the winner"
     elif measurement:
         outcome = f"{measurement.status}: {measurement.reason}".removesuffix(": ")
     print(f"{dispatch.name}\n")

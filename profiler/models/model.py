@@ -26,8 +26,6 @@ Parameters = tuple[tuple[str, Path], ...]
 
 @dataclass(frozen=True)
 class Model:
-    """An imported model."""
-
     name: str
     """Messages call the model by this name."""
     path: Path
@@ -41,13 +39,13 @@ class Model:
     alias: str = ""
     """`main` also keeps this name, which it had in the source."""
     others: Mapping[str, list[Input] | None] = field(default_factory=dict)
-    """The other entry points, with their inputs if those are known."""
+    """Each other entry point has its inputs here, if those are known."""
     node_types: Mapping[str, str] = field(default_factory=dict)
-    """The op type of each node of the source, by the node's name."""
+    """Each node of the source has its op type here, by name."""
     files: tuple[Path, ...] = ()
     """The model was also read from these files."""
     results: Mapping[str, list[str]] = field(default_factory=dict)
-    """Each entry point's element types, with the signs that IREE drops."""
+    """Each entry point has its results' element types here, with the signs that IREE drops."""
 
     @property
     def named_examples(self) -> dict[str, Array]:

@@ -15,24 +15,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelOp:
-    """Ops of a model that are alike, and what was done to them."""
+    """This describes a group of alike ops in a model, and what was done to them."""
 
     name: str
-    """The operation's, or a description of an op that is none of ours."""
+    """This is the operation's name, or a description of an op that no matcher reads."""
     count: int
     config: Config | None
     applied: bool
-    """Whether the config reached code generation."""
+    """This is true if the config reached code generation."""
     reason: str = ""
-    """Why it did not."""
+    """This says why the config was not applied."""
     share: float | None = None
-    """Of the model's time with the cost model's configs, where that was measured."""
+    """This is the group's share of the model's time with the cost model's configs."""
     default_ms: float | None = None
-    """Of one such op on its own."""
+    """This is the time of one such op on its own, with IREE's default."""
     runtime_ms: float | None = None
-    """Likewise, with its config."""
+    """This is the time of one such op on its own, with its config."""
     origin: str = ""
-    """Where its config is from, if that was not measured on this operation and target."""
+    """This says where the config is from, if it was not measured on this operation and target."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "config": self.config and self.config.to_dict()}
@@ -45,14 +45,14 @@ class Annotation:
     compile_flags: tuple[str, ...]
     ops: tuple[ModelOp, ...]
     notes: tuple[str, ...] = ()
-    """What could not be carried over from a legacy file."""
+    """The notes say what could not be carried over from a legacy file."""
     mlir: str = field(default="", repr=False)
-    """Empty when it was written to a file."""
+    """The MLIR is empty if it was written to a file."""
 
 
 @dataclass(frozen=True)
 class DispatchProfile:
-    """All the runs of one dispatch in one call of the model."""
+    """This totals all the runs of one dispatch in one call of the model."""
 
     name: str
     count: int
@@ -63,9 +63,9 @@ class DispatchProfile:
     nodes: tuple[str, ...] = ()
     gflops: float | None = None
     gigabytes_a_second: float | None = None
-    """Of its operands and results, each counted once."""
+    """Each operand and result is counted once."""
     ceiling_share: float | None = None
-    """Of the machine's f32 peak or of its memory bandwidth, whichever it is nearer to."""
+    """This is the share of the f32 peak or of the memory bandwidth, whichever is larger."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "config": self.config and self.config.to_dict()}
@@ -73,17 +73,17 @@ class DispatchProfile:
 
 @dataclass(frozen=True)
 class ModelProfile:
-    """The dispatches, the longest first, and then a row for the rest. They add up to the whole."""
+    """The longest dispatch comes first, and a last row has the time between dispatches."""
 
     runtime_ms: float
     dispatches: tuple[DispatchProfile, ...]
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """Of the dimensions that are ranges."""
+    """The dynamic dimensions had these sizes."""
     notes: tuple[str, ...] = ()
 
     @property
     def named_share(self) -> float:
-        """Of the time, in operations that are known by name."""
+        """Return the share of the time that is spent in known operations."""
         return sum(each.share for each in self.dispatches if each.operation)
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,38 +96,37 @@ class ModelResult:
 
     target: Target
     winner: str
-    """`tuned`, or the stock mode that it did not beat."""
+    """The winner is `tuned`, or the stock mode that it did not beat."""
     runtime_ms: float
-    """Over ranges, a geometric mean. NaN with a budget of 0."""
+    """With dynamic shapes this is a geometric mean. With a budget of 0 it is NaN."""
     best_stock: str
-    """Empty where none of IREE's own modes works."""
+    """This is empty if none of IREE's own modes works."""
     speedup_vs_default: Speedup | None
-    """None where IREE's default does not work."""
+    """This is None if IREE's default does not work."""
     speedup_vs_stock: Speedup | None
     ops: tuple[ModelOp, ...] = field(repr=False)
     problems: Mapping[str, str]
-    """The builds that did not compile, crashed or were wrong, each with its reason."""
+    """Each build that did not compile, crashed or was wrong has its reason here."""
     compile_flags: tuple[str, ...] = field(repr=False)
     seconds: float
     budget: float
     builds_ms: Mapping[str, float] = field(default_factory=dict)
-    """The time of each build in the race."""
     is_conclusive: bool = True
-    """If not, the race left open whether the tuned build or a stock mode is faster."""
+    """An inconclusive race left open whether the tuned build or a stock mode is faster."""
     tuned_vs_stock: Speedup | None = None
-    """The tuned build over the best stock mode, whichever won."""
+    """This compares the tuned build with the best stock mode, whichever won."""
 
     reference: str = ""
-    """What its outputs were checked against; empty if they were not."""
+    """This names what the outputs were checked against, and is empty if they were not checked."""
     profile: ModelProfile | None = field(default=None, repr=False)
-    """Of the build that won."""
+    """This is the profile of the build that won."""
     sizes_ms: Mapping[str, Mapping[str, float]] = field(default_factory=dict, repr=False)
-    """For a model with ranges: each build's time at each size that was timed."""
+    """With dynamic shapes, each build has its time at each size that was timed."""
     notes: tuple[str, ...] = ()
     output_dir: Path | None = None
 
     def load(self) -> "LoadedModel":
-        """The model that was written, as `profiler.load` gives it."""
+        """Load the model that was written, as `profiler.load` does."""
         from ..runtime.model import LoadedModel
 
         assert self.output_dir

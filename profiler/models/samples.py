@@ -40,7 +40,7 @@ def read_npz(path: Path) -> dict[str, Array]:
 def sample_inputs(
     inputs: Sequence[Input], given: Mapping[str, Array], point: Point | None = None
 ) -> list[Array]:
-    """Along a range, a sample is cut short or repeated to the point's size."""
+    """Make one call's inputs. A sample is cut short or repeated along its dynamic dimensions."""
     shapes = [each.sizes(point or {}) for each in inputs]
     for each in inputs:
         if each.element not in NUMPY_TYPES:
@@ -62,7 +62,7 @@ def sample_inputs(
 
 
 def fitted(wanted: Input, array: Array, sizes: Point) -> Array:
-    """In the input's type. `sizes` has those of the dynamic dimensions that are known so far."""
+    """Convert a sample to its input's type. `sizes` collects the sizes of dynamic dimensions."""
     result = converted(array, wanted.element)
     if result is not None and fits(wanted.shape, array.shape, sizes):
         return result
@@ -86,10 +86,10 @@ def _made_up(wanted: Input, shape: tuple[int, ...], random: np.random.Generator)
 
 @dataclass(frozen=True)
 class ModelWorkload:
-    """Inputs that exist already."""
+    """This workload holds its arrays, where an operation's makes them in the worker."""
 
     timed: Sequence[Sequence[Array]]
-    """Those of each size."""
+    """There is a list of inputs for each timed size."""
     checks: Sequence[Case] = ()
 
     def inputs(self) -> list[Array]:
@@ -107,12 +107,12 @@ class ModelWorkload:
 
 @dataclass(frozen=True)
 class Reference:
-    """What a model's own runtime gives for some calls."""
+    """A reference holds the outputs that a model's own runtime gives for some calls."""
 
     runtime: str
     outputs: Sequence[Sequence[Array]]
     spreads: Sequence[Sequence[float]] = ()
-    """For a quantised model: how far from each output a right build may be."""
+    """For a quantised model, a right build may be this far from each output."""
 
 
 def relative_error(elements: Iterable[str]) -> float:

@@ -9,9 +9,9 @@ from ..core.errors import ProfilerError, quoted, unknown
 from ..core.sizes import Polynomial, Shape, Size, Variable, ranged, value_at, variables_of
 
 DimValue = int | str | tuple[int, int] | range
-"""A size, or a range: "1..512", (1, 512) with both ends included, or Python's own."""
+"""A dimension is given a size, or a range: "1..512", (1, 512) with both ends, or a `range`."""
 Point = dict[Variable, int]
-"""A value for each dimension that is a range."""
+"""A point has a size for each dynamic dimension."""
 _LARGEST = 2**31 - 1
 # How far up its range each timed size is, in ratios. The very top would take most of the time.
 _TIMED_SHARES = (0.2, 0.5, 0.75)
@@ -23,7 +23,7 @@ class Input:
     shape: Shape
     element: str
     dims: tuple[str, ...] = ()
-    """What each dynamic dimension is called; empty for the others."""
+    """Each dynamic dimension has its name here, and each static one an empty string."""
 
     @classmethod
     def declared(cls, name: str, shape: Sequence[int | str], element: str = "") -> Self:
@@ -36,7 +36,7 @@ class Input:
 
 
 def axis_name(input_name: str, axis: int) -> str:
-    """The name of a dynamic dimension that the model leaves nameless."""
+    """Name a dynamic dimension that the model leaves nameless."""
     return f"{input_name}.{axis}"
 
 
@@ -80,18 +80,18 @@ def _ends(name: str, value: DimValue) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Sizes:
-    """What the user has said about sizes."""
+    """This holds what the user has said about sizes."""
 
     dims: Mapping[str, DimValue] = field(default_factory=dict)
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """The shapes of sample inputs, by the names that they were given under."""
+    """These are the shapes of the sample inputs, by the names that they were given under."""
 
     def __post_init__(self) -> None:
         for name, value in self.dims.items():
             _ends(name, value)
 
     def fix(self, inputs: Sequence[Input], other_names: Sequence[str] = ()) -> list[Input]:
-        """The inputs with a size or a range for each dimension. Asks for what is missing."""
+        """Give each dynamic dimension its size or range, or raise an error that asks for it."""
         names = list(dict.fromkeys(name for each in inputs for name in each.dims if name))
         for name in self.dims:
             if not names and not other_names:
@@ -125,7 +125,7 @@ def ranges_of(inputs: Iterable[Input]) -> dict[str, Variable]:
 def point_at(
     inputs: Iterable[Input], share: float, given: Mapping[str, int] | None = None
 ) -> Point:
-    """So far up each range, in ratios, but for the dimensions that are given."""
+    """Return the point that is `share` up each range on a log scale, except for `given` sizes."""
     ranges = ranges_of(inputs)
     point = {
         v: round((v.low + 1) * ((v.high + 1) / (v.low + 1)) ** share) - 1 for v in ranges.values()
@@ -147,7 +147,7 @@ def timed_points(inputs: Sequence[Input], typical: Sequence[Mapping[str, int]] =
 
 
 def checked_points(inputs: Sequence[Input], timed: Sequence[Point]) -> list[Point]:
-    """Those that are timed, and each range's top with the others at their bottom."""
+    """List the timed points, both ends, and each range's top with the others at their bottom."""
     bottom = point_at(inputs, 0)
     return _distinct(
         [*timed, bottom, *(bottom | {each: each.high} for each in bottom), point_at(inputs, 1)]
@@ -163,7 +163,7 @@ def point_label(inputs: Iterable[Input], point: Point) -> str:
 
 
 def sample_keys(inputs: Sequence[Input], keys: Sequence[str]) -> list[str]:
-    """The sample of each input: by name, or in order when none has an input's name."""
+    """Pair samples with inputs by name, or in order when none has an input's name."""
     names = [each.name for each in inputs]
     if keys and set(names) <= set(keys):
         return names

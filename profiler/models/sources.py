@@ -23,7 +23,7 @@ _PACKAGES = {"onnx": ("onnx", "onnx_ir"), "torch": ("torch",)}
 
 class Source:
     def __init__(self, given: Any) -> None:
-        """From a path, or a program from torch.export."""
+        """A source is a path, or a program from torch.export."""
         is_file = isinstance(given, Path)
         self._given, self._kind = given, format_of(given) if is_file else "torch"
         self.name = str(given) if is_file else "the PyTorch model"
@@ -38,7 +38,7 @@ class Source:
         self.close()
 
     def close(self) -> None:
-        """A later call starts afresh."""
+        """End the child process. A later call starts a new one."""
         if self._helper:
             self._helper.close()
 
@@ -50,7 +50,7 @@ class Source:
         *,
         exposes_nodes: bool = False,
     ) -> Model:
-        """With `exposes_nodes`, its results are those of each node, as in `node_values`."""
+        """Import the model. With `exposes_nodes`, it returns what `node_values` does."""
         folder.mkdir(exist_ok=True)
         with error_context(self.name):
             model: Model = self._call(
@@ -59,7 +59,7 @@ class Source:
         return replace(model, name=self.name)
 
     def reference(self, calls: Sequence[Sequence[Array]]) -> Reference | None:
-        """None for MLIR, which has no runtime but IREE. Raises if the model does not run."""
+        """Run the model in its own runtime, or return None for MLIR, which has none but IREE."""
         return None if self._kind == "mlir" else self._call("it does not run", "reference", calls)
 
     def node_values(self, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
@@ -77,9 +77,7 @@ class Source:
             raise
         except ChildError as error:
             raise ProfilerError(f"{failure}: {error}") from None
-        except (
-            Exception
-        ) as error:  # Neither torch nor its importer has one type for what it refuses.
+        except Exception as error:  # Torch and its importer raise errors of many types.
             raise ProfilerError(f"{failure}: {summary_of(error)}") from error
 
 

@@ -18,13 +18,13 @@ from ..core.errors import ProfilerError, summary_of
 from ..runtime.device import parameter_index
 
 IMPORTED, PREPARED_SCOPE = "imported_weights", "prepared"
-"""The scopes of the weights that came inside the model, and of those that we made from them."""
+"""These are the scopes of the weights that came inside the model, and of those made from them."""
 SMALLEST_SET_ASIDE = 4096
 _NAMED = re.compile(r'#\w+\.parameter\.named<(?:"((?:[^"\\]|\\.)*)"::)?"((?:[^"\\]|\\.)*)"')
 
 
 def parameter_global(symbol: str, scope: str, kind: str) -> str:
-    """Its key is its symbol."""
+    """Declare a global that is a parameter, with its symbol as the key."""
     return f'util.global private @{symbol} = #flow.parameter.named<"{scope}"::"{symbol}"> : {kind}'
 
 
@@ -39,7 +39,7 @@ def write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def read_archive(path: Path) -> dict[str, Array]:
-    """Each parameter's bytes, mapped by numpy. IREE's own map would be reported as leaked at exit,
+    """Map each parameter's bytes with numpy. IREE's own map would be reported as leaked at exit,
     since a module that embeds a parameter never lets go of it."""
     index = parameter_index(path)
     mapped = np.asarray(np.memmap(path, np.uint8, "r"))
@@ -57,7 +57,7 @@ def globals_of(module: Any) -> dict[str, Any]:
 
 
 def parameter_of(declaration: Any) -> tuple[str, str] | None:
-    """The scope and key of a global that is a parameter."""
+    """Return the scope and key of a global, if it is a parameter."""
     value = declaration.attributes.get("initial_value")
     is_data = isinstance(value, ir.DenseElementsAttr | ir.DenseResourceElementsAttr)
     match = None if is_data else _NAMED.match(str(value))
@@ -89,12 +89,12 @@ class Weights:
         return symbol
 
     def used(self, module: Any, scopes: Container[str]) -> dict[Any, Array]:
-        """The bytes of each global in those scopes."""
+        """Return the bytes of each global in these scopes."""
         named = {op: parameter_of(op) for op in globals_of(module).values()}
         return {op: self._arrays[key] for op, key in named.items() if key and key[0] in scopes}
 
     def files_for(self, module: Any, archive: Path) -> tuple[tuple[str, Path], ...]:
-        """The files that a module needs. Prepared weights are written to `archive`."""
+        """List the files that a module needs, and write its prepared weights to `archive`."""
         used = self.used(module, [PREPARED_SCOPE])
         if used:
             write_archive(archive, {op.attributes["sym_name"].value: a for op, a in used.items()})
@@ -114,7 +114,7 @@ class Weights:
             )
 
     def move_to_prepared(self, module: Any) -> None:
-        """So that one file has all that the module needs besides the user's own files."""
+        """Move the imported weights to the prepared scope, so that one file holds them all."""
         for op, data in self.used(module, [IMPORTED]).items():
             symbol = op.attributes["sym_name"].value
             self._arrays[PREPARED_SCOPE, symbol] = data

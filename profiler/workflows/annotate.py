@@ -39,9 +39,8 @@ def annotate_job(
         )
     if request.packaging.keeps_weights_outside and not output:
         raise ProfilerError("weights that stay outside need an output to be written beside.")
-    check_outputs(
-        outputs[: 2 + request.packaging.keeps_weights_outside], [*request.files, Path(configs.name)]
-    )
+    written = outputs if request.packaging.keeps_weights_outside else outputs[:2]
+    check_outputs(written, [*request.files, Path(configs.name)])
     with temporary_folder() as folder:
         given, is_text = request.source, isinstance(request.source, str)
         if is_text:

@@ -34,7 +34,7 @@ class _Halves:
 
 
 def measure_ceilings(session: Session) -> list[WorkloadResult]:
-    """`peak` and `bandwidth`. The `flops` of the second counts bytes."""
+    """Measure `peak` and `bandwidth`. The `flops` of the second counts bytes."""
     target, runner, results = session.target, session.runner, []
     size = min(max(4 * runner.runtime.last_cache_bytes, _LEAST_BYTES), _MOST_BYTES)
     flags = tuple(backend_of(target).target_flags(target))

@@ -13,6 +13,7 @@ from ..core.target import Runtime
 from ..emitters.builder import signless
 from ..manifest import Manifest
 from ..operations.base import Operation
+from ..operations.cases import Case
 from ..recipes.config import Dispatch
 from ..results.store import as_exported
 from ..toolchain.compiler import for_timing
@@ -24,7 +25,7 @@ def _typed(shape: Shape, element: str) -> str:
 
 
 def benchmark_flags(operation: Operation, runtime: Runtime, mlir: str = "") -> list[str]:
-    """What iree-benchmark-module needs to time an exported program as we do."""
+    """Return the flags with which iree-benchmark-module times an exported program as we do."""
     function, inputs = "main", [_typed(*operand) for operand in operation.operands]
     if prepared := re.search(rf"func\.func @(main{PREPARED})\((.*?)\)", mlir):
         ranged = (
@@ -44,18 +45,20 @@ def save_commands(manifest: Manifest, workspace: Workspace, runtime: Runtime) ->
 
 
 def save_script(
-    dispatch: Dispatch, program: Program, workspace: Workspace, runtime: Runtime, wrong: str = ""
+    dispatch: Dispatch,
+    program: Program,
+    workspace: Workspace,
+    runtime: Runtime,
+    *,
+    is_wrong: bool = False,
 ) -> Path:
-    """With the reason that it is `wrong`, the script checks the failing case and times nothing."""
+    """Write a script that times the dispatch, or that checks its results if it `is_wrong`."""
     folder, name = workspace.folder(dispatch.operation) / "commands", dispatch.config.name
-    module, flags = f"--module={name}.vmfb", (program if wrong else for_timing(program)).flags
-    if wrong:
-        run = [
-            "iree-run-module",
-            module,
-            *runtime.device_flags,
-            *_save_case(dispatch, folder, wrong),
-        ]
+    module, flags = f"--module={name}.vmfb", (program if is_wrong else for_timing(program)).flags
+    if is_wrong:
+        checks = enumerate(dispatch.operation.cases())
+        flag_sets = (_save_case(dispatch.operation, c, folder, f"{name}.{n}") for n, c in checks)
+        runs = [["iree-run-module", module, *runtime.device_flags, *own] for own in flag_sets]
     else:
         # See without_preempting in runtime/options.py.
         is_batch = runtime.driver == "local-task" and sys.platform == "linux"
@@ -63,22 +66,21 @@ def save_script(
         timing = benchmark_flags(dispatch.operation, runtime, as_exported(program).mlir)
         run += ["iree-benchmark-module", module, *timing]
         run += [f"--batch_size={program.repeats}"] if program.repeats > 1 else []
-    commands = [["iree-compile", f"{name}.mlir", *flags, "-o", f"{name}.vmfb"], run]
+        runs = [run]
+    commands = [["iree-compile", f"{name}.mlir", *flags, "-o", f"{name}.vmfb"], *runs]
     lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *map(shlex.join, commands)]
     write_atomically(folder / f"{name}.mlir", as_exported(program).mlir)
     write_atomically(folder / f"{name}.sh", "\n".join(lines) + "\n")
     return folder / f"{name}.sh"
 
 
-def _save_case(dispatch: Dispatch, folder: Path, reason: str) -> list[str]:
-    operation, flags = dispatch.operation, ["--function=main"]
-    cases = operation.cases()
-    case = next((each for each in cases if each.label in reason), cases[0])
+def _save_case(operation: Operation, case: Case, folder: Path, stem: str) -> list[str]:
+    flags = ["--function=main"]
     kinds = [*operation.operands, *((each.shape, each.element) for each in operation.outputs)]
     for index, (array, (shape, element)) in enumerate(
         zip([*case.inputs, *case.expected], kinds, strict=True)
     ):
-        name = f"{dispatch.config.name}.{index}.bin"
+        name = f"{stem}.{index}.bin"
         write_atomically(folder / name, array.astype(NUMPY_TYPES[element]).tobytes())
         role = "input" if index < len(case.inputs) else "expected_output"
         flags.append(f"--{role}={_typed(shape, element)}=@{name}")

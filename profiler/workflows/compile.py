@@ -23,15 +23,15 @@ _OPERATIONS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class CompileResult:
-    """What became of one dispatch."""
+    """This is the outcome of compiling one dispatch."""
 
     dispatch: Dispatch
     status: str
-    """`compiled`, `compile_failed` or `not_applied`."""
+    """The status is `compiled`, `compile_failed` or `not_applied`."""
     reason: str
     was_cached: bool
     facts: Mapping[str, int]
-    """What a GPU kernel asks of the hardware, as read from its code."""
+    """These are the resources that a GPU kernel uses, as read from its code."""
 
     @property
     def failed(self) -> bool:
@@ -41,7 +41,7 @@ class CompileResult:
 def open_manifest(
     options: ExecutorOptions, filters: tuple[Names, Names, Names], given: Manifest | None = None
 ) -> Manifest:
-    """The dispatches to work on, of the stored Manifest unless one is given."""
+    """Filter the given Manifest, or else the stored one."""
     folder = options.workspace.root.parent
     if folder.is_file():
         raise ProfilerError(f"--generated-dir: {folder} is a file. Name a folder.")
@@ -53,7 +53,7 @@ def open_manifest(
 def build_commands(
     manifest: Manifest, workspace: Workspace, compiler: Compiler
 ) -> Iterator[tuple[Dispatch, list[str], bool]]:
-    """The command that would build each dispatch, and whether it is cached."""
+    """Yield each dispatch, the command that would build it, and whether it is cached."""
     for programs in source_groups(manifest, workspace):
         for dispatch, program in programs.items():
             source = workspace.source(dispatch.operation)

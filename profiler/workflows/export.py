@@ -13,7 +13,7 @@ from ..results.winners import best_entry, exportable
 def choose_setting(
     settings: Sequence[StoredSetting], flags: TargetFlags, cold: bool | None
 ) -> StoredSetting:
-    """The most recently used one that agrees with the flags."""
+    """Pick the most recently used setting that agrees with the flags."""
     for setting in settings:
         if not conflicts(setting.target, flags) and cold in (None, setting.method.endswith("cold")):
             return setting
@@ -28,7 +28,7 @@ def choose_setting(
 def selected_records(
     store: Store, setting: StoredSetting, selection: Filter
 ) -> Iterator[list[Record]]:
-    """Those of each operation that can be exported."""
+    """Yield the exportable records of each selected operation."""
     operations, has_matched = store.operations(setting.key), False
     for operation in operations:
         records = exportable(store.records(setting.key, operation))

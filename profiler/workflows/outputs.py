@@ -49,11 +49,11 @@ class Outputs:
         self.tags = parse_tags(flags.tags)
         self._entries: list[TunedEntry] = []
         self.printed_report: dict[str, Any] | None = None
-        """LNT's, where it is to be printed and not submitted."""
+        """This holds the LNT report if that is to be printed rather than submitted."""
         self.results: list[WorkloadResult] = []
         self._report, self._started = None, time.time()
         self.failed = False
-        """Whether any result failed the run, or LNT did not take them."""
+        """This is set if any result failed, or if LNT refused the report."""
         _check(flags)
         for output in filter(None, (flags.output, flags.export)):
             check_writable(output, [*inputs, *workspace.kept_files()])
@@ -76,7 +76,8 @@ class Outputs:
         *,
         followed: WorkloadResult | None = None,
     ) -> None:
-        """`followed` stands for them all from one revision to the next."""
+        """Add results. If `followed` is given, it alone is tracked from one revision to the
+        next."""
         if self._report:
             for each in measured:
                 self._report.add(each, self._setting)

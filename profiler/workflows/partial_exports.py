@@ -13,11 +13,11 @@ from ..results.store import Record
 from ..results.winners import best_of
 
 Groups = Iterable[Sequence[Record]]
-"""The records of each operation."""
+"""Each group holds the records of one operation."""
 
 
 def as_spec(groups: Groups) -> tuple[str, list[str]]:
-    """The text, and what it gives up for each operation."""
+    """Return a tuning spec, and notes on how much slower it is than each operation's winner."""
 
     def rule_of(dispatch: Dispatch) -> SpecRule | None:
         return recipe_of(dispatch.config).spec_rule(dispatch)

@@ -38,7 +38,7 @@ class ProfileOptions:
     verify: bool = True
     time: bool = True
     repetitions: int | None = None
-    """Without it, an undecided final race goes on."""
+    """If no number of repetitions is given, an undecided final race goes on."""
     launches: int | None = None
     save_commands: bool = False
 
@@ -51,7 +51,7 @@ class ProfileOptions:
 class Profiled:
     operation: Operation
     measurements: list[Measurement]
-    """One for each dispatch: the winner, then the fastest first, and failures last."""
+    """The winner comes first, then the others from the fastest, and failures last."""
     entry: TunedEntry | None
     verdict: Verdict[Dispatch] | None
 
@@ -71,7 +71,8 @@ def profile_manifest(
     on_compiling: Callable[[Iterator[CompileResult]], object] = list,
     advance: Callable[[float], None] = lambda dispatches: None,
 ) -> Generator[Profiled, None, None]:
-    """Compiles all that is missing before it returns. `on_compiling` must use up what it gets."""
+    """Compile what is missing, and return a generator that profiles each operation. `on_compiling`
+    must exhaust the iterator that it gets."""
     workspace, compiler, groups = executor.workspace, executor.compiler, manifest.by_operation()
     for operation in groups:
         check_fits_memory(operation, executor.runtime.memory_bytes)
@@ -94,7 +95,7 @@ class Profiler:
     advance: Callable[[float], None] = lambda dispatches: None
 
     def profile(self, dispatches: Sequence[Dispatch]) -> Profiled:
-        """Those of one operation."""
+        """Verify and time the dispatches of one operation."""
         session, operation, verdict = self.session, dispatches[0].operation, None
         session.runner.use(OperationWorkload(operation))
         trials = session.build(read_source(self.workspace, session.target, dispatches))

@@ -20,7 +20,7 @@ def write_report(
     selection: Filter,
     cold: bool | None,
 ) -> dict[str, Any]:
-    """Returns the report's data."""
+    """Write the report, and return its data."""
     require_extra("report", "jinja2", "plotly")
     from ..results.html import render, report_data
 
@@ -47,7 +47,8 @@ def write_report(
 
 
 def _measure_ceilings(options: ExecutorOptions, setting: StoredSetting) -> str:
-    """Into the store, so that a report made elsewhere has them too. Returns why not, if not."""
+    """Measure the ceilings into the store, so that a report made elsewhere has them too. Return the
+    reason if that fails."""
     try:
         executor = options.open(setting.target)
         if executor.runtime.device_name != setting.target.model:

@@ -35,7 +35,8 @@ class Found:
 
 
 def find(name: str, workspace: Workspace, flags: TargetFlags) -> tuple[Found, Program]:
-    """By its name, by its operation's for the winner, or by a pattern that only it matches."""
+    """Find a dispatch by its name, by a pattern that only it matches, or as an operation's
+    winner."""
     wanted, mark, label = name.strip().lower().partition("_tile_config_")
     try:
         wanted = Operation.parse(wanted).name
@@ -67,7 +68,7 @@ def find(name: str, workspace: Workspace, flags: TargetFlags) -> tuple[Found, Pr
 
 
 def _known(workspace: Workspace, flags: TargetFlags) -> Iterator[Found]:
-    """The latest measured first."""
+    """Yield every known dispatch, the most recently measured first."""
     if workspace.store.is_file():
         with Store(workspace.store) as store:
             for setting in (s for s in store.settings() if not conflicts(s.target, flags)):
@@ -98,7 +99,7 @@ def _program(found: Found, workspace: Workspace) -> Program:
 
 
 def machine_code(program: Program, compiler: Compiler) -> tuple[str, str]:
-    """The assembly or PTX, and why there is none."""
+    """Return the assembly or PTX, and the reason if there is none."""
     with temporary_folder() as name:
         source, dumps = Path(name, "main.mlir"), Path(name, "dumps")
         source.write_text(program.mlir)
@@ -119,7 +120,7 @@ def machine_code(program: Program, compiler: Compiler) -> tuple[str, str]:
 
 
 def inner_loop(listing: str) -> str:
-    """Of the loops that hold no other, the one with the most multiplications."""
+    """Return the innermost loop that has the most multiplications."""
     lines, labels, loops, last_end = listing.splitlines(), dict[str, int](), [], -1
     for place, line in enumerate(lines):
         words = line.replace(";", "").split() or [""]
@@ -132,7 +133,7 @@ def inner_loop(listing: str) -> str:
 
 
 def _instructions(listing: str) -> str:
-    """Less the debug information, and the library routines that IREE links into everything."""
+    """Strip debug information, and the library routines that IREE links into everything."""
     kept, is_code = [], True
     for line in listing.splitlines():
         word = line.strip()

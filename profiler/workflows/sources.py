@@ -29,7 +29,7 @@ def write_source(workspace: Workspace, target: Target, dispatches: Sequence[Disp
 def read_source(
     workspace: Workspace, target: Target, dispatches: Sequence[Dispatch]
 ) -> dict[Dispatch, Program]:
-    """The programs of one operation's dispatches."""
+    """Read the programs of one operation's dispatches."""
     programs = {dispatch: program_for(dispatch, target) for dispatch in dispatches}
     path = workspace.source(dispatches[0].operation)
     if not path.exists():

@@ -172,7 +172,7 @@ def _reason_for_eager(program: Any) -> str:
 
 
 class _Layouts:
-    """Each result's type and its dimensions' order in memory, as eager would have them."""
+    """This records each result's type and its dimensions' order in memory, as eager has them."""
 
     def __init__(self, program: Any) -> None:
         results = [node.meta["val"] for node in program.graph.output_node().args[0]]
@@ -198,7 +198,7 @@ class _Layouts:
 
 
 class _Bound(torch.nn.Module):  # type: ignore[misc]
-    """A graph with all its arguments fixed but those at `places`, and the sizes that they give."""
+    """This fixes all of a graph's arguments but those at `places`, and the sizes that they give."""
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ def tune_problems(
 
 
 def _typical(operation: Operation, sizes: Sequence[int]) -> list[dict[str, int]]:
-    """Each size stands for all of its ranges, as far as they reach."""
+    """Give every range of the operation each of these sizes in turn, clamped to its ends."""
     return [
         {name: min(max(size, lowest(own)), highest(own)) for name, own in operation.ranges}
         for size in sizes
@@ -62,7 +62,7 @@ def _typical(operation: Operation, sizes: Sequence[int]) -> list[dict[str, int]]
 
 
 def _unmeasured(problem: Problem, executor: Executor, run_options: RunOptions) -> Tuned:
-    """The stored winner, or else the cost model's."""
+    """Return the stored winner, or else the cost model's config."""
     operation, target, entry = problem.operation, executor.target, None
     if executor.workspace.store.is_file():
         with Store(executor.workspace.store) as store:

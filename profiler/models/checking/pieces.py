@@ -62,7 +62,7 @@ def _cases(graph: Graph, match: Match, piece: Piece) -> list[Case]:
     bases = [view.base for view in match.operands]
     random, cases = np.random.default_rng(4), list[Case]()
     has_step = any(step.op in STEP_FUNCTIONS for step in piece.epilogue.steps)
-    for label in ("full-range inputs", "whole numbers")[: 1 + has_step]:
+    for label in ("full-range inputs", "whole numbers")[: 2 if has_step else 1]:
         given: dict[Value, Array] = {}
         for base in bases:
             is_copy = any(view.base in bases for view in graph.origins(graph.dense_view(base))[1:])

@@ -21,7 +21,7 @@ from .planner import Planner
 class ConfigFile:
     name: str
     target: Target
-    """The target that the configs are applied for."""
+    """The configs are applied for this target."""
     entries: Sequence[Entry] = ()
     legacy: OptionsFile | None = None
     measured_on: Target | None = None

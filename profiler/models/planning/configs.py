@@ -26,7 +26,8 @@ _STOCK_HANDICAP = 1.5
 class Offer:
     options: Sequence[Timed]
     origin: str = ""
-    """Where the options are from, if they were not measured on this operation and target."""
+    """This says where the options are from, if they were not measured on this operation and
+    target."""
     fit: Fit = Fit.OWN
 
 

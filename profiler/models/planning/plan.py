@@ -12,20 +12,20 @@ from ..matching.sites import Site
 @dataclass(frozen=True)
 class Part:
     name: str
-    """The operation's name, or a description of an op that no matcher can read."""
+    """This is the operation's name, or a description of an op that no matcher can read."""
     nodes: tuple[str, ...] = ()
-    """The names that the source model gives its op."""
+    """The source model gives its op these names."""
     operation: Operation | None = None
     reading: str = ""
     precision: str = ""
-    """The element type that the operation takes its first operand in."""
+    """The operation takes its first operand in this element type."""
     must_be_exact: bool = False
-    """True if a step function follows, which a different rounding could flip."""
+    """This is set if a step function follows, which a different rounding could flip."""
     config: Config | None = None
     origin: str = ""
-    """Where the config is from, if it was not measured on this operation and target."""
+    """This says where the config is from, if it was not measured on this operation and target."""
     reason: str = ""
-    """Why the part is left to IREE, if it has no config."""
+    """This says why the part is left to IREE, if it has no config."""
 
     @classmethod
     def at(cls, site: Site) -> Self:

@@ -39,7 +39,6 @@ from .ranges import guard_ranges, with_known_sizes
 from .tables import narrow_tables
 
 DEFAULT = "default"
-"""The name of IREE's default mode."""
 _HOIST = "--iree-opt-const-expr-hoisting"
 OPERATION_MARK = "operation:"
 """This stands in front of an operation's name, where that names a location."""
@@ -55,7 +54,7 @@ class Rewritten:
     program: Program
     plan: Plan
     pieces: Mapping[int, Program] = field(default_factory=dict)
-    """The piece that replaces each part, by the part's place in the plan."""
+    """Each replaced part has its piece here, by the part's place in the plan."""
 
     def outcomes(self, build: Build | None) -> list[ModelOp]:
         """Count the parts that are alike. A config is applied if the build shows its evidence."""

@@ -47,7 +47,7 @@ class Converter:
             helper.close()
 
     def convert(self, requests: Sequence[Request]) -> Iterator[Converted | str]:
-        """In order, each result or the reason that there is none."""
+        """Convert each kernel in order. A failure is given as its reason."""
         return self._pool.map(self._convert, requests)
 
     def call(self, function: Any, *arguments: Any) -> Any:

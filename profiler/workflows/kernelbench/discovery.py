@@ -20,7 +20,7 @@ _MAX_BYTES = 1 << 20
 class KernelFile:
     path: Path
     name: str
-    """`level1/2_Name`, or the stem of a file that stands alone."""
+    """The name is like `level1/2_Name`, or is the stem of a file outside any checkout."""
 
     @property
     def id(self) -> tuple[int, int] | None:
@@ -28,7 +28,7 @@ class KernelFile:
         return (int(match[1]), int(match[2])) if match else None
 
     def matches(self, selector: str) -> bool:
-        """By `LEVEL,ID`, its path, or the start of its name, with or without the level."""
+        """A selector is `LEVEL,ID`, a path, or the start of a name, with or without the level."""
         with suppress(OSError, ValueError):
             if selector.endswith(".py") and self.path.samefile(selector):
                 return True
@@ -40,7 +40,7 @@ class KernelFile:
 
 
 class Checkout:
-    """The repository, the folder that holds the levels, or one kernel's file."""
+    """A checkout is the repository, the folder that holds the levels, or one kernel's file."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -76,7 +76,7 @@ class Checkout:
         return list(dict.fromkeys(chosen))
 
     def listed(self, name: str) -> KernelFile | None:
-        """The kernel that a list names. Files get renamed, so its number is enough."""
+        """Find the kernel that a list names. Files get renamed, so its number is enough."""
         wanted = KernelFile(Path(name), name.replace("\\", "/").removesuffix(".py"))
         alike = [each for each in self.kernels if each.name == wanted.name]
         alike += [each for each in self.kernels if wanted.id and each.id == wanted.id]

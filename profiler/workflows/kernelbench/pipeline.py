@@ -48,9 +48,9 @@ def is_built_in(path: Path) -> bool:
 @dataclass(frozen=True)
 class Pipelines:
     scopes: Sequence[str]
-    """The folders to look in: the feature's, the target's and the backend's."""
+    """These folders are searched in order: the feature's, the target's and the backend's."""
     given: Path | None = None
-    """A file that overrides all, or a folder to look in before the built-in one."""
+    """This is a file that overrides all others, or a folder to search before the built-in one."""
 
     def __post_init__(self) -> None:
         if self.given and not self.given.is_dir():
@@ -59,7 +59,7 @@ class Pipelines:
     def find(self, kernel_class: str, dtype: str) -> Path:
         if self.given and not self.given.is_dir():
             return self.given
-        classes = [f"{kernel_class}-{dtype}", kernel_class] * bool(_WORD.fullmatch(kernel_class))
+        classes = [f"{kernel_class}-{dtype}", kernel_class] if _WORD.fullmatch(kernel_class) else []
         places = (
             root / scope / f"{name}.yaml"
             for root in filter(None, (self.given, _BUILT_IN))
@@ -72,7 +72,7 @@ class Pipelines:
 def resolve(
     device: str | None, target_name: str | None, feature: str | None, threads: int | None
 ) -> tuple[Target, list[str]]:
-    """The target, and its scopes. A kernel has to run, so this machine must have what is named."""
+    """Return the target and its scopes. This machine must be able to run what is named."""
     machine = _MACHINES.get(platform.machine().lower(), platform.machine().lower())
     name = (target_name or "").strip().lower()
     name, feature = _MACHINES.get(name, name), (feature or "").strip().lower()

@@ -40,13 +40,13 @@ class Job:
     listed: Listed
     limits: Limits | None
     output_shape: tuple[int, ...] | None = None
-    """That the user insists on."""
+    """If the user gave this shape, a result of another shape is an error."""
 
 
 @dataclass(frozen=True)
 class KernelOptions:
     pipelines: Pipelines | None
-    """None for no optimisation."""
+    """Without pipelines, kernels are compiled with no optimisation flags."""
     flags: Sequence[str]
     validate: bool
     benchmark: bool
@@ -58,7 +58,7 @@ class KernelOptions:
     convert_bytes: int | None
     listener: Listener
     on_ir: Callable[[str], None] | None
-    """Gets the IR after every pass."""
+    """This is called with the IR after every pass."""
 
 
 def run_kernels(
@@ -92,7 +92,8 @@ class _KernelRunner:
     options: KernelOptions
 
     def run(self, jobs: Sequence[Job]) -> Iterator[WorkloadResult]:
-        """A few are prepared together, and nothing is prepared while one runs."""
+        """Compile a few kernels at a time and then run them, so that compiling never slows a
+        run."""
         step = 1 if self.options.on_ir else _AT_ONCE_A_JOB * self.session.compiler.jobs
         for start in range(0, len(jobs), step):
             group = jobs[start : start + step]
@@ -239,7 +240,7 @@ class _KernelRunner:
         """Under torch.compile, a first call compiles and tunes."""
         options = self.options
         compiling = 600 + 4 * (options.tune.budget if options.tune else 0)
-        return self.session.runner.timeout + compiling * options.torch_compile
+        return self.session.runner.timeout + (compiling if options.torch_compile else 0)
 
 
 def _crossed(shape: Sequence[int]) -> str:

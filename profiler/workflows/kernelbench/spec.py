@@ -18,13 +18,13 @@ _LARGEST_TENSOR = 2**40
 class TensorSpec:
     shape: tuple[int, ...]
     element: str | None = None
-    """None for --dtype, or for the kernel's own type where that is no real one."""
+    """Without an element type, a float tensor takes --dtype, and any other keeps its type."""
     fill: str = "rnd"
 
 
 @dataclass(frozen=True)
 class Limits:
-    """What a kernel is scaled down to."""
+    """A kernel is scaled down until it is within these limits."""
 
     flops: float
     bytes: int
@@ -34,12 +34,12 @@ class Limits:
 class KernelSpec:
     path: Path
     name: str
-    """`level1/2_Name`, or the file's stem."""
+    """The name is like `level1/2_Name`, or is the file's stem."""
     dtype: str = "f32"
     inputs: tuple[TensorSpec, ...] | None = None
     init_args: tuple[Any, ...] | None = None
     sizes: tuple[tuple[int, int], ...] = ()
-    """Each size in the file that is replaced, with its new value."""
+    """Each pair is a size in the file and the value that replaces it."""
 
 
 def parse_fill(text: str) -> str:
@@ -73,14 +73,14 @@ def parse_dtype(text: str) -> str:
 
 @dataclass(frozen=True)
 class Request:
-    """A kernel to convert."""
+    """This asks for one kernel to be converted."""
 
     spec: KernelSpec
     limits: Limits | None = None
-    """None keeps the sizes."""
+    """Without limits, the kernel keeps its sizes."""
     is_run: bool = False
     is_frozen: bool = False
-    """Then only the sizes are wanted, since the MLIR is made with the weights."""
+    """A frozen kernel needs only its sizes here, since its MLIR is made later with the weights."""
     bin_dir: Path | None = None
 
 

@@ -18,7 +18,7 @@ _ABSOLUTE_SHARE = 0.01
 class KernelWorkload:
     spec: KernelSpec
     is_frozen: bool
-    """Whether the weights are in the compiled module, and so no inputs."""
+    """A frozen kernel has its weights in the compiled module, and not among its inputs."""
 
     @cached_property
     def loaded(self) -> Any:

@@ -38,7 +38,7 @@ class Loaded:
 
     @property
     def state(self) -> dict[str, Any]:
-        """Parameters, buffers, and the tensors that modules hold as plain attributes."""
+        """Collect parameters, buffers, and the tensors that modules hold as plain attributes."""
         held = {
             f"{prefix}.{name}".lstrip("."): value
             for prefix, module in self.model.named_modules()
@@ -53,7 +53,7 @@ class Loaded:
 
 
 def _literal_assignments(tree: ast.Module) -> Iterator[tuple[list[str], ast.Assign]]:
-    """Those at the top of the file that name no other value, which are where sizes come from."""
+    """Find the file's top-level assignments of literals, which are where sizes come from."""
     for node in tree.body:
         if isinstance(node, ast.Assign):
             names = [n.id for t in node.targets for n in ast.walk(t) if isinstance(n, ast.Name)]
@@ -80,7 +80,7 @@ def _is_batch(names: list[str]) -> bool:
 
 
 def sizes_in(spec: KernelSpec) -> set[int]:
-    """The whole numbers that the file sets. A batch size is negative, to be told from others."""
+    """List the integers that the file sets. A batch size is negated, to tell it from others."""
     found = set()
     for names, node in _literal_assignments(_parse(spec)):
         leaves = [v for v in torch.utils._pytree.tree_leaves(_value(node)) if type(v) is int]
@@ -106,7 +106,7 @@ def _execute(spec: KernelSpec) -> types.ModuleType:
 
 
 def load(spec: KernelSpec, device: str) -> Loaded:
-    """In eval mode, and the same each time. On the meta device it takes no memory."""
+    """Make the kernel in eval mode, with a fixed seed. On the meta device it takes no memory."""
     torch.manual_seed(0)
     module, dtype = _execute(spec), TORCH_TYPES[spec.dtype]
     with torch.device(device):

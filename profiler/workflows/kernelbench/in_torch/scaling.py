@@ -21,7 +21,7 @@ _WORTH_A_HALVING = 0.99
 class Cost:
     flops: float
     bytes: int
-    """Of inputs, weights and every intermediate result."""
+    """This counts the inputs, the weights and every intermediate result."""
     kernel_class: str
 
     def excess(self, limits: Limits) -> float:
@@ -88,7 +88,7 @@ def scaled(spec: KernelSpec, limits: Limits) -> KernelSpec:
         equal = [old for old in free if sizes[old] == largest]
         # A batch goes first and alone, unless the kernel needs it to equal another size.
         group = [old for old in equal if old < 0] or equal
-        for attempt in [group] + [equal] * (group != equal):
+        for attempt in [group] if group == equal else [group, equal]:
             trial = {**sizes, **dict.fromkeys(attempt, largest // 2)}
             with suppress(Exception):  # The kernel's own code says what sizes go together.
                 smaller = cost_of(changed(trial))

@@ -25,7 +25,7 @@ from .scaling import cost_of, scaled
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
-    """The kernel as a function of tensors alone. Those after its inputs replace its state."""
+    """This wraps a kernel as a function of its inputs, followed by its weights."""
 
     def __init__(self, loaded: Loaded, *, owns_state: bool) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ def _in_linalg(program: Any, bin_dir: Path | None) -> str:
 
 
 def frozen(spec: KernelSpec, path: Path) -> Model:
-    """The kernel as a model, with its weights in it."""
+    """Import the kernel as a model, with constant weights."""
     loaded = load(spec, "cpu")
     program = torch.export.export(_Flat(loaded, owns_state=True), tuple(loaded.tensors))
     return replace(
