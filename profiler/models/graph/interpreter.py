@@ -27,6 +27,7 @@ from .ir import (
     element_of,
     predicate_of,
     producer,
+    resource_bytes,
     splat_literal,
     values_read,
 )
@@ -163,12 +164,8 @@ class Interpreter:
                     raise NotImplementedError("a parameter")
                 return data.view(dtype)
         attribute = holder.attributes.get(name)
-        if isinstance(attribute, ir.DenseResourceElementsAttr):
-            # The bindings give a resource's bytes only as text, after four of alignment.
-            copy = holder.clone(ip=False)
-            blob = re.search(r'"0x[0-9A-F]{8}([0-9A-F]*)"', copy.get_asm())
-            if blob:
-                return np.frombuffer(bytes.fromhex(blob[1]), dtype)
+        if isinstance(attribute, ir.DenseResourceElementsAttr) and (blob := resource_bytes(holder)):
+            return np.frombuffer(blob, dtype)
         if not isinstance(attribute, ir.DenseElementsAttr):
             raise NotImplementedError("a constant")
         if dtype.kind not in "Vb" and element_of(op.result) != "i4":

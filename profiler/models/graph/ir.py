@@ -159,6 +159,20 @@ def body_arguments(op: Op) -> list[Value]:
     return list(op.regions[0].blocks[0].arguments)
 
 
+def inline(function: Op, arguments: Sequence[Value], before: Op) -> tuple[list[Op], list[Value]]:
+    """Copy a function's body to before an op, with its location. Return the ops and the results."""
+    copy = function.clone(ip=False)
+    for argument, value in zip(body_arguments(copy), arguments, strict=True):
+        argument.replace_all_uses_with(value)
+    *body, end = body_of(copy)
+    results = list(end.operands)
+    end.erase()
+    for op in body:
+        op.move_before(before)
+        op.location = before.location
+    return body, results
+
+
 def users_of(value: Value) -> list[Op]:
     return [use.owner.operation for use in value.uses]
 
@@ -202,3 +216,9 @@ def node_names(location: object) -> list[str]:
 def save_bytecode(module: Module, path: Path) -> None:
     with path.open("wb") as file:
         module.operation.write_bytecode(file)
+
+
+def resource_bytes(op: Op) -> bytes:
+    """Read an op's resource, which the bindings give only as text, after four bytes of header."""
+    blob = re.search(r'"0x[0-9A-F]{8}([0-9A-F]*)"', op.clone(ip=False).get_asm())
+    return bytes.fromhex(blob[1]) if blob else b""

@@ -1,7 +1,7 @@
 """MLIR as text or bytecode, in any dialect that IREE takes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from ..graph.ir import functions_of, parse_file, save_bytecode
 from ..model import MAIN, Model
 from ..signature import Input, Sizes, axis_name
 from ..weights import IMPORTED, parameter_global, write_archive
+from .index_guards import guard_indices
 
 IMPORTED_FILE, _DISPLACED = "imported.mlirbc", "main_of_the_module"
 _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[(?P<sizes>[-\d?,]*)\],(?P<element>\w+)>")
@@ -109,6 +110,7 @@ def import_model(
                     _DISPLACED if key == MAIN else key: value for key, value in others.items()
                 }
             _rename(module, name, MAIN)
+    guard_indices(module, {})
     save_bytecode(module, folder / IMPORTED_FILE)
     alias, results = "" if name == MAIN else name, _result_elements(module)
     results |= {alias: results[MAIN]} if alias else {}
@@ -132,8 +134,15 @@ def weight_key(number: int) -> str:
     return f"weight{number}"
 
 
-def saved(module: Any, weights: Sequence[Array], folder: Path, inputs: Sequence[Input]) -> Model:
+def saved(
+    module: Any,
+    weights: Sequence[Array],
+    folder: Path,
+    inputs: Sequence[Input],
+    node_types: Mapping[str, str],
+) -> Model:
     """Saves an imported module, and the weights that its `load_weight` ops refer to."""
+    guard_indices(module, node_types)
     save_bytecode(module, folder / IMPORTED_FILE)
     archive = folder / "imported.irpa"
     if weights:
@@ -141,7 +150,14 @@ def saved(module: Any, weights: Sequence[Array], folder: Path, inputs: Sequence[
     inputs = with_elements(inputs, functions_of(module)[MAIN])
     parameters = ((IMPORTED, archive),) if weights else ()
     results = _result_elements(module)
-    return Model("", folder / IMPORTED_FILE, inputs, parameters=parameters, results=results)
+    return Model(
+        "",
+        folder / IMPORTED_FILE,
+        inputs,
+        parameters=parameters,
+        node_types=node_types,
+        results=results,
+    )
 
 
 def _is_public(function: Any) -> bool:

@@ -12,6 +12,7 @@ from iree.compiler import ir
 from ...backends.registry import backend_of
 from ...core.errors import error_context
 from ...core.program import Program, with_flags
+from ...emitters.guards import KEEP_GUARDS
 from ...recipes.programs import KEEP_F64
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
@@ -153,8 +154,10 @@ class ModelBuilds:
 
     def _flags(self, flags: Sequence[str]) -> tuple[str, ...]:
         own = with_flags(flags, self._packaging.flags)
-        for_types = [KEEP_F64] if "f64" in self.elements else []
-        return with_flags(backend_of(self.target).model_flags(own), [*for_types, *own])
+        needed = [KEEP_F64] if "f64" in self.elements else []
+        if any("opt-level" in flag for flag in own) and not self.model.is_as_written:
+            needed.append(KEEP_GUARDS)
+        return with_flags(backend_of(self.target).model_flags(own), [*needed, *own])
 
     def _program(
         self,

@@ -9,7 +9,7 @@ from ...core.arrays import Array
 from ...core.sizes import Size, Variable, variables_of
 from ...emitters.builder import Block, Function, Tensor, tensor_type
 from ..graph.graph import Graph
-from ..graph.ir import Module, Op, Value, body_arguments, body_of, element_of, run_passes
+from ..graph.ir import Module, Op, Value, body_arguments, body_of, element_of, inline, run_passes
 
 _TIDY = "util.func(canonicalize,cse),func.func(canonicalize,cse),symbol-dce"
 
@@ -40,15 +40,8 @@ class Editor:
                 if other.attributes["sym_name"].value not in symbols:
                     other.clone(ir.InsertionPoint(self._module.body))
             self._parsed[text] = parsed
-        function = self._parsed[text].body.operations[0].clone(ip=False)
-        for argument, value in zip(body_arguments(function), arguments, strict=True):
-            argument.replace_all_uses_with(value)
-        *body, end = body_of(function)
-        results = list(end.operands)
-        end.erase()
+        body, results = inline(self._parsed[text].body.operations[0], arguments, before)
         for op in body:
-            op.move_before(before)
-            op.location = before.location
             self.graph.learn(op)
         return results
 

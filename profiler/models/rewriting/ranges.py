@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ...core.sizes import Polynomial, Size, highest, lowest, size_label
+from ...emitters.guards import refusal
 from ..graph.graph import Graph
 from ..graph.ir import Value, body_arguments, body_of, defining_op, functions_of, producer
 from ..signature import Input
@@ -45,7 +46,6 @@ def guard_ranges(graph: Graph, inputs: Mapping[str, Sequence[Input]]) -> None:
 
 
 def _guard(size: Size, message: str) -> str:
-    escaped = "".join(f"\\{byte:02X}" for byte in message.encode())
     return f"""func.func @guard(%size: index, %first: index) {{
       %low = arith.constant {lowest(size)} : index
       %high = arith.constant {highest(size)} : index
@@ -54,6 +54,6 @@ def _guard(size: Size, message: str) -> str:
       %is_same = arith.cmpi eq, %size, %first : index
       %is_within = arith.andi %is_above, %is_below : i1
       %is_valid = arith.andi %is_within, %is_same : i1
-      cf.assert %is_valid, "{escaped}"
+      {refusal("%is_valid", message)}
       return
     }}"""

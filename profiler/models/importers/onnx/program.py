@@ -49,8 +49,7 @@ def import_model(
     module = info.create_module(mlir.Context())
     onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
     weights = _load_weights(module, list(map(array_of, model.graph.inputs)))
-    imported = saved(module, weights, folder, inputs)
-    return replace(imported, node_types=node_types, files=tuple(files))
+    return replace(saved(module, weights, folder, inputs, node_types), files=tuple(files))
 
 
 def _fix_shapes(graph: ir.Graph, sizes: Sizes) -> list[Input]:

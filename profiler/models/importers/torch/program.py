@@ -86,7 +86,7 @@ def import_model(
         program = _specialized(program, dict(zip(nodes, fixed, strict=True)), shown)
     weights: list[Array] = []
     module, node_types = _imported(program, weights)
-    model = replace(saved(module, weights, folder, fixed), node_types=node_types)
+    model = saved(module, weights, folder, fixed, node_types)
     sizes_seen: Point = {}
     fit = len(examples) == len(fixed) and all(
         fits(e.shape, x.shape, sizes_seen) for e, x in zip(fixed, examples, strict=True)
