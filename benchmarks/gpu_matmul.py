@@ -5,8 +5,13 @@ and left out where that has no CUDA.
 """
 
 import argparse
+import os
+import re
 import sys
 import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -14,40 +19,60 @@ from profiler.backends.registry import runtime_for
 from profiler.core.errors import ProfilerError
 from profiler.core.files import Workspace
 from profiler.core.program import Status
-from profiler.executors.session import Session, setting_of
+from profiler.core.target import Runtime
+from profiler.executors.session import default_among
 from profiler.manifest import Manifest
-from profiler.measure.evaluation import Rounds
+from profiler.measure.evaluation import Evaluator, Rounds
 from profiler.measure.runner import Runner
-from profiler.measure.statistics import speedup
+from profiler.measure.trial import Trial
+from profiler.measure.verify import OperationWorkload
 from profiler.operations.base import Operation
 from profiler.operations.product import Product
-from profiler.recipes.config import DEFAULT_CONFIG, Dispatch
-from profiler.results.store import Store
+from profiler.recipes.config import Dispatch
 from profiler.search.final import library_rivals
 from profiler.toolchain.compiler import CompileOptions, Compiler
-from profiler.workflows.profile import Profiled, ProfileOptions, Profiler
 from profiler.workflows.sources import read_source
+
+Trials = list[Trial[Dispatch]]
+_CONTENDER_SLOWDOWN = 1.5
+_SLOW_DEFAULT_ROUNDS = 3
+
+
+def verify(compiler: Compiler, runtime: Runtime, trials: Trials) -> None:
+    """Each operation has a worker of its own, since references and PTX take the host's time."""
+    with Runner(runtime) as runner:
+        runner.use(OperationWorkload(trials[0].label.operation))
+        Evaluator(compiler, runner).verify(trials)
+
+
+def pick_winner(evaluator: Evaluator, trials: Trials) -> Trial[Dispatch] | None:
+    for trial in trials:
+        evaluator.calibrate(trial)
+    running = [trial for trial in trials if trial.is_running]
+    fastest = min((trial.timing.launch_seconds for trial in running), default=0)
+    close = [t for t in running if t.timing.launch_seconds <= _CONTENDER_SLOWDOWN * fastest]
+    evaluator.race(close, Rounds(3))
+    return min((t for t in close if t.is_running), key=lambda t: t.timing.seconds, default=None)
 
 
 def race_winner(
-    session: Session, workspace: Workspace, profiled: Profiled, rounds: int
-) -> dict[str, list[float]]:
-    """Each rival's seconds for one product, in every round."""
-    dispatches = [profiled.measurements[0].dispatch, Dispatch(profiled.operation, DEFAULT_CONFIG)]
-    trials = session.build(read_source(workspace, session.target, dispatches))
-    libraries = [
-        each for each in library_rivals(session, profiled.operation) if each.label == "cublas"
-    ]
-    session.race([*trials, *libraries], Rounds(rounds))
-    times = {"tuned": trials[0].timing.samples, "default": trials[-1].timing.samples}
-    for library in libraries:
-        times["cuBLAS"] = library.timing.samples
-        if library.timing.error:
-            print(
-                f"cuBLAS failed on {profiled.operation.name}: {library.timing.error}",
-                file=sys.stderr,
-            )
-    return {name: samples for name, samples in times.items() if len(samples) == rounds}
+    evaluator: Evaluator, winner: Trial[Dispatch], trials: Trials, rounds: int
+) -> dict[str, Trial]:
+    """A fresh race, since the samples that picked the winner flatter it."""
+    rivals: dict[str, Trial] = {"tuned": winner.reset()}
+    for library in library_rivals(evaluator, winner.label.operation):
+        rivals["cuBLAS"] = library
+    if default := default_among(trials):
+        rivals["default"] = default.reset()
+    # IREE's default can take seconds a sample.
+    first_rounds = min(rounds, _SLOW_DEFAULT_ROUNDS)
+    evaluator.race(rivals.values(), Rounds(first_rounds))
+    quick = [trial for trial in rivals.values() if trial.timing.warms_up]
+    evaluator.race(quick, Rounds(rounds - first_rounds))
+    for name, trial in rivals.items():
+        if trial.timing.error:
+            print(f"{name} failed on {winner.label.name}: {trial.reason}", file=sys.stderr)
+    return {name: trial for name, trial in rivals.items() if trial.is_running}
 
 
 def class_of(operation: Operation) -> str:
@@ -60,73 +85,81 @@ def class_of(operation: Operation) -> str:
     return "other operations"
 
 
-def main() -> int:
+def is_expected_to_run(trial: Trial[Dispatch]) -> bool:
+    """IREE's default does not compile for every type."""
+    return not trial.label.config.is_stock or trial.status != Status.COMPILE_FAILED
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("generated_dir", help="the folder that holds generated/")
     parser.add_argument("--device", help="cuda:N")
-    parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--seconds", type=float, default=420, help="start no operation after this")
-    parser.add_argument("--only", default="", help="take the operations whose names hold this")
-    parser.add_argument("--output", type=Path, help="also write each line here as it comes")
-    options = parser.parse_args()
+    parser.add_argument("--rounds", type=int, default=11, help="0 only verifies")
+    parser.add_argument("--seconds", type=float, default=420, help="time no operation after this")
+    parser.add_argument("--only", default="", help="take the dispatches that this pattern finds")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="workers that verify")
+    parser.add_argument("--output", type=Path, help="also write the table here, as it comes")
+    return parser.parse_args()
+
+
+def append_line(path: Path | None, line: str) -> None:
+    if path:
+        with path.open("a") as file:
+            print(line, file=file)
+
+
+def main() -> int:
+    options = parse_options()
     deadline = time.monotonic() + options.seconds
+    configs_file = options.output and options.output.with_suffix(".csv")
 
     def say(line: str) -> None:
         print(line, flush=True)
-        if options.output:
-            with options.output.open("a") as file:
-                print(line, file=file)
+        append_line(options.output, line)
 
     manifest = Manifest.load(options.generated_dir).with_defaults()
-    workspace, runtime = (
-        Workspace.under(options.generated_dir),
-        runtime_for(manifest.target, options.device),
-    )
+    workspace = Workspace.under(options.generated_dir)
+    runtime = runtime_for(manifest.target, options.device)
     compiler = Compiler(workspace.cache, manifest.target, CompileOptions())
-    say(f"{runtime.device_name}, built for {manifest.target}. Speeds are GFLOP/s.\n")
+    evaluator = Evaluator(compiler, Runner(runtime))
+    operations: dict[Operation, Trials] = {}
+    for operation, dispatches in manifest.by_operation().items():
+        if chosen := [each for each in dispatches if re.search(options.only, each.name)]:
+            built = evaluator.build(read_source(workspace, manifest.target, chosen))
+            operations[operation] = list(filter(is_expected_to_run, built))
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(partial(verify, compiler, runtime), filter(None, operations.values())))
+
+    say(f"{runtime.device_name}, built for {manifest.target}. Times are in microseconds.\n")
     say("| Operation | Verified | tuned | default | cuBLAS | vs default | vs cuBLAS | Winner |")
     say("|---|---|---|---|---|---|---|---|")
-    ratios: dict[tuple[str, str], list[float]] = {}
-    failures = []
-    with Store(workspace.store) as store, Runner(runtime) as runner:
-        run = store.begin_run(setting_of(compiler, runtime, cold=False), "profile")
-        session = Session(compiler, runner, store, run)
-        profiler = Profiler(workspace, session, ProfileOptions(repetitions=3))
-        for operation, dispatches in manifest.by_operation().items():
-            if options.only not in operation.name or time.monotonic() > deadline:
-                say(f"| {operation.name} | not run | | | | | | |")
-                continue
-            profiled = profiler.profile(dispatches)
-            # IREE's default does not compile for every type.
-            measured = [
-                m
-                for m in profiled.measurements
-                if not m.dispatch.config.is_stock or m.status != Status.COMPILE_FAILED
-            ]
-            failed = [each for each in measured if each.status != Status.VERIFIED]
-            failures += failed
-            for each in failed:
-                print(f"{each.status}: {each.dispatch.name}: {each.reason}", flush=True)
-            times = (
-                race_winner(session, workspace, profiled, options.rounds)
-                if measured != failed
-                else {}
-            )
-            cells = [operation.name, f"{len(measured) - len(failed)} of {len(measured)}"]
+    append_line(configs_file, "operation,config,microseconds")
+    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
+    with evaluator.runner:
+        for operation, trials in operations.items():
+            evaluator.runner.use(OperationWorkload(operation))
+            is_timed = options.rounds and time.monotonic() < deadline
+            winner = pick_winner(evaluator, trials) if is_timed else None
+            rivals = race_winner(evaluator, winner, trials, options.rounds) if winner else {}
+            cells = [operation.name, f"{sum(t.is_running for t in trials)} of {len(trials)}"]
             for name in ("tuned", "default", "cuBLAS"):
-                middle = sorted(times[name])[options.rounds // 2] if name in times else None
-                cells.append(f"{operation.gflops(middle):.1f}" if middle else "-")
+                cells.append(f"{rivals[name].timing.seconds * 1e6:.1f}" if name in rivals else "-")
             for name in ("default", "cuBLAS"):
-                values = ratios.setdefault((class_of(operation), name), [])
-                is_known = {"tuned", name} <= set(times)
-                values += [speedup(times["tuned"], times[name]).ratio] if is_known else []
-                cells.append(f"{values[-1]:.2f}" if is_known else "-")
-            say(f"| {' | '.join(cells)} | {measured[0].dispatch.config.label} |")
+                gain = rivals["tuned"].speedup_over(rivals.get(name)) if "tuned" in rivals else None
+                if gain:
+                    ratios[class_of(operation), name].append(gain.ratio)
+                cells.append(f"{gain.ratio:.2f}" if gain else "-")
+            say(f"| {' | '.join(cells)} | {winner.label.config.label if winner else '-'} |")
+            for trial in (each for each in trials if each.timing.call_seconds):
+                timing = trial.timing
+                seconds = timing.seconds if timing.samples else timing.launch_seconds
+                label = trial.label.config.label
+                append_line(configs_file, f"{operation.name},{label},{seconds * 1e6:.2f}")
     for (group, name), values in ratios.items():
-        mean = f"{geometric_mean(values):.2f}× {name}" if values else f"no {name}"
-        say(f"\nGeometric mean of {group}: {mean}")
+        say(f"\nGeometric mean of {group}: {geometric_mean(values):.2f}× {name}")
+    failures = [trial for trials in operations.values() for trial in trials if not trial.is_running]
     for each in failures:
-        say(f"{each.status}: {each.dispatch.name}: {each.reason}")
+        say(f"{each.status}: {each.label.name}: {each.reason}")
     return 1 if failures else 0
 
 

@@ -34,7 +34,10 @@ def _torch_has_cuda() -> bool:
 
 @dataclass(frozen=True)
 class CuBlas:
-    """As ours are timed: `repeats` launches on a stream into a kept result, and then one wait."""
+    """A call is `repeats` products into a kept result, and then one wait, as ours are timed.
+
+    They are replayed from a CUDA graph, since Python launches more slowly than small kernels run.
+    """
 
     device_index: int
     repeats: int
@@ -60,9 +63,15 @@ class CuBlas:
             torch.bmm if operation.batched else torch.mm, lhs, rhs, out=out, **options
         )
 
-        def launch() -> None:
+        multiply()  # cuBLAS cannot set itself up while a graph is captured.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             for _ in range(self.repeats):
                 multiply()
+
+        # The default argument keeps the tensors alive, since the graph holds only addresses.
+        def launch(_kept: object = multiply) -> None:
+            graph.replay()
             torch.cuda.synchronize()
 
         return launch
