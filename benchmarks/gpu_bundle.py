@@ -37,7 +37,7 @@ $python "$here/benchmarks/gpu_matmul.py" "$work" --output="${OUT:-.}/gpu.md" "$@
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--cuda-arch", default="sm_90a")
+    parser.add_argument("--cuda-arch", default="sm_90a+ptx85")
     parser.add_argument("--python-version", default="3.12")
     parser.add_argument(
         "--suite", type=Path, help="by default gpu_visit.yaml, and then the CUDA suite"

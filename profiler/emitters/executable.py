@@ -38,8 +38,14 @@ def dispatch_code(
     outputs: Mapping[Buffer, Sequence[Size]],
     workgroups: Callable[[Loops], Index],
     attributes: str,
+    *,
+    aligns_results: bool = False,
 ) -> list[Tensor]:
-    """The variables in the tensors' shapes are known to `code` and to `workgroups`."""
+    """The variables in the tensors' shapes are known to `code` and to `workgroups`.
+
+    IREE may write a result straight into a larger tensor, at any offset. `aligns_results` ties each
+    to an allocation of its own instead.
+    """
     symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
     results = [Tensor(function.fresh(b.name[1:]), tuple(s), b.element) for b, s in outputs.items()]
     tensors = [*inputs.values(), *results]
@@ -84,9 +90,17 @@ stream.executable private @{symbol} {{
         [function.sized(each.type, each.shape) for each in part]
         for part in (inputs.values(), results)
     )
+    taken += ["index"] * len(sizes)
+    if aligns_results:
+        own = [function.value("own", f"flow.tensor.alloca : {each}") for each in returned]
+        given, taken = [*given, *own], [*taken, *returned]
+        returned = [
+            name + each.removeprefix(result.type)
+            for name, each, result in zip(own, returned, results, strict=True)
+        ]
     function.line(
         f"{names_of(results)} = flow.dispatch @{symbol}::@{symbol}"
         f"{'' if is_fixed else '[' + ', '.join(sizes) + ']'}({', '.join(given)})\n"
-        f"    : ({', '.join([*taken, *['index'] * len(sizes)])}) -> ({', '.join(returned)})"
+        f"    : ({', '.join(taken)}) -> ({', '.join(returned)})"
     )
     return results

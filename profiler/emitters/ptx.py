@@ -1,6 +1,7 @@
 """The body of a CUDA kernel. Indices are 32 bits wide, and what has no op in MLIR is inline PTX."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import cast
 
 from ..core.sizes import Polynomial, Size, Variable
@@ -61,7 +62,7 @@ class Ptx(Vectors):
             self.value("wide", f"arith.index_castui {each} : index to i64")
             for each in (start, offset)
         )
-        return self._advanced(start, offset, _bytes(buffer))
+        return self._advanced(start, offset, element_bytes(buffer))
 
     def _advanced(self, address: str, count: str, size: int) -> str:
         step = self.value(
@@ -69,12 +70,26 @@ class Ptx(Vectors):
         )
         return self.value("address", f"arith.addi {address}, {step} : i64")
 
+    def widened(self, index: Index) -> str:
+        return self.value("wide", f"arith.extui {self.index(index)} : i32 to i64")
+
+    def advanced(self, address: str, byte_count: Index) -> str:
+        return self._advanced(address, self.widened(byte_count), 1)
+
+    def aligned_address(self, buffer: Buffer, alignment: int) -> str:
+        """The first address in a buffer that is a multiple of `alignment`."""
+        past = self.advanced(self._address_of(buffer), alignment - 1)
+        mask = self.constant("mask", f"{-alignment} : i64")
+        return self.value("address", f"arith.andi {past}, {mask} : i64")
+
     def address(self, buffer: Buffer, at: Index) -> str:
         """The constant part is added last, so that it can go into the instruction."""
         fixed = at if isinstance(at, int) else at.offset
-        varying = self.value("wide", f"arith.extui {self.index(at - fixed)} : i32 to i64")
-        address = self._advanced(self._addresses[buffer.name], varying, _bytes(buffer))
-        return self._advanced(address, self.constant("fixed", f"{fixed} : i64"), _bytes(buffer))
+        varying = self.widened(at - fixed)
+        address = self._advanced(self._addresses[buffer.name], varying, element_bytes(buffer))
+        return self._advanced(
+            address, self.constant("fixed", f"{fixed} : i64"), element_bytes(buffer)
+        )
 
     def shared(self, size: int, alignment: int = 16) -> Index:
         """The address of so many bytes of shared memory. IREE aligns it to 16."""
@@ -101,6 +116,14 @@ class Ptx(Vectors):
     def xor(self, left: Index, right: Index) -> Index:
         return variable(self._binary("xori", left, right))
 
+    def uniform(self, index: Index) -> Index:
+        """Shows ptxas that a whole warp has this index, so that it can use uniform registers."""
+        return variable(self.asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", 1, [self.index(index)])[0])
+
+    def when_equal(self, left: Index, right: Index) -> AbstractContextManager[None]:
+        operands = f"{self.index(left)}, {self.index(right)}"
+        return self.nested(f"scf.if {self.value('equal', f'arith.cmpi eq, {operands} : i32')} {{")
+
     def all_below(self, pairs: Iterable[tuple[Index, Index]]) -> str:
         """Whether each index is less than its limit."""
         holds = self.constant("always", "true")
@@ -125,7 +148,7 @@ class Ptx(Vectors):
             self._pointer(buffer, at),
             element or cast(Buffer, buffer).element,
         )
-        alignment = min(16, count * _bytes(element))
+        alignment = min(16, count * element_bytes(element))
         return self.value(
             "v",
             f"llvm.load {pointer} <alignment = {alignment}> : {kind} -> "
@@ -135,14 +158,17 @@ class Ptx(Vectors):
     def write(
         self, vector: str, buffer: Buffer | None, at: Index, count: int, element: str
     ) -> None:
-        (pointer, kind), alignment = self._pointer(buffer, at), min(16, count * _bytes(element))
+        (pointer, kind), alignment = (
+            self._pointer(buffer, at),
+            min(16, count * element_bytes(element)),
+        )
         self.line(
             f"llvm.store {vector}, {pointer} <alignment = {alignment}> : "
             f"{vector_type(count, element)}, {kind}"
         )
 
     def read_if(self, holds: str, buffer: Buffer, at: Index, count: int) -> str:
-        """Or else zeros."""
+        """Read if the condition holds, and else give zeros."""
         inside = variable(self.if_so(holds, self.index(at), self.index(0)))
         loaded, zeros = self.read(buffer, inside, count), self.zeros(count, buffer.element)
         return self.if_so(holds, loaded, zeros, vector_type(count, buffer.element))
@@ -208,6 +234,9 @@ class Ptx(Vectors):
     def barrier(self) -> None:
         self.line("nvvm.barrier")
 
+    def cluster_barrier(self) -> None:
+        self.asm("barrier.cluster.arrive; barrier.cluster.wait;")
+
     def warp_barrier(self) -> None:
         self.asm("bar.warp.sync -1;")
 
@@ -227,5 +256,5 @@ def registers(first: int, count: int) -> str:
     return "{" + ", ".join(f"${number}" for number in range(first, first + count)) + "}"
 
 
-def _bytes(of: Buffer | str) -> int:
+def element_bytes(of: Buffer | str) -> int:
     return int((of if isinstance(of, str) else of.element).lstrip("bfi")) // 8

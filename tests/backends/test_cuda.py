@@ -16,6 +16,7 @@ from profiler.recipes.config import DEFAULT_CONFIG
 from profiler.recipes.gpu.cuda_tiling import shared_bytes
 from profiler.recipes.gpu.kernel import ExplicitCudaRecipe
 from profiler.recipes.programs import program_for
+from profiler.results.tuned_json import described_target, target_of
 from profiler.toolchain.compiler import CompileOptions, Compiler
 from profiler.toolchain.machine_code import find_ptxas
 
@@ -40,7 +41,7 @@ def check(dispatch, built, target):
     is_explicit = isinstance(recipe_of(dispatch.config), ExplicitCudaRecipe)
     assert is_explicit or built.facts["shared_bytes"] <= shared_bytes(dispatch), dispatch.name
     assert bool(built.facts["mma"]) == (dispatch.config.recipe in ("mma", "pipelined"))
-    assert bool(built.facts["wgmma"]) == (dispatch.config.recipe == "wgmma"), dispatch.name
+    assert bool(built.facts["wgmma"]) == (dispatch.config.recipe in ("wgmma", "tma"))
     if find_ptxas():  # It gives these only for PTX that it accepts.
         assert 0 < built.facts["registers"] <= 255
         assert 0 < built.facts["occupancy"] <= 100
@@ -54,6 +55,7 @@ def check(dispatch, built, target):
     [
         ("sm_80", "matmul_256x512x128_f16"),
         ("sm_90a", "matmul_100x90x70_f16t_f16n_f32t"),
+        ("sm_90a+ptx85", "matmul_100x96x72_bf16t_bf16n_f32t_bias"),
         ("sm_86", "matmul_97x64x131_bf16n_bf16t_f32t"),
         ("sm_89", "batch_matmul_3x65x128x64_f16n_f16n_f32t"),
         ("sm_120", "matmul_splitk_64x50x1000_f16_f32"),
@@ -114,7 +116,7 @@ def test_a_batch_may_be_longer_than_a_grid_s_third_dimension():
 
 @pytest.mark.slow
 def test_the_best_kernels_for_large_shapes_keep_to_their_registers(tmp_path):
-    target = resolve_target(cuda_arch="sm_90a")
+    target = resolve_target(cuda_arch="sm_90a+ptx85")
     names = [
         "4096x4096x4096_bf16_bias_gelu",
         "1000x4096x4100_f16_f32",
@@ -158,6 +160,12 @@ def test_other_architectures_get_what_runs_there_or_are_refused_by_name():
     assert resolve_target(cuda_arch="sm_100").arch == "sm_90"
     with pytest.raises(ProfilerError, match="'sm_75' is not supported"):
         resolve_target(cuda_arch="sm_75")
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_90a", "sm_90a+ptx85"])
+def test_a_tuned_file_keeps_hopper_s_features(arch):
+    target = resolve_target(cuda_arch=arch)
+    assert target_of(described_target(target)).features == target.features
 
 
 def test_the_old_spellings_compile_and_show_a_table(tmp_path):

@@ -80,6 +80,15 @@ def test_another_gpu_is_refused_by_name(environment, tmp_path):
     assert "there is no cuda:2" in refusal
 
 
+def test_tensor_maps_need_a_recent_driver(environment, tmp_path):
+    old = {**environment, "DRIVER_VERSION": "12040"}
+    cli(tmp_path, "generate", *SMALL, environment=old)
+    assert Manifest.load(tmp_path).target.features == ("sm_90a",)
+    cli(tmp_path, "generate", *SMALL, environment=environment)
+    refusal = cli(tmp_path, "profile", environment=old, status=2).stderr
+    assert "needs a driver of CUDA 12.5, and this one has 12.4" in refusal
+
+
 def test_the_second_gpu_is_timed_cold(environment, tmp_path):
     cli(tmp_path, "generate", *SMALL, "--device=cuda:1", environment=environment)
     cli(

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from ...core.arithmetic import ceil_div, round_up
 from ...core.errors import ProfilerError, quoted
-from ...runtime.cuda import HOPPER_ONLY as HOPPER_ONLY
-from ...runtime.cuda import STAND_INS
+from ...runtime.cuda import STAND_INS, TENSOR_MAPS
 
 WARP = 32
 MAX_THREADS = 1024
@@ -54,7 +53,8 @@ ARCHITECTURES = {
 
 def supported_name(text: str) -> str:
     """The architecture to build for, given a name such as `sm_90`, `sm90a` or `9.0`."""
-    match = re.fullmatch(r"(?:sm|compute)?_?([0-9]{1,2})\.?([0-9])[af]?", text.strip().lower())
+    plain = text.strip().lower().replace(f"90a+{TENSOR_MAPS}", "90a")
+    match = re.fullmatch(r"(?:sm|compute)?_?([0-9]{1,2})\.?([0-9])[af]?", plain)
     name = f"sm_{match[1]}{match[2]}" if match else text
     name = STAND_INS.get(name, name)
     if name not in ARCHITECTURES:

@@ -1,7 +1,7 @@
 """The `gemv` recipe: a few rows, whose time is that of reading rhs once.
 
 A warp's lanes read 16 bytes each: all along K where rhs lies that way, and else eight across and
-four along. Their sums are added by shuffles, and slices of K fill the GPU.
+four along. Their accumulators are added by shuffles, and slices of K fill the GPU.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -41,8 +41,8 @@ class Gemv(ExplicitCudaRecipe):
     takes_narrow_weights = True
 
     def supports(self, operation: Product, target: Target) -> bool:
-        is_real = operation.input_type in ("f32", "f16", "bf16")
-        return is_real and operation.m <= MOST_ROWS and super().supports(operation, target)
+        is_float = operation.input_type in ("f32", "f16", "bf16")
+        return is_float and operation.m <= MOST_ROWS and super().supports(operation, target)
 
     def threads(self, config: Config) -> int:
         return config["warps"] * WARP
@@ -81,7 +81,7 @@ class Gemv(ExplicitCudaRecipe):
     def problem(self, dispatch: Dispatch[Product], target: Target) -> str:
         matmul = dispatch.operation.as_matmul()
         too_many = matmul.m * _Shape.of(matmul, dispatch.config).columns > _MOST_SUMS
-        return "its sums do not fit in the registers" if too_many else ""
+        return "its accumulators do not fit in the registers" if too_many else ""
 
     def write(self, kernel: CudaKernel, config: Config) -> Callable[[Loops], Index]:
         code, operation, (lhs, rhs, *_) = kernel.code, kernel.operation, kernel.inputs
@@ -93,7 +93,7 @@ class Gemv(ExplicitCudaRecipe):
         stride, kind = shape.lanes_deep * shape.depth, vector_type(shape.columns, "f32")
         start, stop = kernel.slice_of_k(part, stride)
 
-        def reals(
+        def floats(
             buffer: Buffer, limits: list[tuple[Index, Index]], at: Index, count: int
         ) -> Values:
             loaded = code.convert(
@@ -110,7 +110,7 @@ class Gemv(ExplicitCudaRecipe):
             if not operation.rhs_transposed:
                 return [
                     code.joined(
-                        reals(
+                        floats(
                             rhs,
                             [(at_k, stop), (column, n)],
                             matrix + at_k * n + column,
@@ -120,7 +120,7 @@ class Gemv(ExplicitCudaRecipe):
                     )
                 ]
             lines = [
-                reals(
+                floats(
                     rhs,
                     [(at_k, stop), (column + c, n)],
                     matrix + (column + c) * k + at_k,
@@ -134,9 +134,9 @@ class Gemv(ExplicitCudaRecipe):
             own, limits = code.minimum(row, kernel.m - 1), [(at_k, stop)]
             matrix = batch * kernel.m * k
             if not operation.lhs_transposed:
-                return reals(lhs, limits, matrix + own * k + at_k, shape.depth)
+                return floats(lhs, limits, matrix + own * k + at_k, shape.depth)
             return [
-                reals(lhs, limits, matrix + (at_k + i) * kernel.m + own, 1)[0]
+                floats(lhs, limits, matrix + (at_k + i) * kernel.m + own, 1)[0]
                 for i in range(shape.depth)
             ]
 

@@ -8,7 +8,7 @@ from math import gcd
 from ...backends.cuda.architectures import WARP
 from ...core.arithmetic import ceil_div, round_up
 from ...core.elements import BYTES, is_float
-from ...core.sizes import Size, count_of, variables_of
+from ...core.sizes import Shape, Size, count_of, variables_of
 from ...core.target import Target
 from ...emitters.activations import fast_ops
 from ...emitters.builder import Function, Index, Tensor, signless
@@ -23,6 +23,8 @@ from ..products import ProductRecipe
 
 LAUNCH_CYCLES = 4000
 _SUMMING_THREADS = 128
+Place = tuple[Index, Index, Index, Index]
+"""A slice of K, and the batch, row and column of an element of the result."""
 
 
 class ExplicitCudaRecipe(ProductRecipe):
@@ -60,11 +62,11 @@ def aligned_count(length: Size, element_bytes: int) -> int:
 
 class CudaKernel:
     def __init__(self, operation: Matmul, given: Operands, slices: int = 1) -> None:
-        """With several slices, the result is each one's sums."""
+        """With several slices, the result holds each one's accumulators."""
         self.operation, self.slices, self._given = operation, slices, given
         self.batch, self.m, self.n = operation.size("batch"), operation.size("m"), operation.n
-        self.sum_type = "f32" if is_float(operation.result_type) else "i32"
-        self._main_type = operation.result_type if slices == 1 else self.sum_type
+        self.accumulator_type = "f32" if is_float(operation.result_type) else "i32"
+        self._main_type = operation.result_type if slices == 1 else self.accumulator_type
         self._shape = (slices, *operation.result_shape) if slices > 1 else operation.result_shape
         tensors = (*given.tensors, *given.fused)
         self._tensors = {
@@ -72,13 +74,16 @@ class CudaKernel:
             for i, t in enumerate(tensors)
         }
         self.inputs = list(self._tensors)
-        self._result_type = signless(given.epilogue.result_element(self._main_type))
-        self._result = DeviceBuffer("%result", count_of(self._shape), self._result_type)
+        result_type = signless(given.epilogue.result_element(self._main_type))
+        self.result = DeviceBuffer("%result", count_of(self._shape), result_type)
+        self._outputs: dict[Buffer, Shape] = {self.result: self._shape}
+        self.cluster = 1
+        """So many neighbouring workgroups run at once, and reach each other's shared memory."""
         sizes = variables_of(
             size for shape in (self._shape, *(t.shape for t in tensors)) for size in shape
         )
-        self.code = Ptx([*self.inputs, self._result], sizes)
-        self.width = min(8, aligned_count(self.n, min(4, BYTES.get(self._result_type, 4))))
+        self.code = Ptx([*self.inputs, self.result], sizes)
+        self.width = min(8, aligned_count(self.n, min(4, BYTES.get(result_type, 4))))
         """How many columns `finish` takes at once."""
 
     def slice_of_k(self, number: Index, step: int) -> tuple[Index, Index]:
@@ -86,38 +91,41 @@ class CudaKernel:
         length = round_up(ceil_div(self.operation.k, self.slices), step)
         return number * length, self.code.minimum(number * length + length, self.operation.k)
 
-    def finish(self, place: tuple[Index, Index, Index, Index], sums: str, width: int) -> None:
-        """Store a vector of sums with its epilogue, if its slice, batch, row and column exist."""
-        code, (number, _, row, column), epilogue = self.code, place, self._given.epilogue
+    def scratch(self, size: int, alignment: int) -> str:
+        """The address of so many bytes of global memory, which last as long as the launch."""
+        buffer = DeviceBuffer("%scratch", size + alignment, "i8")
+        self._outputs[buffer] = (buffer.size,)
+        return self.code.aligned_address(buffer, alignment)
+
+    def _offset(self, place: Place, dims: str) -> Index:
+        found: Index = 0
+        for dim, index, size in zip("bmn", place[1:], (self.batch, self.m, self.n), strict=True):
+            found = found * size + index if dim in dims else found
+        return found
+
+    def finished(self, place: Place, accumulators: str, width: int) -> str:
+        """Apply the epilogue to a vector of accumulators, whose place must exist."""
+        code, epilogue = self.code, self._given.epilogue
         code.lanes = width
-
-        def at(dims: str) -> Index:
-            found: Index = 0
-            for dim, index, size in zip(
-                "bmn", place[1:], (self.batch, self.m, self.n), strict=True
-            ):
-                found = found * size + index if dim in dims else found
-            return found
-
-        with code.nested(f"scf.if {code.all_below([(row, self.m), (column, self.n)])} {{"):
-            values = [code.convert(sums, width, self.sum_type, self._main_type)]
-            for buffer, own in zip(
-                self.inputs[len(self._given.tensors) :], epilogue.operands, strict=True
-            ):
-                vector = code.read(buffer, at(own.dims), width if "n" in own.dims else 1)
-                if "n" not in own.dims:
-                    vector = code.spread(
-                        code.element(vector, 0, 1, buffer.element), width, buffer.element
-                    )
-                values.append(code.convert(vector, width, buffer.element, own.element))
-            finished = evaluate(code, epilogue, values, self._main_type, width, fast_ops(code))
-            code.write(
-                finished,
-                self._result,
-                number * self.batch * self.m * self.n + at("bmn"),
-                width,
-                self._result_type,
+        values = [code.convert(accumulators, width, self.accumulator_type, self._main_type)]
+        fused = self.inputs[len(self._given.tensors) :]
+        for buffer, own in zip(fused, epilogue.operands, strict=True):
+            vector = code.read(
+                buffer, self._offset(place, own.dims), width if "n" in own.dims else 1
             )
+            if "n" not in own.dims:
+                scalar = code.element(vector, 0, 1, buffer.element)
+                vector = code.spread(scalar, width, buffer.element)
+            values.append(code.convert(vector, width, buffer.element, own.element))
+        return evaluate(code, epilogue, values, self._main_type, width, fast_ops(code))
+
+    def finish(self, place: Place, accumulators: str, width: int) -> None:
+        """Store a vector of accumulators with its epilogue, if its row and column exist."""
+        code, (part, _, row, column) = self.code, place
+        with code.nested(f"scf.if {code.all_below([(row, self.m), (column, self.n)])} {{"):
+            at = part * self.batch * self.m * self.n + self._offset(place, "bmn")
+            finished = self.finished(place, accumulators, width)
+            code.write(finished, self.result, at, width, self.result.element)
 
     def launch(
         self, function: Function, threads: int, workgroups: Callable[[Loops], Index]
@@ -131,9 +139,11 @@ class CudaKernel:
             f"translation_info = #iree_codegen.translation_info<pipeline = "
             f"{translation}, {{{label}}}>"
         )
+        if self.cluster > 1:
+            attributes += f", nvvm.cluster_dim = array<i32: {self.cluster}, 1, 1>"
         inputs: dict[Buffer, Tensor] = dict(self._tensors.items())
         return dispatch_code(
-            function, self.code, inputs, {self._result: self._shape}, workgroups, attributes
+            function, self.code, inputs, self._outputs, workgroups, attributes, aligns_results=True
         )[0]
 
 
@@ -146,8 +156,8 @@ def _sum_slices(function: Function, operation: Matmul, given: Operands) -> Tenso
     code, width, count = kernel.code, kernel.width, count_of(operation.result_shape)
     first = (code.block * _SUMMING_THREADS + code.thread) * width
     kind, add = (
-        vector_type(width, kernel.sum_type),
-        "arith.addf" if kernel.sum_type == "f32" else "arith.addi",
+        vector_type(width, kernel.accumulator_type),
+        "arith.addf" if kernel.accumulator_type == "f32" else "arith.addi",
     )
 
     def one_slice(number: Index, totals: Values) -> Values:
@@ -158,7 +168,7 @@ def _sum_slices(function: Function, operation: Matmul, given: Operands) -> Tenso
         (total,) = code.carry(
             "slice",
             (0, given.lhs.shape[0], 1),
-            [code.zeros(width, kernel.sum_type)],
+            [code.zeros(width, kernel.accumulator_type)],
             kind,
             one_slice,
         )

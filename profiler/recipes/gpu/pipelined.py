@@ -17,8 +17,10 @@ from ...operations.product import Product
 from ..base import Knob
 from ..config import Config
 from .kernel import CudaKernel
-from .staging import STEP_BYTES, sides_of
-from .tensor_cores import TENSOR_CORE_KNOBS, TensorCoreRecipe, Tiling, staging_bytes
+from .staging import STEP_BYTES, TileStager, problem_of_copies, sides_of
+from .stores import StagedStore, staging_bytes
+from .tensor_cores import TENSOR_CORE_KNOBS, TensorCoreRecipe
+from .tile_order import TileOrder
 from .tiling import covering
 
 _WARP_TILES = ((64, 64), (64, 32), (32, 64), (32, 32), (16, 32), (16, 16))
@@ -59,7 +61,9 @@ class Pipelined(TensorCoreRecipe):
             return "a warp's tile must be at least 16x16, and fit in the workgroup's"
         if config["kr"] * BYTES[operation.input_type] < 2 * STEP_BYTES:
             return "kr must be at least 64 bytes"
-        return "it needs at least 2 stages" if config["stages"] < 2 else ""
+        if config["stages"] < 2:
+            return "it needs at least 2 stages"
+        return problem_of_copies(operation, config, self.threads(config))
 
     def shared_bytes(self, operation: Product, config: Config) -> int:
         stage = sum(side.tile_bytes for side in sides_of(operation, config))
@@ -83,22 +87,21 @@ class Pipelined(TensorCoreRecipe):
 
     def write(self, kernel: CudaKernel, config: Config) -> Callable[[Loops], Index]:
         code, stages, sm, sn = kernel.code, config["stages"], config["sm"], config["sn"]
-        tiling, element = Tiling(kernel, config, self.threads(config)), kernel.operation.input_type
-        shared, work = (
-            code.shared(self.shared_bytes(kernel.operation, config)),
-            tiling.work(code.block),
-        )
+        order, stager = TileOrder(kernel, config), TileStager(kernel, config, self.threads(config))
+        element = kernel.operation.input_type
+        shared = code.shared(self.shared_bytes(kernel.operation, config))
+        work = order.work(code.block)
         down, across = code.digits(code.warp, (config["wm"] // sm, config["wn"] // sn))
         steps = config["kr"] * BYTES[element] // STEP_BYTES
 
         def stage(tile: Index) -> Index:
-            return shared + code.remainder(tile, stages) * tiling.stage_bytes
+            return shared + code.remainder(tile, stages) * stager.stage_bytes
 
         def fragments(start: Index, step: int) -> Values:
-            rhs = start + tiling.lhs.side.tile_bytes
-            left = (tiling.lhs.fragments(start, down * sm, line, step) for line in range(0, sm, 16))
+            rhs = start + stager.lhs.side.tile_bytes
+            left = (stager.lhs.fragments(start, down * sm, line, step) for line in range(0, sm, 16))
             right = (
-                tiling.rhs.fragments(rhs, across * sn, line, step) for line in range(0, sn, 16)
+                stager.rhs.fragments(rhs, across * sn, line, step) for line in range(0, sn, 16)
             )
             return list(chain(*left, *right))
 
@@ -107,47 +110,48 @@ class Pipelined(TensorCoreRecipe):
             code.barrier()
 
         def one_tile(tile: Index, carried: Values) -> Values:
-            sums, ready = carried[: sm * sn // WARP], carried[sm * sn // WARP :]
+            accumulators, ready = carried[: sm * sn // WARP], carried[sm * sn // WARP :]
             start, following, free = (stage(tile + ahead) for ahead in (0, 1, stages - 1))
             for step in range(steps):
                 if step == steps - 1:
                     wait_for_next_tile()
-                current, ready = (
-                    ready,
-                    fragments(following, 0) if step == steps - 1 else fragments(start, step + 1),
-                )
+                current = ready
+                ready = fragments(following, 0) if step == steps - 1 else fragments(start, step + 1)
                 # The tile before this one was last read in front of the last barrier.
-                tiling.copy(
+                stager.copy(
                     work, tile + stages - 1, free, [s for s in (0, 1) if min(s, steps - 2) == step]
                 )
                 if step == steps - 2:
                     code.commit_copies()
-                sums = _multiply(code, element, current[: sm // 4], current[sm // 4 :], sums)
-            return sums + ready
+                accumulators = _multiply(
+                    code, element, current[: sm // 4], current[sm // 4 :], accumulators
+                )
+            return accumulators + ready
 
         with code.loop("stage", 0, stages - 1) as tile:
-            tiling.copy(work, tile, stage(tile))
+            stager.copy(work, tile, stage(tile))
             code.commit_copies()
         wait_for_next_tile()
         first = [code.index(0)] * (sm * sn // WARP) + fragments(shared, 0)
-        sums = code.carry("tile", (0, tiling.steps, 1), first, WORD, one_tile)
+        accumulators = code.carry("tile", (0, order.steps, 1), first, WORD, one_tile)
         code.wait_for_copies(0)
         code.barrier()
+        store = StagedStore(kernel, stager.sides, shared)
         for part, row in enumerate(range(0, sm, 16)):
-            tiling.store(
-                work, (down * sm + row, across * sn), sums[part * sn // 2 :][: sn // 2], shared
+            store.store(
+                work, (down * sm + row, across * sn), accumulators[part * sn // 2 :][: sn // 2]
             )
-        return tiling.count
+        return order.count
 
 
-def _multiply(code: Ptx, element: str, left: Values, right: Values, sums: Values) -> Values:
+def _multiply(code: Ptx, element: str, left: Values, right: Values, accumulators: Values) -> Values:
     """Back and forth, so that each instruction shares an operand with the one before it."""
-    sums, rows, columns = list(sums), len(left) // 4, len(right) // 2
+    accumulators, rows, columns = list(accumulators), len(left) // 4, len(right) // 2
     for column in range(columns):
         own = right[column // 2 * 4 :][column % 2 : 4 : 2]
         for row in range(rows)[:: -1 if column % 2 else 1]:
             at = 4 * (row * columns + column)
-            sums[at : at + 4] = code.mma(
-                element, left[4 * row : 4 * row + 4], own, sums[at : at + 4]
+            accumulators[at : at + 4] = code.mma(
+                element, left[4 * row : 4 * row + 4], own, accumulators[at : at + 4]
             )
-    return sums
+    return accumulators

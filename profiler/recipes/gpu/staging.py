@@ -5,6 +5,7 @@ permuted by an XOR with a key from the row's number, so that the rows which one 
 fall in different banks. For 128-byte panels that is also wgmma's swizzle.
 """
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from math import prod
@@ -17,11 +18,12 @@ from ...emitters.ptx import WORD, Ptx
 from ...emitters.vectors import Buffer
 from ...operations.product import Product
 from ..config import Config
-from .kernel import aligned_count
+from .kernel import CudaKernel, aligned_count
+from .tile_order import Work
 
-CHUNK_BYTES, _PANEL_BYTES = 16, 128
+CHUNK_BYTES, PANEL_BYTES = 16, 128
 STEP_BYTES = 32
-"""Of K, in one instruction of a tensor core."""
+"""One instruction of a tensor core takes so many bytes of K."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Side:
 
     @property
     def tile_shape(self) -> tuple[int, int]:
-        """Its rows, and the bytes of each."""
+        """A tile has so many rows, of so many bytes each."""
         rows, length = (self.tile_lines, self.tile_depth)[:: 1 if self.is_along_k else -1]
         return rows, length * BYTES[self.element]
 
@@ -52,8 +54,16 @@ class Side:
 
     @property
     def copy_bytes(self) -> int:
-        """Of the widest access that every row is aligned to. `cp.async` takes 4 or more."""
+        """The widest access that every row is aligned to. `cp.async` takes 4 or more."""
         return aligned_count(self.row_length, BYTES[self.element]) * BYTES[self.element]
+
+    @property
+    def is_interleaved(self) -> bool:
+        return BYTES[self.element] == 1 and not self.is_along_k
+
+    def line_of(self, half: int, place: Index) -> Index:
+        """Which of its sixteen lines a fragment has at one of a half's eight places."""
+        return 2 * place + half if self.is_interleaved else 8 * half + place
 
 
 def sides_of(operation: Product, config: Config) -> tuple[Side, Side]:
@@ -64,11 +74,23 @@ def sides_of(operation: Product, config: Config) -> tuple[Side, Side]:
     )
 
 
+def problem_of_copies(operation: Product, config: Config, threads: int) -> str:
+    """Says why `Stager` cannot copy these tiles, if it cannot."""
+    for side in sides_of(operation, config):
+        shortest = 128 if side.element == "tf32" and not side.is_along_k else 64
+        if not shortest <= side.tile_shape[1] <= CHUNK_BYTES * threads:
+            return (
+                "a row of an operand's tile must have at least 64 bytes (128 across tf32), "
+                "and at most 16 for each thread"
+            )
+    return ""
+
+
 class Stager:
     def __init__(self, code: Ptx, side: Side, buffer: Buffer, threads: int) -> None:
         self._code, self.side, self._buffer, self._threads = code, side, buffer, threads
         self._rows, self._row_bytes = side.tile_shape
-        self._pitch, self._size = min(self._row_bytes, _PANEL_BYTES), BYTES[side.element]
+        self._pitch, self._size = min(self._row_bytes, PANEL_BYTES), BYTES[side.element]
 
     def _offset(self, row: Index, rows_on: int, chunk: Index) -> Index:
         """The key does not change over `rows_on`."""
@@ -100,10 +122,9 @@ class Stager:
         def exists(down: int, along: int) -> str:
             lines_on, steps_on = (down, along) if side.is_along_k else (along, down)
             own_line, own_k = corner if side.is_along_k else corner[::-1]
-            limits = [
-                (own_k + steps_on, k_stop),
-                *[(own_line + lines_on, side.extent)] * (not is_whole),
-            ]
+            limits = [(own_k + steps_on, k_stop)]
+            if not is_whole:
+                limits.append((own_line + lines_on, side.extent))
             return code.all_below(limits)
 
         with code.when(row, self._rows) if step > self._rows else nullcontext():
@@ -166,10 +187,20 @@ class Stager:
             return [code.asm("cvt.rna.tf32.f32 $0, $1;", 1, [word])[0] for word in words]
         return words
 
-    @property
-    def is_interleaved(self) -> bool:
-        return self._size == 1 and not self.side.is_along_k
 
-    def line_of(self, half: int, place: Index) -> Index:
-        """Which of its sixteen lines a fragment has at one of a half's eight places."""
-        return 2 * place + half if self.is_interleaved else 8 * half + place
+class TileStager:
+    """Copies both operands' tiles into one stage."""
+
+    def __init__(self, kernel: CudaKernel, config: Config, threads: int) -> None:
+        self.sides = sides_of(kernel.operation, config)
+        self.lhs = Stager(kernel.code, self.sides[0], kernel.inputs[0], threads)
+        self.rhs = Stager(kernel.code, self.sides[1], kernel.inputs[1], threads)
+        self.stage_bytes = sum(side.tile_bytes for side in self.sides)
+
+    def copy(self, work: Work, step: Index, stage: Index, sides: Sequence[int] = (0, 1)) -> None:
+        """Past the slice's end, nothing is read."""
+        k = work.k_start + step * self.lhs.side.tile_depth
+        if 0 in sides:
+            self.lhs.copy(stage, work.batch, work.row, k, work.k_stop)
+        if 1 in sides:
+            self.rhs.copy(stage + self.lhs.side.tile_bytes, work.batch, work.column, k, work.k_stop)
