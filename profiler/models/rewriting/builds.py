@@ -32,6 +32,7 @@ from ..model import MAIN, Model, Parameters, file_program, lower, simplified
 from ..planning.plan import Part, Plan
 from ..result import ModelOp
 from ..weights import Weights
+from .alignment import copy_sliced_operands
 from .constants import fold_constants
 from .editor import tidied, tidy
 from .miscompiled import avoid_false_rotations
@@ -146,6 +147,8 @@ class ModelBuilds:
             if not fold_constants(graph):
                 flags.append(_HOIST)
             narrow_tables(graph := tidied(graph))
+            if self.target.backend == "cuda":
+                copy_sliced_operands(graph)
             guard_ranges(graph, self.model.entries)
             tidy(graph.module)
         evidence = dict.fromkeys(text for each in pieces for text in each.evidence)
