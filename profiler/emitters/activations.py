@@ -22,26 +22,22 @@ _LN2_HIGH = 0.693359375  # Few enough bits for its multiples to be exact.
 _ROUNDER = 1.5 * 2**23 + 127
 
 
-def _reals(code: Vectors) -> str:
-    return vector_type(code.lanes, "f32")
-
-
 def minus_infinity(code: Vectors) -> str:
-    return code.constant("lowest", f"dense<{MINUS_INFINITY}> : {_reals(code)}")
+    return code.constant("lowest", f"dense<{MINUS_INFINITY}> : {code.type_of('f32')}")
 
 
 def number(code: Vectors, value: float) -> str:
-    return code.constant("number", f"dense<{value:.9e}> : {_reals(code)}")
+    return code.repeated(value, "f32")
 
 
 def apply(code: Vectors, op: str, *operands: str) -> str:
-    return code.value("v", f"{op} {', '.join(operands)} : {_reals(code)}")
+    return code.op(op, *operands, element="f32")
 
 
 def bounded(code: Vectors, x: str, predicate: str, limit: str) -> str:
     """`limit` where `x` is past it. This is one instruction, and keeps a NaN in `x`."""
-    is_past = code.value("past", f"arith.cmpf {predicate}, {x}, {limit} : {_reals(code)}")
-    types = f"{vector_type(code.lanes, 'i1')}, {_reals(code)}"
+    is_past = code.value("past", f"arith.cmpf {predicate}, {x}, {limit} : {code.type_of('f32')}")
+    types = f"{vector_type(code.lanes, 'i1')}, {code.type_of('f32')}"
     return code.value("v", f"arith.select {is_past}, {limit}, {x} : {types}")
 
 
@@ -92,10 +88,10 @@ def exp_of_negative(code: Vectors, x: str) -> str:
     for part in (log(2),) if code.has_fma else (_LN2_HIGH, log(2) - _LN2_HIGH):
         x = apply(code, "vector.fma", twos, number(code, -part), x)
     integers = vector_type(code.lanes, "i32")
-    bits = code.value("v", f"arith.bitcast {biased} : {_reals(code)} to {integers}")
+    bits = code.value("v", f"arith.bitcast {biased} : {code.type_of('f32')} to {integers}")
     shift = code.constant("shift", f"dense<23> : {integers}")
     bits = code.value("v", f"arith.shli {bits}, {shift} : {integers}")
-    power = code.value("v", f"arith.bitcast {bits} : {integers} to {_reals(code)}")
+    power = code.value("v", f"arith.bitcast {bits} : {integers} to {code.type_of('f32')}")
     return apply(code, "arith.mulf", _polynomial(code, _EXP, x), power)
 
 
@@ -103,7 +99,7 @@ def larger(code: Vectors, left: str, right: str, predicate: str = "olt") -> str:
     """With `ogt`, the smaller. A NaN in either stays one. This is three instructions on x86,
     where LLVM's own is six."""
     integers = (code.lanes, "i32")
-    is_nan = code.value("nan", f"arith.cmpf uno, {right}, {right} : {_reals(code)}")
+    is_nan = code.value("nan", f"arith.cmpf uno, {right}, {right} : {code.type_of('f32')}")
     ones = code.cast("arith.extsi", is_nan, (code.lanes, "i1"), integers)
     bits = code.cast(
         "arith.bitcast", bounded(code, left, predicate, right), (code.lanes, "f32"), integers

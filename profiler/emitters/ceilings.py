@@ -51,14 +51,11 @@ def _summing(target: Target, length: int, steps: int, stride: int) -> str:
     source, lanes = buffer_of("%source", given), code.lanes
     result = Buffer("%result", target.threads * _SUMS * lanes, "f32")
     (thread,) = code.workgroup_coordinates([target.threads])
-    first = code.load(source, 0, lanes, lanes)
+    first = code.load(source)
 
     def step(count: Index, sums: Values) -> Values:
         start = (thread * steps + count) * stride
-        terms = [
-            code.load(source, start + i * lanes, lanes, lanes) if stride else first
-            for i in range(_SUMS)
-        ]
+        terms = [code.load(source + start + i * lanes) if stride else first for i in range(_SUMS)]
         return [
             code.multiply_add(term, first, total) for term, total in zip(terms, sums, strict=True)
         ]
@@ -67,7 +64,7 @@ def _summing(target: Target, length: int, steps: int, stride: int) -> str:
         "step", (0, steps, 1), [number(code, i) for i in range(_SUMS)], code.register, step
     )
     for index, total in enumerate(sums):
-        code.store(total, result, (thread * _SUMS + index) * lanes, lanes, lanes)
+        code.store(total, result + (thread * _SUMS + index) * lanes)
     (made,) = dispatch_loops(
         function, code, {source: given}, {result: [result.size]}, target.threads, (1, lanes, 1)
     )

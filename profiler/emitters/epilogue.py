@@ -115,8 +115,8 @@ def with_reciprocals(epilogue: Epilogue) -> Epilogue:
     return replace(epilogue, steps=tuple(steps))
 
 
-def on_whole_reals(epilogue: Epilogue) -> Epilogue:
-    """One that takes its main value as f32, from one that takes it as i32."""
+def taking_floats(epilogue: Epilogue) -> Epilogue:
+    """Make an epilogue take its main value as a whole number in f32, instead of as i32."""
     first = len(epilogue.operands) + 1
     steps = [Step("arith.fptosi", (0,), "i32")]
     for step in epilogue.steps:
@@ -197,6 +197,10 @@ class Operands:
     @property
     def rhs(self) -> Tensor:
         return self.tensors[1]
+
+    def with_tensors(self, *values: Tensor | int | None) -> "Operands":
+        """Replace the tensors by those of the values that are tensors."""
+        return replace(self, tensors=tuple(each for each in values if isinstance(each, Tensor)))
 
     def layout(self, place: int, shape: Shape) -> Layout:
         return self.layouts.get(place) or Layout.dense(shape)

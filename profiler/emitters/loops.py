@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from ..core.sizes import Polynomial, Size
+from ..core.sizes import Polynomial, Size, highest, lowest
 from .builder import Block, Index, variable
 from .layouts import Axis
 
 Values = list[str]
+Range = tuple[Index, Index]
 
 
 class Loops(Block):
@@ -49,6 +50,17 @@ class Loops(Block):
         with self.nested(f"scf.if {self.is_less(left, right)} {{"):
             yield
 
+    def up_to(
+        self, size: Size, limit: int, few: Callable[[], None], many: Callable[[], None]
+    ) -> None:
+        """Run `few` if the size is at most `limit`. Only what its range allows is emitted."""
+        if highest(size) <= limit:
+            few()
+        elif lowest(size) > limit:
+            many()
+        else:
+            self.branch(size, limit + 1, few, many)
+
     def switch(self, index: Index, values: Sequence[int], emit: Callable[[int], None]) -> None:
         """Call `emit` with the index, which is one of these rising values."""
         if len(values) == 1:
@@ -68,7 +80,7 @@ class Loops(Block):
         # The first digit is what is left over, so that an axis of one workgroup folds to 0.
         return self.digits(variable(number), [1, *grid])[1:]
 
-    def share(self, total: Size, parts: int, part: Index) -> tuple[Index, Index]:
+    def share(self, total: Size, parts: Size, part: Index) -> Range:
         """The range of one of `parts` near-equal shares of `total`."""
         return self.divide(part * total, parts), self.divide((part + 1) * total, parts)
 
@@ -107,9 +119,7 @@ class Loops(Block):
             yield counter
 
     @contextmanager
-    def blocks(
-        self, hint: str, start: Index, stop: Index, step: int
-    ) -> Iterator[tuple[Index, Index]]:
+    def blocks(self, hint: str, start: Index, stop: Index, step: int) -> Iterator[Range]:
         """A loop over ranges of `step`, the last of which may be shorter."""
         span = stop - start
         with self.loop(hint, start, stop, step) as begin:

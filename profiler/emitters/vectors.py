@@ -1,26 +1,37 @@
-"""Vector loads, conversions and arithmetic on words."""
+"""Vector loads, stores, conversions and arithmetic."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from ..core.elements import is_float
+from ..core.elements import BYTES, is_float
 from ..core.sizes import Size
-from .builder import Index, conversion, signless, zero_literal
+from .builder import Index, conversion, signless
 from .loops import Loops, Values
-from .words import Word
+
+CACHE_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """A binding, seen as a flat array."""
+    """A pointer into a binding, which is seen as a flat array. Adding an index moves it."""
 
     name: str
     size: Size
     element: str
+    start: Index = 0
+
+    def __add__(self, offset: Index) -> Self:
+        return replace(self, start=self.start + offset)
 
     @property
     def type(self) -> str:
         return f"memref<{self.size if isinstance(self.size, int) else '?'}x{self.element}>"
+
+    @property
+    def line_length(self) -> int:
+        """The number of elements in a cache line."""
+        return CACHE_LINE_BYTES // BYTES[self.element]
 
 
 def vector_type(lanes: int, element: str) -> str:
@@ -28,117 +39,161 @@ def vector_type(lanes: int, element: str) -> str:
 
 
 class Vectors(Loops):
-    def __init__(self, input_type: str, vector_bytes: int) -> None:
-        super().__init__()
-        self.word = Word.of(input_type)
-        self.lanes = vector_bytes // self.word.bytes
-        self.register = vector_type(self.lanes, self.word.element)
-        self.has_fma = vector_bytes >= 32
-        """Whether it is sure to. Narrower vectors may be those of an x86 that has none."""
+    """Where `lanes` or `element` is left out, a method works on a whole register of `lane_type`."""
 
-    def zeros(self, lanes: int, element: str) -> str:
-        literal = f"dense<{zero_literal(element)}> : {vector_type(lanes, element)}"
-        return self.constant("zeros", literal)
+    def __init__(self, lane_type: str, vector_bytes: int) -> None:
+        super().__init__()
+        self.lane_type = lane_type
+        self.lanes = vector_bytes // BYTES[lane_type]
+        self.register = vector_type(self.lanes, lane_type)
+        # A target with narrower vectors may be an x86 that has no FMA.
+        self.has_fma = vector_bytes >= 32
+
+    def type_of(self, element: str = "", lanes: int = 0) -> str:
+        return vector_type(lanes or self.lanes, element or self.lane_type)
+
+    def op(self, name: str, *operands: str, element: str = "", lanes: int = 0) -> str:
+        """Emit an op whose operands and result have one type."""
+        return self.value("v", f"{name} {', '.join(operands)} : {self.type_of(element, lanes)}")
+
+    def repeated(self, number: float, element: str = "", lanes: int = 0) -> str:
+        """Return a constant that has `number` in every lane."""
+        literal = f"{number:.9e}" if is_float(element or self.lane_type) else int(number)
+        return self.constant("number", f"dense<{literal}> : {self.type_of(element, lanes)}")
+
+    def zeros(self, lanes: int = 0, element: str = "") -> str:
+        return self.repeated(0, element, lanes)
 
     def shuffle(self, left: str, right: str, source_type: str, picks: Sequence[int]) -> str:
         text = f"vector.shuffle {left}, {right} {list(picks)} : {source_type}, {source_type}"
         return self.value("v", text)
 
-    def load(self, buffer: Buffer, at: Index, valid: int, lanes: int) -> str:
-        """`valid` elements, then zeros up to `lanes`. Nothing past them is read."""
+    def _place(self, buffer: Buffer) -> str:
+        return f"{buffer.name}[{self.index(buffer.start)}]"
+
+    def load(self, source: Buffer, valid: int | None = None, lanes: int = 0) -> str:
+        """Load `valid` elements, followed by zeros up to `lanes`. Nothing past them is read."""
+        lanes = lanes or self.lanes
+        valid = lanes if valid is None else valid
         if valid <= 0:
-            return self.zeros(lanes, buffer.element)
-        loaded_type = vector_type(valid, buffer.element)
-        loaded = self.value(
-            "v", f"vector.load {buffer.name}[{self.index(at)}] : {buffer.type}, {loaded_type}"
-        )
+            return self.zeros(lanes, source.element)
+        kind = vector_type(valid, source.element)
+        loaded = self.value("v", f"vector.load {self._place(source)} : {source.type}, {kind}")
         if valid == lanes:
             return loaded
         picks = [min(lane, valid) for lane in range(lanes)]
-        return self.shuffle(loaded, self.zeros(valid, buffer.element), loaded_type, picks)
+        return self.shuffle(loaded, self.zeros(valid, source.element), kind, picks)
 
-    def store(self, vector: str, buffer: Buffer, at: Index, valid: int, lanes: int) -> None:
+    def store(self, vector: str, to: Buffer, valid: int = 0, lanes: int = 0) -> None:
+        """Store the first `valid` of the vector's `lanes`."""
+        lanes = lanes or self.lanes
+        valid = valid or lanes
         if valid < lanes:
-            vector = self.shuffle(vector, vector, vector_type(lanes, buffer.element), range(valid))
-        self.line(
-            f"vector.store {vector}, {buffer.name}[{self.index(at)}] : "
-            f"{buffer.type}, {vector_type(valid, buffer.element)}"
-        )
+            vector = self.shuffle(vector, vector, vector_type(lanes, to.element), range(valid))
+        kind = vector_type(valid, to.element)
+        self.line(f"vector.store {vector}, {self._place(to)} : {to.type}, {kind}")
 
-    def prefetch(self, buffer: Buffer, at: Index, level: int) -> None:
-        """Ask for a cache line. Addresses past the buffer are harmless."""
-        self.line(
-            f"memref.prefetch {buffer.name}[{self.index(at)}], read, locality<{4 - level}>, data "
-            f": {buffer.type}"
-        )
+    def broadcast(self, source: Buffer) -> str:
+        """Load one element into every lane."""
+        scalar = self.value("s", f"memref.load {self._place(source)} : {source.type}")
+        return self.spread(scalar, self.lanes, source.element)
 
-    def convert(self, vector: str, lanes: int, source: str, result: str) -> str:
+    def operand(
+        self, source: Buffer, element: str, valid: int | None, mask: str | None = None
+    ) -> str:
+        """Load an epilogue's operand. Without `valid`, every lane gets the same element."""
+        if valid is None:
+            vector = self.broadcast(source)
+        elif mask:
+            kind = self.type_of(source.element)
+            operands = f"{self._place(source)}, {mask}, {self.zeros(element=source.element)}"
+            types = f"{source.type}, {self.type_of('i1')}, {kind} into {kind}"
+            vector = self.value("v", f"vector.maskedload {operands} : {types}")
+        else:
+            vector = self.load(source, valid)
+        if element == "i1":
+            return self.cast("arith.trunci", vector, (self.lanes, "i8"), (self.lanes, "i1"))
+        return vector
+
+    def prefetch(self, source: Buffer, level: int, count: int = 1) -> None:
+        """Ask for the cache lines of `count` elements. Addresses past the buffer are harmless."""
+        for offset in range(0, count, source.line_length):
+            hints = f"read, locality<{4 - level}>, data"
+            self.line(f"memref.prefetch {self._place(source + offset)}, {hints} : {source.type}")
+
+    def convert(self, vector: str, source: str, result: str, lanes: int = 0) -> str:
+        lanes = lanes or self.lanes
         for op, element in conversion(source, result):
             vector = self.cast(op, vector, (lanes, signless(source)), (lanes, element))
             source = element
         return vector
 
+    def cast(self, op: str, vector: str, source: tuple[int, str], result: tuple[int, str]) -> str:
+        return self.value("v", f"{op} {vector} : {vector_type(*source)} to {vector_type(*result)}")
+
+    def reinterpret(self, vector: str, source: str, result: str, lanes: int = 0) -> str:
+        """View the bits that fill `lanes` lanes as elements of another type."""
+        if signless(source) == signless(result):
+            return vector
+        size = (lanes or self.lanes) * BYTES[self.lane_type]
+        types = [(size // BYTES[element], signless(element)) for element in (source, result)]
+        # IREE 3.14 loses the sign when it rewrites extsi of a vector.bitcast, so this is LLVM's.
+        return self.cast("llvm.bitcast", vector, *types)
+
+    def intrinsic(self, name: str, result: str, *operands: tuple[str, str]) -> str:
+        """Call one of LLVM's intrinsics on whole registers. Each operand is paired with the
+        element type that the intrinsic reads it as, and `result` is the type that it returns."""
+
+        def register_of(element: str) -> str:
+            lanes = self.lanes * BYTES[self.lane_type] // BYTES[element]
+            return vector_type(lanes, signless(element))
+
+        values = ", ".join(self.reinterpret(v, self.lane_type, element) for v, element in operands)
+        types = ", ".join(register_of(element) for _, element in operands)
+        signature = f"({types}) -> {register_of(result)}"
+        return self.value("v", f'llvm.call_intrinsic "{name}"({values}) : {signature}')
+
     def spread(self, scalar: str, lanes: int, element: str) -> str:
-        return self.value(
-            "v", f"vector.broadcast {scalar} : {element} to {vector_type(lanes, element)}"
-        )
-
-    def words_along_k(self, buffer: Buffer, at: Index, valid: int, lanes: int) -> str:
-        """`lanes` words made of `valid` elements that follow each other along K."""
-        elements = lanes * self.word.depth
-        return self._to_words(self.load(buffer, at, valid, elements), buffer.element, lanes)
-
-    def words_across(self, buffer: Buffer, starts: Sequence[Index], valid: int, lanes: int) -> str:
-        """One word for each of `valid` neighbours. `starts` has an address for each k in a word."""
-        rows = [self.load(buffer, at, valid, lanes) for at in starts]
-        if self.word.depth == 2:
-            second = rows[1] if len(rows) == 2 else self.zeros(lanes, buffer.element)
-            picks = [lane + half for lane in range(lanes) for half in (0, lanes)]
-            rows = [self.shuffle(rows[0], second, vector_type(lanes, buffer.element), picks)]
-        return self._to_words(rows[0], buffer.element, lanes)
-
-    def splat(self, buffer: Buffer, at: Index) -> str:
-        """One word in every lane."""
-        return self.convert(
-            self.broadcast(buffer, at), self.lanes, buffer.element, self.word.element
-        )
-
-    def broadcast(self, buffer: Buffer, at: Index) -> str:
-        scalar = self.value("s", f"memref.load {buffer.name}[{self.index(at)}] : {buffer.type}")
-        return self.spread(scalar, self.lanes, buffer.element)
+        kind = vector_type(lanes, element)
+        return self.value("v", f"vector.broadcast {scalar} : {element} to {kind}")
 
     def multiply_add(self, left: str, right: str, total: str) -> str:
-        if is_float(self.word.element):
-            return self.value("sum", f"vector.fma {left}, {right}, {total} : {self.register}")
-        if self.word.depth == 1:
-            product = self.value("v", f"arith.muli {left}, {right} : {self.register}")
-        else:
-            product = self.pairwise_product(left, right)
-        return self.add(total, product)
+        if is_float(self.lane_type):
+            return self.op("vector.fma", left, right, total)
+        return self.add(total, self.op("arith.muli", left, right))
 
     def add(self, left: str, right: str) -> str:
-        op = "addf" if is_float(self.word.element) else "addi"
-        return self.value("sum", f"arith.{op} {left}, {right} : {self.register}")
+        return self.op("arith.addf" if is_float(self.lane_type) else "arith.addi", left, right)
 
-    def across(self, vector: str, combine: Callable[[str, str], str], element: str = "") -> str:
-        """All lanes combined, in every lane."""
-        kind = vector_type(self.lanes, element or self.word.element)
+    def bits(self, words: str, shift: int, mask: int) -> str:
+        """Extract a bit field from each i32."""
+        shifted = self.op("arith.shrui", words, self.repeated(shift, "i32"), element="i32")
+        return self.op("arith.andi", shifted, self.repeated(mask, "i32"), element="i32")
+
+    def reduce_lanes(
+        self, vector: str, combine: Callable[[str, str], str], element: str = ""
+    ) -> str:
+        """Combine all lanes, and leave the result in every lane."""
         for bit in range(self.lanes.bit_length() - 1):
             picks = [lane ^ (1 << bit) for lane in range(self.lanes)]
-            vector = combine(vector, self.shuffle(vector, vector, kind, picks))
+            vector = combine(vector, self.shuffle(vector, vector, self.type_of(element), picks))
+        return vector
+
+    def sum_lanes(self, vector: str) -> str:
+        """Add all lanes as a tree, and leave the sum in the first."""
+        half = self.lanes // 2
+        while half:
+            picks = [half + lane if lane < half else -1 for lane in range(self.lanes)]
+            vector = self.add(vector, self.shuffle(vector, vector, self.register, picks))
+            half //= 2
         return vector
 
     def sums_of(self, vectors: Sequence[str]) -> str:
-        """From a vector for each lane, the one whose lanes are their sums."""
+        """Return the vector whose nth lane is the sum of the lanes of the nth of `vectors`."""
         width = 1
         while len(vectors) > 1:
-            halves = [
-                [
-                    lane + (self.lanes - width if lane & width else 0) + half
-                    for lane in range(self.lanes)
-                ]
-                for half in (0, width)
-            ]
+            firsts = [i + (self.lanes - width if i & width else 0) for i in range(self.lanes)]
+            halves = firsts, [lane + width for lane in firsts]
             vectors = [
                 self.add(*(self.shuffle(left, right, self.register, picks) for picks in halves))
                 for left, right in zip(vectors[::2], vectors[1::2], strict=True)
@@ -147,79 +202,54 @@ class Vectors(Loops):
         return vectors[0]
 
     def first_lanes(self, count: Index) -> str:
-        """A mask."""
-        kind = vector_type(self.lanes, "i32")
-        count_text = self.value("s", f"arith.index_cast {self.index(count)} : index to i32")
-        counts = self.value("v", f"vector.broadcast {count_text} : i32 to {kind}")
+        """Return a mask of the first `count` lanes."""
+        kind = self.type_of("i32")
+        scalar = self.value("s", f"arith.index_cast {self.index(count)} : index to i32")
+        counts = self.spread(scalar, self.lanes, "i32")
         numbers = self.constant("lanes", f"dense<{list(range(self.lanes))}> : {kind}")
         return self.value("mask", f"arith.cmpi slt, {numbers}, {counts} : {kind}")
 
     def select(self, mask: str, chosen: str, otherwise: str) -> str:
-        types = f"{vector_type(self.lanes, 'i1')}, {self.register}"
+        types = f"{self.type_of('i1')}, {self.register}"
         return self.value("v", f"arith.select {mask}, {chosen}, {otherwise} : {types}")
 
-    def operand(
-        self, buffer: Buffer, element: str, at: Index, valid: int | None, mask: str | None = None
-    ) -> str:
-        """Lanes of a further operand, which are all the same without `valid`."""
-        if valid is None:
-            vector = self.broadcast(buffer, at)
-        elif mask:
-            kind, zeros = (
-                vector_type(self.lanes, buffer.element),
-                self.zeros(self.lanes, buffer.element),
-            )
-            types = f"{buffer.type}, {vector_type(self.lanes, 'i1')}, {kind} into {kind}"
-            place = f"{buffer.name}[{self.index(at)}]"
-            vector = self.value("v", f"vector.maskedload {place}, {mask}, {zeros} : {types}")
-        else:
-            vector = self.load(buffer, at, valid, self.lanes)
-        if element == "i1":
-            return self.cast("arith.trunci", vector, (self.lanes, "i8"), (self.lanes, "i1"))
-        return vector
+    def split(self, width: int) -> list[tuple[int, int]]:
+        """Cut `width` columns into vectors. Each is its first column and its count of lanes."""
+        return [(lane, min(self.lanes, width - lane)) for lane in range(0, width, self.lanes)]
 
-    def multiply_tile(
-        self, left: Callable[[int], str], right: Sequence[str], sums: Values
-    ) -> Values:
-        """One step along K of a register tile, whose sums are row after row."""
-        totals, updated = iter(sums), list[str]()
-        for row in range(len(sums) // len(right)):
-            word = left(row)
-            updated += [self.multiply_add(word, words, next(totals)) for words in right]
-        return updated
+    def each_vector(self, width: int, emit: Callable[[Index, int], None], lanes: int = 0) -> None:
+        """Loop over what `split` would list."""
+        lanes = lanes or self.lanes
+        whole = width // lanes * lanes
+        if whole:
+            with self.loop("lane", 0, whole, lanes) as first:
+                emit(first, lanes)
+        if whole < width:
+            emit(whole, width - whole)
 
-    def along_k(
+    def unrolled(
         self,
         bounds: tuple[Index, Index],
         unrolling: int,
-        sums: Values,
+        values: Values,
         step: Callable[[Index, Values], Values],
         each_turn: Callable[[Index], None] = lambda k: None,
         is_whole: bool = False,
     ) -> Values:
-        """A loop of `unrolling` steps a turn. `is_whole` promises that no step is left over."""
+        """Emit a loop of `unrolling` steps a turn. `is_whole` promises that none is left over."""
 
-        def turn(k: Index, sums: Values) -> Values:
+        def turn(k: Index, values: Values) -> Values:
             each_turn(k)
             for offset in range(unrolling):
-                sums = step(k + offset, sums)
-            return sums
+                values = step(k + offset, values)
+            return values
 
         start, stop = bounds
         whole = stop
         if not is_whole or isinstance(stop - start, int):
             whole = start + self.divide(stop - start, unrolling) * unrolling
-        sums = self.carry("k", (start, whole, unrolling), sums, self.register, turn)
-        return self.carry("k", (whole, stop, 1), sums, self.register, step)
-
-    def sum_lanes(self, vector: str) -> str:
-        """A vector whose first lane is the sum of all lanes, added as a tree."""
-        half = self.lanes // 2
-        while half:
-            picks = [half + lane if lane < half else -1 for lane in range(self.lanes)]
-            vector = self.add(vector, self.shuffle(vector, vector, self.register, picks))
-            half //= 2
-        return vector
+        values = self.carry("k", (start, whole, unrolling), values, self.register, turn)
+        return self.carry("k", (whole, stop, 1), values, self.register, step)
 
     def transpose_groups(self, rows: Sequence[str]) -> list[str]:
         """Transpose each square of `len(rows)` lanes, by shuffles that stay within 128 bits."""
@@ -242,37 +272,19 @@ class Vectors(Loops):
         return list(rows)
 
     def concatenate(self, parts: Sequence[str], lanes: int) -> str:
-        """Join a power of two of vectors that have `lanes` words each."""
+        """Join vectors of `lanes` lanes each. Their number is a power of two."""
         while len(parts) > 1:
-            part_type = vector_type(lanes, self.word.element)
+            part_type = self.type_of(lanes=lanes)
             lanes *= 2
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [self.shuffle(left, right, part_type, range(lanes)) for left, right in pairs]
         return parts[0]
 
-    def _to_words(self, vector: str, element: str, lanes: int) -> str:
-        if self.word.depth == 1:
-            return self.convert(vector, lanes, element, self.word.element)
-        halves = self.convert(vector, 2 * lanes, element, "i16")
-        return self.cast("vector.bitcast", halves, (2 * lanes, "i16"), (lanes, "i32"))
-
-    def pairwise_product(self, left: str, right: str) -> str:
-        # LLVM turns this sequence into one pmaddwd, or one vpdpwssd with VNNI. The bitcast
-        # is LLVM's because IREE 3.14 loses the sign when it rewrites extsi of a vector.bitcast.
-        count = 2 * self.lanes
-        wide = vector_type(count, "i32")
-        factors = [
-            self.convert(
-                self.cast("llvm.bitcast", words, (self.lanes, "i32"), (count, "i16")),
-                count,
-                "i16",
-                "i32",
-            )
-            for words in (left, right)
-        ]
-        product = self.value("v", f"arith.muli {', '.join(factors)} : {wide}")
-        even, odd = (self.shuffle(product, product, wide, range(i, count, 2)) for i in (0, 1))
-        return self.add(even, odd)
-
-    def cast(self, op: str, vector: str, source: tuple[int, str], result: tuple[int, str]) -> str:
-        return self.value("v", f"{op} {vector} : {vector_type(*source)} to {vector_type(*result)}")
+    def interleave(self, rows: Sequence[str], element: str, lanes: int) -> str:
+        """Take one element of each row in turn. Their number is a power of two."""
+        if len(rows) == 1:
+            return rows[0]
+        even, odd = (self.interleave(rows[first::2], element, lanes) for first in (0, 1))
+        lanes *= len(rows) // 2
+        picks = [lane + half for lane in range(lanes) for half in (0, lanes)]
+        return self.shuffle(even, odd, vector_type(lanes, element), picks)

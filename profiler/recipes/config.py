@@ -64,7 +64,7 @@ class Config:
     def form(self) -> tuple[str, str]:
         """The recipe, and the knob's value that changes its kind of IR or its flags."""
         knob = {"stock": "mode", "packed": "pack"}.get(self.recipe, "pipeline")
-        return self.recipe, self.word(knob)
+        return self.recipe, self.word(knob) or self.word("micro")
 
     @property
     def slices(self) -> int:

@@ -85,7 +85,7 @@ def _with_preparation(
 
 
 @dataclass(frozen=True)
-class Held:
+class StoredOperand:
     """How a model holds an operand: its own tensor, and the operand's layout in that."""
 
     shape: Shape
@@ -101,7 +101,7 @@ class Piece:
 
     operation: Operation
     epilogue: Epilogue
-    operands: tuple[Held, ...]
+    operands: tuple[StoredOperand, ...]
     result_shape: Shape
     result_layout: Layout
     """Of the model's value, in the operation's result."""
@@ -125,16 +125,16 @@ def emit_piece(
     function = Function(f"{symbol_for(piece.operation.name)}_{digest}", is_labelled=True)
     declared = [*piece.operation.inputs, *piece.operation.fused_inputs(piece.epilogue)]
     arguments, tensors, layouts = [], [], {}
-    for place, (held, wanted) in enumerate(zip(piece.operands, declared, strict=True)):
-        tensor = Tensor(function.fresh(wanted.name), held.shape, held.element)
+    for place, (stored, wanted) in enumerate(zip(piece.operands, declared, strict=True)):
+        tensor = Tensor(function.fresh(wanted.name), stored.shape, stored.element)
         arguments.append(tensor)
-        if held.is_read_in_place and recipe_of(config).reads_layouts:
-            layouts[place] = held.layout
+        if stored.is_read_in_place and recipe_of(config).reads_layouts:
+            layouts[place] = stored.layout
         else:
-            tensor = linalg.laid_out(function, tensor, held.layout, wanted.shape)
+            tensor = linalg.laid_out(function, tensor, stored.layout, wanted.shape)
         # A constant may be held in a wider type than it needs, and integers have no sign there.
-        if wanted.element.startswith("u") and not is_float(held.element):
-            tensor = replace(tensor, element=f"u{held.element}")
+        if wanted.element.startswith("u") and not is_float(stored.element):
+            tensor = replace(tensor, element=f"u{stored.element}")
         tensors.append(converted(function, tensor, wanted.element))
     result, *further = _apply(function, dispatch, target, piece.epilogue, tensors, layouts)
     results = [

@@ -10,9 +10,10 @@ from support import CPU, failures
 from profiler import Dispatch, Operation
 from profiler.backends.registry import resolve_target
 from profiler.core.errors import ProfilerError
-from profiler.emitters import bytes as byte_sums
 from profiler.generators.configs import candidates
 from profiler.recipes.config import DEFAULT_CONFIG
+from profiler.recipes.cpu.microkernels import MICRO_KERNELS
+from profiler.recipes.cpu.microkernels.portable import Widening
 from profiler.recipes.programs import program_for
 from profiler.toolchain.compiler import CompileOptions, Compiler
 
@@ -65,14 +66,14 @@ def test_winograd_in_integers_is_exact(tmp_path, runner):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", [*INSTRUCTIONS, "cortex-a72"])
-def test_the_kernels_of_other_processors_are_exact_when_spelled_out(
+def test_the_kernels_of_other_processors_are_exact_in_plain_ops(
     tmp_path, runner, monkeypatch, arch
 ):
-    real, other = byte_sums.byte_instructions, resolve_target(cpu_arch=arch)
-    monkeypatch.setattr(
-        byte_sums, "byte_instructions", lambda own: replace(real(own), dot="", byte_pairs="")
-    )
-    target = replace(other, arch="host")
+    for each in MICRO_KERNELS:
+        if each.features:
+            monkeypatch.setattr(each, "multiply_add", Widening.multiply_add)
+            monkeypatch.setattr(each, "scaled", Widening.scaled)
+    target = replace(resolve_target(cpu_arch=arch), arch="host")
     configs = {each: [any_config(each, target)] for each in OPERATIONS[:8]}
     assert failures(Compiler(tmp_path, target, CompileOptions(jobs=1)), runner, configs) == {}
 

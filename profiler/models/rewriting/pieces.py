@@ -6,7 +6,7 @@ from functools import cache
 from ...core.program import Program
 from ...core.target import Target
 from ...recipes.config import Config
-from ...recipes.programs import Held, Piece, emit_piece
+from ...recipes.programs import Piece, StoredOperand, emit_piece
 from ..graph.graph import Graph, View
 from ..graph.ir import Value, element_of
 from ..matching.match import Match
@@ -17,7 +17,7 @@ from .editor import Editor
 def piece_of(graph: Graph, match: Match, views: Sequence[View] = ()) -> Piece:
     """Describe a match to the recipes. `views` say where its operands are, if they have moved."""
     operands = tuple(
-        Held(
+        StoredOperand(
             graph.shape(view.base) or (),
             element_of(view.base),
             view.layout,

@@ -6,21 +6,29 @@ from functools import partial
 from math import gcd, prod
 
 from ...core.arithmetic import ceil_div
+from ...core.elements import BYTES
 from ...core.target import Target
 from ...emitters import linalg
 from ...emitters.builder import Function, Tensor
 from ...emitters.epilogue import Operands, after
-from ...emitters.words import Word
 from ...operations.conv import Conv
 from ...operations.window import Window
 from ..base import Candidate, Recipe
 from ..config import Dispatch
 from ..products import copies_patches, in_nhwc
-from .gemm.base import problem_of_tile
-from .gemm.nest import NEST_KNOBS, with_weights_packed
-from .gemm.windows import WindowNest, window_space
+from .gemm.base import NEST_KNOBS, STRIP, problem_of_tile
+from .gemm.nest import emit_nest
+from .gemm.space import nest_space, space_by_strips
 from .gemm.workgroup import Workgroup
-from .strips import STRIP
+from .microkernels import micro_kernel, worth_trying
+from .microkernels.base import MicroKernel
+from .sinks.partial_sums import PartialSums
+from .sources.panels import rhs_source, with_weights_packed
+from .sources.strips import Conversion
+from .sources.windows import Windows
+
+# It takes this many cycles to copy one vector into a strip.
+_COPY_CYCLES = 1.5
 
 
 class Direct(Recipe[Conv]):
@@ -32,32 +40,32 @@ class Direct(Recipe[Conv]):
     takes_ranges = reads_layouts = True
 
     def supports(self, operation: Conv, target: Target) -> bool:
-        window, word = operation.geometry, Word.of(operation.input_type)
+        window = operation.geometry
         is_simple = max(window.groups, *window.dilation, *window.stride) == 1
         if window.spread != (1, 1) and (not is_simple or min(_cropped(window)) < 0):
             return False
-        return word.depth == 1 and _vector_bytes(operation, target) >= 16
+        return operation.input_type != "i8" and _narrowed(operation, target).vector_bytes >= 16
 
     def space(self, operation: Conv, target: Target, slices: int) -> Iterable[Candidate]:
         if not copies_patches(operation) and operation.is_plain:
             return  # `blocked` is the same, with simpler addresses.
-        operation = _by_phases(operation) if operation.geometry.spread != (1, 1) else operation
-        target = replace(target, vector_bytes=_vector_bytes(operation, target))
-        yield from window_space(self.name, operation, target, Word.of(operation.input_type).bytes)
+        operation, target = _by_phases(operation), _narrowed(operation, target)
+        run, copying = operation.geometry.run, _COPY_CYCLES * operation.geometry.is_padded
+        for micro in worth_trying(operation.input_type, target):
+            if run % micro.depth == 0:
+                of_strip = partial(nest_space, self.name, slices=1, run=run // micro.depth)
+                yield from space_by_strips(operation, target, micro, of_strip, copying)
 
     def problem(self, dispatch: Dispatch[Conv], target: Target) -> str:
-        operation, config = dispatch.operation, dispatch.config
-        operation = _by_phases(operation) if operation.geometry.spread != (1, 1) else operation
-        window = operation.geometry
+        operation, config = _by_phases(dispatch.operation), dispatch.config
+        micro, run = _micro_kernel(dispatch, target), operation.geometry.run
         if config.word("pack") != "rhs":
             return "pack must be rhs"
-        if config["kc"] % window.run:
-            return f"kc must be a multiple of {window.run}"
-        if window.groups > 1 and operation.n // window.groups % config["nr"]:
-            return "nr must divide the filters of a group"
-        return problem_of_tile(
-            dispatch, replace(target, vector_bytes=_vector_bytes(operation, target))
-        )
+        if config["kc"] % run:
+            return f"kc must be a multiple of {run}"
+        if run % micro.depth:  # A zero weight would not hide an infinity past the end of a run.
+            return f"{micro.name} needs a multiple of {micro.depth} channels"
+        return problem_of_tile(config, micro, operation)
 
     def emit(
         self, function: Function, dispatch: Dispatch[Conv], target: Target, given: Operands
@@ -66,39 +74,41 @@ class Direct(Recipe[Conv]):
         if operation.geometry.spread != (1, 1):
             convolve = partial(self.emit, function, Dispatch(_by_phases(operation), config), target)
             return [_transposed(function, operation, given, convolve)]
-        matmul = Dispatch(operation.as_matmul(), config)
-        target = replace(target, vector_bytes=_vector_bytes(operation, target))
+        matmul, micro = Dispatch(operation.as_matmul(), config), _micro_kernel(dispatch, target)
 
         def in_strips(given: Operands) -> Tensor:
             element = operation.result_type
             fuses = given.epilogue.result_element(element) == element
             inner = given if fuses else Operands(given.tensors, layouts=given.layouts)
-            workgroup = Workgroup(matmul, target, with_weights_packed(function, matmul, inner))
-            WindowNest(workgroup, operation.geometry, operation.size("images")).emit()
+            inner = with_weights_packed(function, matmul, micro, inner)
+            workgroup = Workgroup(micro, matmul, inner, operation.geometry.run)
+            windows = Windows(workgroup, operation, Conversion(micro, operation.input_type))
+            emit_nest(windows, rhs_source(matmul, workgroup), PartialSums(workgroup))
             result = workgroup.product(function, matmul.operation.result_shape)
             return result if fuses else after(function, result, "mn", given)
 
         return [in_nhwc(function, operation, given, in_strips)]
 
 
-def _vector_bytes(operation: Conv, target: Target) -> int:
-    """A vector's lanes are filters of one group."""
-    groups, word = operation.geometry.groups, Word.of(operation.input_type).bytes
-    return (
-        gcd(operation.n // groups * word, target.vector_bytes)
-        if groups > 1
-        else target.vector_bytes
-    )
+def _micro_kernel(dispatch: Dispatch[Conv], target: Target) -> MicroKernel:
+    operation = dispatch.operation
+    return micro_kernel(operation.input_type, _narrowed(operation, target), dispatch.config)
+
+
+def _narrowed(operation: Conv, target: Target) -> Target:
+    """Narrow the target's vectors until their lanes can be filters of one group."""
+    groups, word = operation.geometry.groups, max(4, BYTES[operation.input_type])
+    width = gcd(operation.n // groups * word, target.vector_bytes)
+    return replace(target, vector_bytes=width) if groups > 1 else target
 
 
 def _by_phases(operation: Conv) -> Conv:
-    """A transposed convolution as a plain one, with filters for each of the result's pixels that
-    lie between two of the image's. No product is with one of the zeros between them."""
+    """Turn a transposed convolution into a plain one, with filters for each of the result's pixels
+    that lie between two of the image's. No product is with one of the zeros between them."""
     window = operation.geometry
-    taps = (
-        ceil_div(window.kernel[0], window.spread[0]),
-        ceil_div(window.kernel[1], window.spread[1]),
-    )
+    if window.spread == (1, 1):
+        return operation
+    taps = tuple(map(ceil_div, window.kernel, window.spread))
     reach = [ceil_div(_cropped(window)[i] + window.output[i], window.spread[i]) for i in (0, 1)]
     plain = Window.between(
         [size - 1 for size in taps],
@@ -108,9 +118,8 @@ def _by_phases(operation: Conv) -> Conv:
     )
     shared = ("input_type", "result_type", "weight_type", "constant_weights")
     fields = {name: getattr(operation, name) for name in shared}
-    return Conv.of(
-        plain, operation.n * prod(window.spread), operation.size("images"), Conv.kinds[0], **fields
-    )
+    filters = operation.n * prod(window.spread)
+    return Conv.of(plain, filters, operation.size("images"), Conv.kinds[0], **fields)
 
 
 def _cropped(window: Window) -> list[int]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
+from math import prod
 
 from ...core.arithmetic import ceil_div, even_block
 from ...core.target import Target
@@ -13,11 +15,12 @@ from ...emitters.loops import Values
 from ...operations.matmul import Matmul
 from ...operations.product import Product
 from ..base import Candidate
-from ..config import Config, Dispatch
+from ..config import Dispatch
 from ..products import LinalgRecipe
 from .gemm.base import GRID, KR, MR, NR, CpuProductRecipe, problem_of_unrolling
-from .gemm.machine import Machine, grid_knobs
-from .gemm.workgroup import Workgroup
+from .gemm.machine import Machine
+from .gemm.workgroup import BATCH, COLUMNS, ROWS, Workgroup
+from .microkernels import micro_kernel
 
 
 class Dot(CpuProductRecipe, LinalgRecipe):
@@ -39,75 +42,58 @@ class Dot(CpuProductRecipe, LinalgRecipe):
         lhs: Tensor,
         rhs: Tensor,
     ) -> Tensor:
-        return _dot(function, dispatch, target, lhs, rhs)
+        operation, config = dispatch.operation, dispatch.config
+        if operation.lhs_transposed and operation.m > 1:
+            lhs = linalg.swap_last_dims(function, lhs)
+        if not operation.rhs_transposed and operation.n > 1:
+            rhs = linalg.swap_last_dims(function.weights, rhs)
+        micro = micro_kernel(operation.input_type, target)
+        along_k = Dispatch(replace(operation, layout="tn"), config)
+        workgroup = Workgroup(micro, along_k, Operands((lhs, rhs)))
+        code, m, n, mr, nr = micro.code, operation.m, operation.n, config["mr"], config["nr"]
+        tiles = "tile", *workgroup.share(ceil_div(m, mr), ROWS)
+        panels = "panel", *workgroup.share(workgroup.panels, COLUMNS)
+        # The longer side goes outside, so that the large operand is read once.
+        outer, inner = (tiles, panels) if m >= n else (panels, tiles)
+        batches = code.loop("batch", *workgroup.share(workgroup.batch, BATCH))
+        with batches as batch, code.loop(*outer) as i, code.loop(*inner) as j:
+            tile, panel = (i, j) if m >= n else (j, i)
 
+            def multiply(height: int, width: int) -> None:
+                rows = [tile * mr + row for row in range(height)]
+                _multiply(workgroup, batch, rows, [panel * nr + column for column in range(width)])
 
-def _dot(
-    function: Function, dispatch: Dispatch[Matmul], target: Target, lhs: Tensor, rhs: Tensor
-) -> Tensor:
-    operation, config = dispatch.operation, dispatch.config
-    if operation.lhs_transposed and operation.m > 1:
-        lhs = linalg.swap_last_dims(function, lhs)
-    if not operation.rhs_transposed and operation.n > 1:
-        rhs = linalg.swap_last_dims(function.weights, rhs)
-    along_k = replace(dispatch, operation=replace(operation, layout="tn"))
-    workgroup = Workgroup(along_k, target, Operands((lhs, rhs)))
-    code, m, n, mr, nr = workgroup.code, operation.m, operation.n, config["mr"], config["nr"]
-    loops = [
-        ("tile", *workgroup.m_range(ceil_div(m, mr))),
-        ("panel", *workgroup.n_range(ceil_div(n, nr))),
-    ]
-    # The longer side goes outside, so that the large operand is read once.
-    outer, inner = loops if m >= n else loops[::-1]
-    with (
-        code.loop("batch", *workgroup.batch_range()) as batch,
-        code.loop(*outer) as i,
-        code.loop(*inner) as j,
-    ):
-        tile, panel = (i, j) if m >= n else (j, i)
-
-        def multiply(height: int, width: int) -> None:
-            rows = [tile * mr + row for row in range(height)]
-            _multiply(workgroup, batch, rows, [panel * nr + column for column in range(width)])
-
-        code.by_size(
-            tile, m, mr, lambda height: code.by_size(panel, n, nr, lambda w: multiply(height, w))
-        )
-    return workgroup.product(function, operation.result_shape)
+            code.by_size(tile, m, mr, lambda h: code.by_size(panel, n, nr, partial(multiply, h)))
+        return workgroup.product(function, operation.result_shape)
 
 
 def _multiply(workgroup: Workgroup, batch: Index, rows: list[Index], columns: list[Index]) -> None:
-    """The dot products of some rows with some columns."""
-    code, result, unroll = workgroup.code, workgroup.result, workgroup.config["kr"]
+    """Store the dot products of some rows with some columns."""
+    code, micro, unroll = workgroup.code, workgroup.micro, workgroup.config["kr"]
     lhs, rhs = workgroup.lhs.in_batch(batch), workgroup.rhs.in_batch(batch)
-    count, width = len(rows) * len(columns), code.lanes * code.word.depth
+    count, width = len(rows) * len(columns), code.lanes * micro.depth
 
     def step(k: Index, sums: Values, valid: int = width) -> Values:
-        left, right = (
-            [code.words_along_k(side.buffer, side.at(line, k), valid, code.lanes) for line in lines]
-            for side, lines in ((lhs, rows), (rhs, columns))
-        )
-        totals = iter(sums)
-        return [code.multiply_add(x, y, next(totals)) for x in left for y in right]
+        left = [micro.words(lhs.at(row, k), valid) for row in rows]
+        return micro.update(left, [micro.words(rhs.at(each, k), valid) for each in columns], sums)
 
     def unrolled(k: Index, sums: Values) -> Values:
-        # Each step has sums of its own, which hides the latency of the additions.
+        # Each step has accumulators of its own, which hides the latency of the additions.
         parts = [step(k + i * width, sums[i * count : (i + 1) * count]) for i in range(unroll)]
         return [total for part in parts for total in part]
 
     stride = unroll * width
     whole = lhs.k // stride * stride
-    sums = [code.zeros(code.lanes, code.word.element)] * (count * unroll)
+    sums = [code.zeros()] * (count * unroll)
     parts = code.carry("k", (0, whole, stride), sums, code.register, unrolled)
     sums = parts[:count]
     for index, part in enumerate(parts[count:]):
         sums[index % count] = code.add(sums[index % count], part)
     for k in range(whole, lhs.k, width):
         sums = step(k, sums, min(width, lhs.k - k))
-    places = [row * rhs.extent + column for row in rows for column in columns]
-    for total, place in zip(sums, places, strict=True):
-        value = code.convert(code.sum_lanes(total), code.lanes, code.word.element, result.element)
-        code.store(value, result, workgroup.result_start(batch) + place, 1, code.lanes)
+    for total, (row, column) in zip(sums, product(rows, columns), strict=True):
+        value = code.convert(code.sum_lanes(total), code.lane_type, workgroup.element)
+        code.store(value, workgroup.result_at(batch, row, column), 1)
 
 
 def _space(machine: Machine) -> Iterator[Candidate]:
@@ -132,5 +118,5 @@ def _space(machine: Machine) -> Iterator[Candidate]:
         cycles = tiles * panels * (machine.k_words / lanes / kr * step + 4 * mr * nr + 20)
         cycles = operation.batch * (cycles + 2 * moved * operation.k)
         for grid in machine.grids(tiles, panels, 1):
-            config = Config.of(Dot.name, mr=mr, nr=nr, kr=kr, **grid_knobs(grid))
-            yield Candidate(config, machine.with_memory(cycles, grid[0] * grid[1] * grid[2], 1))
+            config = machine.config(Dot.name, grid, mr=mr, nr=nr, kr=kr)
+            yield Candidate(config, machine.with_memory(cycles, prod(grid), 1))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from ...core.target import Target
-from ...emitters.activations import apply
 from ...emitters.builder import Function, Index, Tensor
 from ...emitters.epilogue import Operands
 from ...emitters.vectors import Vectors
@@ -38,15 +37,14 @@ class Halves(Recipe[Rotary]):
             def turn(column: Index, valid: int) -> None:
                 places = column, column + length // 2
                 source, cosines, sines = (
-                    [code.load(buffer, start + at, valid, code.lanes) for at in places]
+                    [code.load(buffer + start + at, valid) for at in places]
                     for buffer, start in zip(kernel.inputs, starts, strict=True)
                 )
-                turned = apply(code, "arith.negf", source[1]), source[0]
+                turned = code.op("arith.negf", source[1]), source[0]
                 for half, at in enumerate(places):
-                    kept = apply(code, "arith.mulf", source[half], cosines[half])
-                    kernel.finish(
-                        0, row, at, valid, code.multiply_add(turned[half], sines[half], kept)
-                    )
+                    kept = code.op("arith.mulf", source[half], cosines[half])
+                    total = code.multiply_add(turned[half], sines[half], kept)
+                    kernel.finish(0, row, at, valid, total)
 
-            kernel.each_vector(length // 2, turn)
-        return [kernel.call(function, shape, (1, code.lanes, 0))]
+            code.each_vector(length // 2, turn)
+        return kernel.call(function, shape, dispatch.config)

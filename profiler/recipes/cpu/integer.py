@@ -1,32 +1,38 @@
 """The `integer` recipe, for quantised matmuls and convolutions.
 
-A register tile takes all of K at once, so its sums never leave the registers before the epilogue.
-With instructions that multiply bytes, the zero points are taken out of the sums afterwards:
-
-    Σ (a - za)(w - zw) = Σ a w - za Σ w - zw (Σ a - K za)
-
-With those that multiply 16-bit integers, `a - za` is what lhs is widened to.
+A register tile takes all of K at once, so its accumulators stay in registers until the epilogue.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import prod
 
 from ...core.arithmetic import ceil_div, even_block
+from ...core.elements import middle_of
 from ...core.target import Target
+from ...emitters import linalg
 from ...emitters.builder import Function, Tensor
-from ...emitters.bytes import byte_instructions
-from ...emitters.epilogue import Operands
+from ...emitters.epilogue import Operands, converted
 from ...operations.conv import Conv
+from ...operations.product import Product
 from ...operations.quantized import QuantizedProduct
-from ..base import Candidate, Knob, Recipe
-from ..config import Config, Dispatch
-from .gemm.base import GRID, KR, MR, NR, problem_of_tile
-from .gemm.machine import Machine, grid_knobs
-from .gemm.streaming import AHEAD
-from .gemm.windows import space_by_strips
-from .integer_kernel import IntegerKernel, sliding_window_of
-from .strips import STRIP
+from ..base import Candidate, Recipe
+from ..config import Dispatch
+from ..products import copies_patches
+from .gemm.base import AHEAD, GRID, KR, MR, NC, NR, STRIP, problem_of_tile
+from .gemm.machine import Machine
+from .gemm.nest import LhsSource, emit_nest
+from .gemm.space import space_by_strips
+from .gemm.workgroup import Workgroup
+from .microkernels import MICRO, micro_kernel, worth_trying
+from .microkernels.base import QUANTIZED
+from .sinks.zero_points import ZeroPoints
+from .sources.matrix import ConvertedRows, MatrixRows
+from .sources.panels import StreamedPanels
+from .sources.strips import QuantizedConversion
+from .sources.windows import Windows
 
 _LONGEST_UNROLLED_RUN = 12
 _EPILOGUE_CYCLES = 5
@@ -37,47 +43,26 @@ class Integer(Recipe[QuantizedProduct]):
     help = "explicit loops on the target's dot products of integers, whose sums are exact"
     backend = "cpu"
     operation_type = QuantizedProduct
-    knobs = (
-        MR,
-        NR,
-        KR,
-        Knob("nc", "a block has {} columns", is_required=True),
-        AHEAD,
-        STRIP,
-        *GRID,
-    )
+    knobs = (MR, NR, KR, NC, AHEAD, STRIP, *GRID, MICRO)
     takes_ranges = reads_layouts = True
 
     def supports(self, operation: QuantizedProduct, target: Target) -> bool:
-        window = operation.product.window
-        return (
-            not window
-            or window.groups == 1
-            or operation.product.n // window.groups % (target.vector_bytes // 4) == 0
-        )
+        groups = operation.product.window.groups if operation.product.window else 1
+        return groups == 1 or operation.product.n // groups % (target.vector_bytes // 4) == 0
 
     def space(
         self, operation: QuantizedProduct, target: Target, slices: int
     ) -> Iterable[Candidate]:
-        product, depth = operation.product, byte_instructions(target).depth
-        if not (window := sliding_window_of(product)):
-            return _space(Machine(product.as_matmul(), target), ceil_div(product.k, depth), depth)
-        assert isinstance(product, Conv)
-        row_bytes = window.padded[1] * window.channels * window.stride[0] * 4 // depth
-        run_words = ceil_div(window.run, depth)
-        return space_by_strips(
-            product, target, row_bytes, lambda machine, _: _space(machine, run_words, depth)
-        )
+        plain = operation.product
+        for micro in worth_trying(QUANTIZED, target):
+            if conv := _sliding(plain):
+                yield from space_by_strips(conv, target, micro, partial(_space, conv.geometry.run))
+            else:
+                yield from _space(plain.k, Machine(plain.as_matmul(), target, micro))
 
     def problem(self, dispatch: Dispatch[QuantizedProduct], target: Target) -> str:
-        product = dispatch.operation.product
-        if (
-            product.window
-            and product.window.groups > 1
-            and product.n // product.window.groups % dispatch.config["nr"]
-        ):
-            return "nr must divide the filters of a group"
-        return problem_of_tile(Dispatch(product, dispatch.config), target)
+        micro = micro_kernel(QUANTIZED, target, dispatch.config)
+        return problem_of_tile(dispatch.config, micro, dispatch.operation.product)
 
     def emit(
         self,
@@ -86,34 +71,57 @@ class Integer(Recipe[QuantizedProduct]):
         target: Target,
         given: Operands,
     ) -> list[Tensor]:
-        return [IntegerKernel(function, dispatch, target, given).call()]
+        operation, config, ahead = dispatch.operation, dispatch.config, function.weights
+        plain, micro = operation.product, micro_kernel(QUANTIZED, target, config)
+        conv, batch = _sliding(plain), plain.size("batch")
+        run = conv.geometry.run if conv else plain.k
+        lhs, lhs_zero, rhs, rhs_zero = operation.split(given.tensors)
+        if given.layouts and not conv:
+            lhs = linalg.laid_out(function, lhs, given.layouts[0], plain.lhs_shape)
+            given = replace(given, layouts={})
+        rhs = linalg.reshape(ahead, rhs, (batch, plain.k // run, run, plain.n))
+        rhs = converted(ahead, rhs, "i8", -middle_of(operation.rhs_type))
+        panels = linalg.pack(ahead, rhs, "brkn", "bnrk", {"n": config["nr"], "k": micro.depth})
+        column_sums = None
+        if micro.rhs == "i8":  # In 16 bits, the zero point is taken from lhs as it is widened.
+            wide = converted(ahead, linalg.reshape(ahead, rhs, (batch, plain.k, plain.n)), "i32")
+            column_sums = linalg.reduce(ahead, wide, 1, "arith.addi")
+        given = given.with_tensors(lhs, panels, column_sums, lhs_zero, rhs_zero)
+        workgroup = Workgroup(micro, Dispatch(plain, config), given, run)
+        conversion = QuantizedConversion(micro, operation.lhs_type, workgroup.bound(lhs_zero))
+        source: LhsSource = MatrixRows(workgroup)
+        if conv:
+            source = Windows(workgroup, conv, conversion)
+        elif conversion.is_needed or run % micro.depth:
+            source = ConvertedRows(workgroup, conversion)
+        sums = workgroup.inputs[2] if column_sums else None
+        sink = ZeroPoints(source, operation, sums, conversion.zero, workgroup.bound(rhs_zero))
+        emit_nest(source, StreamedPanels(workgroup), sink)
+        return [workgroup.product(function, plain.result_shape)]
 
 
-def _space(machine: Machine, run_words: int, depth: int) -> Iterator[Candidate]:
-    operation = machine.operation
+def _sliding(plain: Product) -> Conv | None:
+    """Return a convolution, unless its windows are just the rows of its image."""
+    if isinstance(plain, Conv) and (copies_patches(plain) or plain.geometry.groups > 1):
+        return plain
+    return None
+
+
+def _space(run: int, machine: Machine) -> Iterator[Candidate]:
+    operation, run_words = machine.operation, ceil_div(run, machine.micro.depth)
     unrollings = [kr for kr in (2, 4, 1) if kr <= run_words]
-    unrollings = [run_words] * (run_words <= _LONGEST_UNROLLED_RUN) + unrollings
+    if run_words <= _LONGEST_UNROLLED_RUN:
+        unrollings = list(dict.fromkeys([run_words, *unrollings]))
     for mr, nr in machine.register_tiles(3):
         tiles, panels = ceil_div(operation.m, mr), ceil_div(operation.n, nr)
-        cycles = machine.fma_cycles(mr, nr) * 2 / depth
-        cycles += (
-            operation.batch * tiles * panels * (20 + _EPILOGUE_CYCLES * mr * nr / machine.lanes)
-        )
+        finishing = 20 + _EPILOGUE_CYCLES * mr * nr / machine.lanes
+        cycles = machine.fma_cycles(mr, nr) + operation.batch * tiles * panels * finishing
         for grid in machine.grids(tiles, panels, 1):
-            columns = ceil_div(panels, grid[2]) * nr
-            widths = (
-                even_block(columns, max(nr, machine.l2 // part // operation.k), nr)
-                for part in (2, 4, 16)
-            )
-            choices = product(
-                dict.fromkeys(widths),
-                dict.fromkeys(unrollings),
-                (0, 1024) if tiles > 8 else (1024, 0),
-            )
+            limits = (max(nr, machine.l2 // part // operation.k) for part in (2, 4, 16))
+            widths = (even_block(ceil_div(panels, grid[2]) * nr, limit, nr) for limit in limits)
+            aheads = (0, 1024) if tiles > 8 else (1024, 0)
+            choices = product(dict.fromkeys(widths), unrollings, aheads)
             for rank, (nc, kr, ahead) in enumerate(choices):
-                config = Config.of(
-                    Integer.name, mr=mr, nr=nr, kr=kr, nc=nc, ahead=ahead, **grid_knobs(grid)
-                )
-                yield Candidate(
-                    config, machine.with_memory(cycles * (1 + 0.002 * rank), prod(grid), 1)
-                )
+                config = machine.config(Integer.name, grid, mr=mr, nr=nr, kr=kr, nc=nc, ahead=ahead)
+                cost = machine.with_memory(cycles * (1 + 0.002 * rank), prod(grid), 1)
+                yield Candidate(config, cost)

@@ -33,13 +33,8 @@ class Packed(TilingRecipe):
             config = Config.of(self.name, mr=tiling.mr, nr=tiling.nr, mc=tiling.mc, nc=tiling.nc)
             cycles = tiling.cycles
             if not operation.constant_weights:
-                cycles += (
-                    (2 + machine.costs.far_rhs[0])
-                    * batch
-                    * k
-                    * round_up(n, tiling.nr)
-                    / machine.lanes
-                )
+                vectors = batch * k * round_up(n, tiling.nr) / machine.lanes
+                cycles += (2 + machine.costs.far_rhs[0]) * vectors
             # IREE rebuilds a generic op that has a loop of one step, and loses its config.
             if 1 not in (*operation.result_shape[:-1], ceil_div(n, tiling.nr), k):
                 for kr in unrollings(machine, slices):

@@ -9,14 +9,14 @@ from ...emitters.activations import fast_ops, larger
 from ...emitters.builder import Function, Index, Tensor
 from ...emitters.epilogue import REDUCE, Fused, Operands, Step, emit_step, identity_literal
 from ...emitters.loops import Values
-from ...emitters.vectors import Vectors, vector_type
+from ...emitters.vectors import Buffer, Vectors
 from ...operations.row_operation import RowOperation
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
-from .loop_kernel import LoopKernel, if_several, workgroup_counts
+from .loop_kernel import LoopKernel, grid_knobs, workgroup_counts
 
-# Independent sums, to hide the latency of adding.
-_SUMS = 4
+# Independent accumulators hide the latency of adding.
+_ACCUMULATORS = 4
 _EXTREMES = {"arith.maximumf": "olt", "arith.minimumf": "ogt"}
 
 
@@ -53,11 +53,11 @@ class Rows(Recipe[RowOperation]):
         }
         with code.loop("row", *kernel.share(groups)) as group:
             batch, row = code.digits(group, sizes[:2]) if sizes[0] != 1 else (0, group)
-            program = _Row(kernel, batch, (row, row + together), operation.length)
+            program = _RowProgram(kernel, batch, (row, row + together), operation.length)
             program.emit()
             for number, buffer in further.items():
-                code.store(program.uniform[number], buffer, group, 1, code.lanes)
-        result, *others = kernel.call_for_all(function, shape, (1, code.lanes, 0))
+                code.store(program.uniform[number], buffer + group, 1)
+        result, *others = kernel.call(function, shape, dispatch.config)
         shapes = (shape[:-1] if not operation.reduces_all_rows else (),) * len(others)
         return [result, *map(partial(linalg.reshape, function), others, shapes)]
 
@@ -66,11 +66,11 @@ def row_space(recipe: str, operation: RowOperation, target: Target) -> Iterable[
     elements = operation.inputs[0].count
     pieces = 1 if operation.reduces_all_rows else elements // operation.length
     for workgroups in workgroup_counts(target, 6 * elements, pieces):
-        yield Candidate(Config.of(recipe, gm=if_several(workgroups)), elements / workgroups)
+        yield Candidate(Config.of(recipe, **grid_knobs(gm=workgroups)), elements / workgroups)
 
 
-class _Row:
-    """Or several, if they are reduced together."""
+class _RowProgram:
+    """It works on one row, or on several if they are reduced together."""
 
     def __init__(
         self, kernel: LoopKernel, batch: Index, rows: tuple[Index, Index], length: int
@@ -80,17 +80,14 @@ class _Row:
         operands = [Fused("bmn", kernel.element), *kernel.epilogue.operands]
         self.operands = list(zip([*kernel.inputs, *kernel.fused], operands, strict=True))
         self.steps = dict(kernel.epilogue.numbered())
-        self.elements = [each.element for each in operands] + [
-            s.element for s in self.steps.values()
-        ]
+        self.elements = [each.element for each in operands]
+        self.elements += [step.element for step in self.steps.values()]
         self.varying = {number for number, each in enumerate(operands) if "n" in each.dims}
         for number, step in self.steps.items():
             if step.op != REDUCE and self.varying.intersection(step.arguments):
                 self.varying.add(number)
-        self.uniform: dict[int, str] = {}
-        """The values that are the same all along the row."""
-        self.kept: int | None = None
-        """A costly value, which waits in the result for the last pass."""
+        self.uniform: dict[int, str] = {}  # These values are the same all along the row.
+        self.kept: int | None = None  # This costly value waits in the result for the last pass.
 
     def emit(self) -> None:
         for number in range(len(self.elements)):
@@ -101,41 +98,35 @@ class _Row:
                 self.uniform[number] = self._value(number, 0, 1, {})
 
         def finish(column: Index, valid: int) -> None:
-            self._store(self._value(len(self.elements) - 1, column, valid, {}), column, valid)
+            vector = self._value(len(self.elements) - 1, column, valid, {})
+            self.code.store(vector, self._result(column), valid)
 
         with self.code.loop("row", *self.rows) as row:
             self.place = self.place[0], row
-            self.kernel.each_vector(self.length, finish)
+            self.code.each_vector(self.length, finish)
 
-    def _store(self, vector: str, column: Index, valid: int) -> None:
-        at = self.kernel.at("bmn", *self.place, column)
-        self.code.store(vector, self.kernel.result, at, valid, self.code.lanes)
+    def _result(self, column: Index) -> Buffer:
+        return self.kernel.result + self.kernel.at("bmn", *self.place, column)
 
     def _value(self, number: int, column: Index, valid: int, known: dict[int, str]) -> str:
         code = self.code
         if number in self.uniform or number in known:
             return self.uniform.get(number) or known[number]
         if number == self.kept:
-            at = self.kernel.at("bmn", *self.place, column)
-            known[number] = code.load(self.kernel.result, at, valid, code.lanes)
+            known[number] = code.load(self._result(column), valid)
         elif step := self.steps.get(number):
             values = [self._value(each, column, valid, known) for each in step.arguments]
             elements = [self.elements[each] for each in step.arguments]
             known[number] = emit_step(code, step, values, elements, code.lanes, fast_ops(code))
         else:
             buffer, own = self.operands[number]
-            at = self.kernel.at(own.dims, *self.place, column)
-            known[number] = code.operand(
-                buffer, own.element, at, valid if "n" in own.dims else None
-            )
+            buffer += self.kernel.at(own.dims, *self.place, column)
+            known[number] = code.operand(buffer, own.element, valid if "n" in own.dims else None)
         return known[number]
 
     def _reduce(self, step: Step) -> str:
         code, lanes, (term,) = self.code, self.code.lanes, step.arguments
-        kind, literal = (
-            vector_type(lanes, step.element),
-            identity_literal(step.attribute, step.element),
-        )
+        kind, literal = code.type_of(step.element), identity_literal(step.attribute, step.element)
         start = code.constant("start", f"dense<{literal}> : {kind}")
         is_costly = term in self.steps and self.steps[term].op == "math.exp" and self.kept is None
         keeps = is_costly and step.element == self.kernel.result.element
@@ -143,12 +134,12 @@ class _Row:
         def combine(left: str, right: str) -> str:
             if step.attribute in _EXTREMES and step.element == "f32":
                 return larger(code, left, right, _EXTREMES[step.attribute])
-            return code.value("total", f"{step.attribute} {left}, {right} : {kind}")
+            return code.op(step.attribute, left, right, element=step.element)
 
         def add(total: str, column: Index, valid: int) -> str:
             vector = self._value(term, column, valid, {})
             if keeps:
-                self._store(vector, column, valid)
+                code.store(vector, self._result(column), valid)
             if valid < lanes:
                 picks = [lane if lane < valid else lanes for lane in range(lanes)]
                 vector = code.shuffle(vector, start, kind, picks)
@@ -157,17 +148,17 @@ class _Row:
         def turn(column: Index, sums: Values) -> Values:
             return [add(total, column + place * lanes, lanes) for place, total in enumerate(sums)]
 
-        count = 1 if is_costly or self.length < _SUMS * lanes else _SUMS
+        count = 1 if is_costly or self.length < _ACCUMULATORS * lanes else _ACCUMULATORS
         whole = self.length // (count * lanes) * (count * lanes)
 
         def one_row(row: Index, sums: Values) -> Values:
             self.place = self.place[0], row
             first, *others = code.carry("lane", (0, whole, count * lanes), sums, kind, turn)
-            for lane, valid in self.kernel.vectors(self.length - whole):
+            for lane, valid in code.split(self.length - whole):
                 first = add(first, whole + lane, valid)
             return [first, *others]
 
         total = reduce(combine, code.carry("row", (*self.rows, 1), [start] * count, kind, one_row))
         self.place = self.place[0], self.rows[0]
         self.kept = term if keeps else self.kept
-        return code.across(total, combine, step.element)
+        return code.reduce_lanes(total, combine, step.element)

@@ -27,7 +27,8 @@ class Tiled(TilingRecipe):
     def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]:
         operation = machine.operation
         m, n, depth = operation.m, operation.n, ceil_div(operation.k, slices)
-        is_near = depth * n * machine.word.bytes <= machine.l2 and not operation.rhs_transposed
+        is_near = depth * n * machine.micro.word_bytes <= machine.l2
+        is_near &= not operation.rhs_transposed
         for tiling, kr in product(tilings(machine, slices), unrollings(machine, slices)):
             sizes = {"nr": min(tiling.nr, n), "mc": min(tiling.mc, m), "nc": min(tiling.nc, n)}
             config = Config.of(self.name, mr=tiling.mr, kr=kr, **sizes).split(slices)

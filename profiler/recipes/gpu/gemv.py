@@ -96,12 +96,8 @@ class Gemv(ExplicitCudaRecipe):
         def floats(
             buffer: Buffer, limits: list[tuple[Index, Index]], at: Index, count: int
         ) -> Values:
-            loaded = code.convert(
-                code.read_if(code.all_below(limits), buffer, at, count),
-                count,
-                buffer.element,
-                "f32",
-            )
+            loaded = code.read_if(code.all_below(limits), buffer, at, count)
+            loaded = code.convert(loaded, buffer.element, "f32", count)
             return [code.element(loaded, place, count, "f32") for place in range(count)]
 
         def weights(at_k: Index) -> Values:

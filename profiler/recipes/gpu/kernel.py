@@ -107,7 +107,7 @@ class CudaKernel:
         """Apply the epilogue to a vector of accumulators, whose place must exist."""
         code, epilogue = self.code, self._given.epilogue
         code.lanes = width
-        values = [code.convert(accumulators, width, self.accumulator_type, self._main_type)]
+        values = [code.convert(accumulators, self.accumulator_type, self._main_type, width)]
         fused = self.inputs[len(self._given.tensors) :]
         for buffer, own in zip(fused, epilogue.operands, strict=True):
             vector = code.read(
@@ -116,7 +116,7 @@ class CudaKernel:
             if "n" not in own.dims:
                 scalar = code.element(vector, 0, 1, buffer.element)
                 vector = code.spread(scalar, width, buffer.element)
-            values.append(code.convert(vector, width, buffer.element, own.element))
+            values.append(code.convert(vector, buffer.element, own.element, width))
         return evaluate(code, epilogue, values, self._main_type, width, fast_ops(code))
 
     def finish(self, place: Place, accumulators: str, width: int) -> None:

@@ -1,1 +1,1 @@
-"""The loop nest, packing and cost model that the CPU's recipes for products share."""
+"""The loop nest and the cost model that the CPU's recipes for products share."""

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from ....core.arithmetic import ceil_div, even_block
-from ....core.elements import BYTES
 from ....core.sizes import highest
 from ....core.target import Target
-from ....emitters.words import Word
 from ....operations.product import Product
+from ...config import Config, KnobValue
+from ..loop_kernel import grid_knobs
+from ..microkernels.base import MicroKernel
 
 # Common to the cores of the last decade: two FMAs and two loads a cycle, and this latency.
 _PORTS = 2
@@ -18,7 +19,7 @@ _L2_BYTES_A_CYCLE = 22
 _TALLEST_DYNAMIC_TILE = 8
 
 FIXED_CYCLES = 10_000
-"""What any call costs."""
+"""Any call costs this much."""
 Grid = tuple[int, int, int]
 """Workgroups along the batch, M and N."""
 
@@ -47,40 +48,38 @@ _WIDE_VECTORS = Costs(0.2, (0.01, 0.25), (8, 0.5), 8, (24, 10), 28, (13, 7), 1.5
 
 
 class Machine:
-    def __init__(self, operation: Product, target: Target, most_rows: int = 0) -> None:
+    def __init__(
+        self, operation: Product, target: Target, micro: MicroKernel, most_rows: int = 0
+    ) -> None:
         """A range of rows is modelled at a size on the way up to its top, or at `most_rows`."""
         self.rows, self.target, self.given = operation.size("m"), target, operation
         if len(sizes := operation.spread_sizes()) > 1:
             operation = operation.at(sizes[-2])
             operation = replace(operation, m=min(operation.m, most_rows or operation.m))
         self.operation = operation
-        self.word = Word.of(operation.input_type)
-        self.lanes = target.vector_bytes // self.word.bytes
+        self.micro, self.lanes = micro, micro.code.lanes
         self.l1, self.l2, self.l3 = target.cache_bytes
-        self.k_words = ceil_div(operation.k, self.word.depth)
-        self.widens = BYTES[operation.input_type] != self.word.bytes
-        self.widest = 0
-        """If not 0, what a tile's width has to divide."""
+        self.k_words = ceil_div(operation.k, micro.depth)
+        self.widens = operation.input_type != micro.lhs
+        self.group_width = 0  # If it is not 0, a tile's width has to divide it.
         self.has_wide_vectors = target.vector_bytes > 32
         self.costs = _WIDE_VECTORS if self.has_wide_vectors else _NARROW_VECTORS
 
     def register_tiles(self, count: int) -> list[tuple[int, int]]:
-        """The best (rows, columns) whose sums, a row of rhs and a broadcast fit in registers."""
+        """List the best (rows, columns) whose accumulators and operands fit in registers."""
         operation, registers, tiles = self.operation, self.target.vector_registers, set()
-        spare = 1 if self.word.element.startswith("f") else 2
         for vectors in (1, 2, 3, 4, 6, 8):
             vectors = min(vectors, ceil_div(operation.n, self.lanes))
-            if self.widest % (vectors * self.lanes):
+            if self.group_width % (vectors * self.lanes):
                 continue
-            rows = min(14, (registers - vectors - spare) // vectors)
-            # More sums than this gain nothing, and their rows need more pointers than there are.
+            rows = min(14, (registers - vectors - self.micro.spare_registers) // vectors)
+            # More accumulators gain nothing, and their rows need more pointers than there are.
             rows = min(rows, max(14, registers * 3 // 4) // vectors)
             if isinstance(self.rows, int) and rows:
                 tiles.add((even_block(operation.m, rows), vectors * self.lanes))
             elif rows:
-                tiles.add(
-                    (min(rows, _TALLEST_DYNAMIC_TILE, highest(self.rows)), vectors * self.lanes)
-                )
+                rows = min(rows, _TALLEST_DYNAMIC_TILE, highest(self.rows))
+                tiles.add((rows, vectors * self.lanes))
 
         def merit(tile: tuple[int, int]) -> tuple[float, int, int]:
             return self.fma_cycles(*tile), tile[1] // self.lanes + tile[0], tile[1]
@@ -88,7 +87,7 @@ class Machine:
         return sorted(tiles, key=merit)[:count]
 
     def fma_cycles(self, mr: int, nr: int) -> float:
-        """The whole operation's inner loops, with every operand in a cache."""
+        """Estimate the whole operation's inner loops, with every operand in a cache."""
         operation = self.operation
         tiles = ceil_div(operation.m, mr)
         height = operation.m / tiles
@@ -97,7 +96,7 @@ class Machine:
 
         def step(width: int) -> float:
             vectors = ceil_div(width, self.lanes)
-            fmas, loads = height * vectors, height + vectors
+            fmas, loads = height * vectors / self.micro.rate, height + vectors
             # Loads that nearly fill their ports get in the way before they are the limit.
             limits = fmas / _PORTS, loads / _PORTS * 1.2, _FMA_LATENCY * 1.1, vectors * fetch
             return max(limits) + self.costs.load * (height + 2.5 * vectors) if width else 0
@@ -116,7 +115,7 @@ class Machine:
         return max(cycles, streaming) + 0.3 * min(cycles, streaming) + 500 * rounds + FIXED_CYCLES
 
     def grids(self, tiles: int, panels: int, slices: int) -> list[Grid]:
-        """Ways to share work out: one piece a thread, or several to absorb a late start."""
+        """List ways to share work out: one piece a thread, or several to absorb a late start."""
         threads = ceil_div(self.target.threads, slices)
         if threads == 1:
             return [(1, 1, 1)]
@@ -130,6 +129,6 @@ class Machine:
         busy = [grid for grid in grids if grid[0] * grid[1] * grid[2] >= threads]
         return busy or list(grids)
 
-
-def grid_knobs(grid: Grid) -> dict[str, int]:
-    return {knob: count for knob, count in zip(("gb", "gm", "gn"), grid, strict=True) if count > 1}
+    def config(self, recipe: str, grid: Grid, **knobs: KnobValue) -> Config:
+        workgroups = grid_knobs(gb=grid[0], gm=grid[1], gn=grid[2])
+        return Config.of(recipe, **knobs, **workgroups, micro=self.micro.knob)

@@ -1,19 +1,16 @@
-"""Cutting rows into register tiles, and where one of those stands."""
+"""Cutting rows into register tiles."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from ....core.arithmetic import ceil_div
 from ....core.sizes import Size, highest, lowest
 from ....emitters.builder import Index
-from ....emitters.loops import Loops
-from .packing import Range
-from .workgroup import Matrix
+from ....emitters.loops import Loops, Range
 
 
 class Tiles:
-    """They differ by at most one row, because a sliver would leave the FMA units idle.
+    """Tiles differ by at most one row, because a sliver would leave the FMA units idle.
 
     Where the rows are known only at run time, there is code for every height up to `tallest`.
     """
@@ -22,13 +19,11 @@ class Tiles:
         self._code, self._rows = code, rows
         self.count = code.ceil_divide(rows, tallest)
         self.most = ceil_div(highest(rows), tallest)
-        is_static = isinstance(rows, int)
-        self.tallest = (
-            ceil_div(highest(rows), self.most) if is_static else min(tallest, highest(rows))
-        )
+        even = ceil_div(highest(rows), self.most)
+        self.tallest = even if isinstance(rows, int) else min(tallest, highest(rows))
         self._shortest = lowest(rows) // ceil_div(lowest(rows), tallest)
 
-    def each(self, span: tuple[Index, Index], emit: Callable[[Index, Index, int], None]) -> None:
+    def each(self, span: Range, emit: Callable[[Index, Index, int], None]) -> None:
         """Call `emit` with each tile's number, first row and height."""
         code = self._code
         short = code.divide(self._rows, self.count)
@@ -38,9 +33,8 @@ class Tiles:
                 emit(tile, tile * short, short)
             elif isinstance(short, int):
                 tall = partial(emit, tile, tile * (short + 1), short + 1)
-                code.branch(
-                    tile, tall_tiles, tall, partial(emit, tile, tile * short + tall_tiles, short)
-                )
+                other = partial(emit, tile, tile * short + tall_tiles, short)
+                code.branch(tile, tall_tiles, tall, other)
             else:
                 taller_before = code.minimum(tile, tall_tiles)
                 height = short + code.minimum(tile + 1, tall_tiles) - taller_before
@@ -51,27 +45,3 @@ class Tiles:
     def is_common(self, height: int) -> bool:
         """Only a few rows have the other heights, so those get compact code."""
         return height >= self.tallest - 1
-
-
-@dataclass(frozen=True)
-class CacheBlock:
-    """Where the loops around the register tile stand."""
-
-    lhs: Matrix
-    rhs: Matrix
-    batch: Index
-    origin: Index
-    """The result's row that the first of `rows` is."""
-    rows: Tiles
-    k: Range
-    panels: Range
-    tiles: Range
-
-
-@dataclass(frozen=True)
-class Tile:
-    number: Index
-    first_row: Index
-    height: int
-    panel: Index
-    width: int

@@ -28,7 +28,7 @@ class TilingRecipe(CpuProductRecipe, LinalgRecipe):
 
 @dataclass(frozen=True)
 class Tiling:
-    """Tile sizes, and the cycles of their arithmetic on operands that are near."""
+    """`cycles` counts the arithmetic alone, on operands that are in a cache."""
 
     mr: int
     nr: int
@@ -50,7 +50,7 @@ class Tiling:
 
 
 def tilings(machine: Machine, slices: int) -> Iterator[Tiling]:
-    operation, word = machine.operation, machine.word.bytes
+    operation, word = machine.operation, machine.micro.word_bytes
     m, n, depth = operation.m, operation.n, ceil_div(operation.k, slices)
     if ceil_div(operation.k, depth) != slices:  # IREE takes a slice's length, not their number.
         return

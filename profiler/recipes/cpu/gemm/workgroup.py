@@ -1,87 +1,82 @@
-"""A product's operands, and the share of it that one workgroup has."""
+"""A product's operands, its cache blocks, and the share of it that one workgroup has."""
 
 from dataclasses import dataclass, replace
 
-from ....core.arithmetic import ceil_div
+from ....core.arithmetic import ceil_div, round_up
 from ....core.sizes import Shape, Size
-from ....core.target import Target
 from ....emitters import linalg
 from ....emitters.builder import Function, Index, Tensor
 from ....emitters.epilogue import Operands
-from ....emitters.vectors import Buffer, Vectors
-from ....emitters.words import K_GRANULE
-from ....operations.matmul import Matmul
+from ....emitters.loops import Range
+from ....emitters.vectors import Buffer
+from ....operations.product import Product
 from ...config import Dispatch
 from ..loop_kernel import LoopKernel
+from ..microkernels.base import MicroKernel
+
+# Blocks and slices of K are multiples of this many words, so that packing, which moves several
+# words at a time, meets a ragged end only where K itself ends.
+K_GRANULE = 4
+_SLICES, BATCH, ROWS, COLUMNS = range(4)
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """An input of `extent` lines (rows of lhs, columns of rhs), each `k` long."""
+    """An input has `extent` lines (rows of lhs, columns of rhs), each `k` elements long."""
 
     buffer: Buffer
     extent: Size
     k: int
     transposed: bool
     """Whether the lines lie side by side in memory, instead of one after the other."""
-    start: Index = 0
 
-    def at(self, line: Index, k: Index) -> Index:
-        if self.transposed:
-            return self.start + k * self.extent + line
-        return self.start + line * self.k + k
+    def at(self, line: Index, k: Index) -> Buffer:
+        return self.buffer + (k * self.extent + line if self.transposed else line * self.k + k)
 
     def in_batch(self, batch: Index) -> "Matrix":
-        return replace(self, start=batch * (self.extent * self.k))
+        return replace(self, buffer=self.buffer + batch * (self.extent * self.k))
 
 
 class Workgroup(LoopKernel):
-    """Workgroups share out slices of K, the batch, and two ranges that the recipe chooses."""
+    """Workgroups share out slices of K, the batch, the rows and the columns."""
 
     def __init__(
-        self,
-        dispatch: Dispatch[Matmul],
-        target: Target,
-        given: Operands,
-        code: Vectors | None = None,
+        self, micro: MicroKernel, dispatch: Dispatch[Product], given: Operands, run: int = 0
     ) -> None:
-        self.operation = operation = dispatch.operation
+        """K is padded to whole words after every `run` elements, or else only at its end."""
+        self.micro = micro
+        self.operation = operation = dispatch.operation.as_matmul()
         self.config = config = dispatch.config
-        self.batch, self.m = operation.size("batch"), operation.size("m")
-        super().__init__(
-            code or Vectors(operation.input_type, target.vector_bytes),
-            given,
-            (config.slices * self.batch, self.m, operation.n),
-            operation.result_type,
-            [config.slices, config["gb"], config["gm"], config["gn"]],
-        )
-        self.k_words = ceil_div(operation.k, self.code.word.depth)
+        self.batch, self.m, self.n = operation.size("batch"), operation.size("m"), operation.n
+        sizes = config.slices * self.batch, self.m, self.n
+        grid = config.slices, config["gb"], config["gm"], config["gn"]
+        super().__init__(micro.code, given, sizes, operation.result_type, grid)
+        self.run = run or operation.k
+        self.run_words = ceil_div(self.run, micro.depth)
+        self.k_words = operation.k // self.run * self.run_words
         self.lhs = self._matrix(self.inputs[0], self.m, operation.lhs_transposed)
-        self.rhs = self._matrix(self.inputs[1], operation.n, not operation.rhs_transposed)
+        self.rhs = self._matrix(self.inputs[1], self.n, not operation.rhs_transposed)
+        self.panels = ceil_div(self.n, config["nr"])
+        # A cache block has `kc` words, `block_panels` panels and `block_tiles` tiles of rows.
+        self.kc = ceil_div(config["kc"], micro.depth) or self.k_words
+        if run:  # Runs are not whole granules, so even one column is packed a word at a time.
+            self.rhs = replace(self.rhs, transposed=True)
+        else:
+            self.kc = round_up(self.kc, K_GRANULE)
+        self.block_panels = ceil_div(config["nc"], config["nr"])
+        self.block_tiles = ceil_div(config["mc"] or operation.m, config["mr"])
+        self.keeps_panel = config.word("order") == "nm"
+        start, stop = self.share(ceil_div(self.k_words, K_GRANULE), _SLICES)
+        self.k_range: Range = start * K_GRANULE, self.code.minimum(stop * K_GRANULE, self.k_words)
 
     def _matrix(self, buffer: Buffer, extent: Size, transposed: bool) -> Matrix:
         # A single line is the same in either layout.
         return Matrix(buffer, extent, self.operation.k, transposed and extent != 1)
 
-    def k_range(self) -> tuple[Index, Index]:
-        """This workgroup's slice of K, in words."""
-        start, stop = self.share(ceil_div(self.k_words, K_GRANULE), 0)
-        return start * K_GRANULE, self.code.minimum(stop * K_GRANULE, self.k_words)
-
-    def batch_range(self) -> tuple[Index, Index]:
-        return self.share(self.batch, 1)
-
-    def m_range(self, tiles: Size) -> tuple[Index, Index]:
-        return self.share(tiles, 2)
-
-    def n_range(self, tiles: int) -> tuple[Index, Index]:
-        return self.share(tiles, 3)
-
-    def result_start(self, batch: Index) -> Index:
-        return self.at("bmn", self.place[0] * self.batch + batch, 0, 0)
+    def result_at(self, batch: Index, row: Index, column: Index) -> Buffer:
+        return self.result + self.at("bmn", self.place[_SLICES] * self.batch + batch, row, column)
 
     def product(self, function: Function, shape: Shape) -> Tensor:
-        config, slices = self.config, self.config.slices
-        tile = (config["mr"], config["nr"], config["kr"])
-        result = self.call(function, (slices, *shape) if slices > 1 else shape, tile)
+        slices = self.config.slices
+        (result,) = self.call(function, (slices, *shape) if slices > 1 else shape, self.config)
         return linalg.sum_slices(function, result) if slices > 1 else result

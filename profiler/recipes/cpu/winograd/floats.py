@@ -1,11 +1,4 @@
-"""The `winograd` recipe: a 3×3 convolution in fewer multiplications.
-
-for each strip of tiles of the result:
-    transform each tile's window of the image
-    for each block of nc filters:
-        for each point of the transform: multiply tiles × channels by channels × filters
-        transform each tile back, and apply the epilogue
-"""
+"""The `winograd` recipe: a 3×3 convolution of floats in fewer multiplications."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,39 +7,38 @@ from itertools import product
 
 import numpy as np
 
-from ...core.arithmetic import ceil_div, even_block, round_up
-from ...core.arrays import Array
-from ...core.elements import BYTES
-from ...core.sizes import lowest
-from ...core.target import Target
-from ...emitters import linalg
-from ...emitters.builder import Function, Tensor
-from ...emitters.epilogue import Operands, converted
-from ...emitters.vectors import Vectors
-from ...operations.conv import Conv
-from ..base import Candidate, Knob, Recipe
-from ..config import Config, Dispatch
-from ..products import in_nhwc
-from .gemm.base import KR, MR, NR, problem_of_tile
-from .gemm.machine import FIXED_CYCLES, Machine
-from .loop_kernel import if_several
-from .strips import strip_height
-from .winograd_tiles import WinogradTiles
+from ....core.arithmetic import ceil_div, even_block
+from ....core.arrays import Array
+from ....core.sizes import lowest
+from ....core.target import Target
+from ....emitters.builder import Function, Tensor
+from ....emitters.epilogue import Operands
+from ....operations.conv import Conv
+from ...base import Candidate, Knob, Recipe
+from ...config import Config, Dispatch
+from ...products import in_nhwc
+from ..gemm.base import KR, MR, NR, problem_of_tile
+from ..gemm.machine import FIXED_CYCLES, Machine
+from ..gemm.space import strip_height
+from ..loop_kernel import grid_knobs
+from ..microkernels import micro_kernel
+from ..microkernels.base import MicroKernel
+from ..sources.strips import Conversion
+from .kernel import WinogradKernel, transformed_filters
 
 # Where the polynomials are evaluated, besides 0 and infinity. ±√2 and its inverse keep the
 # transforms' entries near 1, which gives a third of the error of the usual ±1 and ±2.
 _POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}
 _ERROR_BOUNDS = {2: 4e-6, 4: 2e-5}
 # Round figures, which only rank configs: cycles for one vector at one point of a transform, and the
-# bytes in a cycle
-# at which transformed filters come from the last cache and from memory.
+# bytes in a cycle at which transformed filters come from the last cache and from memory.
 _TRANSFORM_CYCLES, _CACHE_RATE, _MEMORY_RATE = 3.5, 16, 7
 _FEWEST_CHANNELS = 8
 
 
 @cache
 def transforms(tile: int) -> tuple[Array, Array, Array]:
-    """Those of the image, of the filters and of the result, by Toom and Cook's construction."""
+    """Construct the transforms of the image, the filters and the result, after Toom and Cook."""
     points = [0.0, *(sign * point for point in _POINTS[tile] for sign in (1, -1))]
 
     def evaluations(terms: int) -> Array:
@@ -94,50 +86,47 @@ class Winograd(Recipe[Conv]):
         return _ERROR_BOUNDS[dispatch.config["tile"]]
 
     def space(self, operation: Conv, target: Target, slices: int) -> Iterable[Candidate]:
+        micro = micro_kernel("f32", target)
         for tile in _POINTS:
-            yield from winograd_space(Config.of(self.name, tile=tile), operation, target)
+            yield from winograd_space(self.name, tile, operation, target, micro)
 
     def problem(self, dispatch: Dispatch[Conv], target: Target) -> str:
         if dispatch.config["tile"] not in _POINTS:
             return "tile must be 2 or 4"
-        return problem_of_tile(dispatch, target)
+        return problem_of_tile(dispatch.config, micro_kernel("f32", target))
 
     def emit(
         self, function: Function, dispatch: Dispatch[Conv], target: Target, given: Operands
     ) -> list[Tensor]:
-        operation, config = dispatch.operation, dispatch.config
+        operation, micro = dispatch.operation, micro_kernel("f32", target)
+        image, matrix, result = transforms(dispatch.config["tile"])
 
         def convolve(given: Operands) -> Tensor:
-            image, matrix, result = transforms(config["tile"])
-            filters = transformed_filters(function.weights, given.rhs, operation, config, matrix)
-            own = replace(given, tensors=(given.lhs, filters))
-            tiles = WinogradTiles(
-                Vectors("f32", target.vector_bytes), dispatch, own, (image, result)
-            )
-            tiles.emit()
+            filters = transformed_filters(function.weights, given.rhs, dispatch, matrix, micro)
+            given = given.with_tensors(given.lhs, filters)
+            kernel = WinogradKernel(micro, dispatch, given, image, result)
             shape = operation.as_matmul().result_shape
-            return tiles.kernel.call(function, shape, (config["mr"], config["nr"], config["kr"]))
+            return kernel.convolve(function, Conversion(micro, "f32"), shape)
 
         return [in_nhwc(function, operation, given, convolve)]
 
 
-def winograd_space(base: Config, operation: Conv, target: Target) -> Iterator[Candidate]:
-    """`base` has the recipe and the tile."""
-    window, n, threads = operation.geometry, operation.n, target.threads
-    down, across = (ceil_div(size, base["tile"]) for size in window.output)
+def winograd_space(
+    recipe: str, tile: int, operation: Conv, target: Target, micro: MicroKernel
+) -> Iterator[Candidate]:
+    window, threads = operation.geometry, target.threads
+    down, across = (ceil_div(size, tile) for size in window.output)
     limits = (ceil_div(count, across) for count in (12, 24, 48, 96))
     for strip in dict.fromkeys(strip_height(down, limit) for limit in limits):
         matmul = replace(operation.as_matmul(), m=strip * across, k=window.channels, ranges=())
-        machine = Machine(matmul, replace(target, threads=1))
+        machine = Machine(matmul, replace(target, threads=1), micro)
         strips = ceil_div(down, strip) * lowest(operation.size("images"))
         shares_strips = strips % threads == 0 or strips >= 4 * threads
-        grid = {"gb" if shares_strips else "gn": if_several(threads)}
-        for (mr, nr), width, kr in product(
-            machine.register_tiles(2), (32, 64, 128), (4, 8) if machine.word.depth == 1 else (2, 1)
-        ):
-            config = base.but(
-                strip=strip, mr=mr, nr=nr, kr=kr, nc=even_block(n, max(width, nr), nr), **grid
-            )
+        grid = grid_knobs(gb=threads) if shares_strips else grid_knobs(gn=threads)
+        unrollings = (4, 8) if micro.depth == 1 else (2, 1)
+        for (mr, nr), width, kr in product(machine.register_tiles(2), (32, 64, 128), unrollings):
+            nc = even_block(operation.n, max(width, nr), nr)
+            config = Config.of(recipe, tile=tile, strip=strip, mr=mr, nr=nr, kr=kr, nc=nc, **grid)
             yield Candidate(config, _cycles(operation, machine, config))
 
 
@@ -146,16 +135,12 @@ def _cycles(operation: Conv, machine: Machine, config: Config) -> float:
     points, mr, nr, nc = (config["tile"] + 2) ** 2, config["mr"], config["nr"], config["nc"]
     strips = operation.images * ceil_div(window.output[0], config["tile"]) / config["strip"]
     register_tiles = ceil_div(tiles, mr) * ceil_div(n, nr)
-    products = (
-        points
-        * (machine.fma_cycles(mr, nr) + 16 * register_tiles)
-        * (1 + 0.001 * abs(config["kr"] - 4))
-    )
+    products = points * (machine.fma_cycles(mr, nr) + 16 * register_tiles)
+    products *= 1 + 0.001 * abs(config["kr"] - 4)
     weights = 4 * points * machine.k_words * n
     share = 1 / (config["gn"] or 1)
-    transforming = (
-        _TRANSFORM_CYCLES * points * tiles * (machine.k_words + n * share) / machine.lanes
-    )
+    vectors = tiles * (machine.k_words + n * share) / machine.lanes
+    transforming = _TRANSFORM_CYCLES * points * vectors
     crowding = 1 + 0.06 * min(4 * points * tiles * (window.channels + nc) / machine.l2, 3)
 
     def with_weights(rate: float) -> float:
@@ -164,26 +149,3 @@ def _cycles(operation: Conv, machine: Machine, config: Config) -> float:
     later = with_weights(_CACHE_RATE) if weights > machine.l2 // 2 else products
     total = (with_weights(_MEMORY_RATE) + (strips - 1) * later) * share + strips * transforming
     return FIXED_CYCLES + total * crowding / (config["gb"] or 1)
-
-
-def transformed_filters(
-    weights: Function,
-    filters: Tensor,
-    operation: Conv,
-    config: Config,
-    matrix: Array,
-    element: str = "f32",
-) -> Tensor:
-    """As [block of filters, point, panel, word of channels, filter], the order in which they are
-    read."""
-    channels, n, depth = operation.geometry.channels, operation.n, 4 // BYTES[element]
-    table = weights.table(np.kron(matrix, matrix).tolist(), "f32")
-    taps, count = linalg.reshape(weights, filters, (9, channels * n)), table.shape[0]
-    points = linalg.named(
-        weights, "linalg.matmul", table, taps, weights.zeros((count, channels * n), "f32"), ()
-    )
-    points = linalg.reshape(weights, converted(weights, points, element), (count, channels, n))
-    nr, nc = config["nr"], round_up(config["nc"], config["nr"])
-    points = linalg.surround(weights, points, [0] * 3, [0, -channels % depth, -n % nc])
-    shape = (count, ceil_div(channels, depth), depth, ceil_div(n, nc), nc // nr, nr)
-    return linalg.transpose(weights, linalg.reshape(weights, points, shape), (3, 0, 4, 1, 5, 2))

@@ -1,30 +1,26 @@
 """The `flash` recipe: attention that never writes its scores out.
 
-    for each key head, for each block of kc keys:
-        pack those keys into panels of nr, and their values
-        for each head of the group, for each tile of mr queries:
-            score the block, and rescale the running sums by its softmax
-            add the weighted values to the result
-    divide each row by its sum
-
-A few queries do not repay the packing, so each of them reads the keys where they lie instead.
+Tiles of queries take packed blocks of keys, with a running softmax. A few queries do not repay the
+packing, so each of them reads the keys where they lie instead.
 """
 
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 
-from ...core.arithmetic import ceil_div, even_block, round_up
-from ...core.sizes import highest, lowest
-from ...core.target import Target
-from ...emitters.builder import Function, Tensor
-from ...emitters.epilogue import Operands
-from ...operations.attention import Attention
-from ..base import Candidate, Knob, Recipe
-from ..config import Config, Dispatch
-from .flash_kernel import Heads
-from .gemm.base import KR, MR, NR, problem_of_unrolling
-from .loop_kernel import workgroup_counts
+from ....core.arithmetic import ceil_div, even_block, round_up
+from ....core.sizes import lowest
+from ....core.target import Target
+from ....emitters.builder import Function, Tensor
+from ....emitters.epilogue import Operands
+from ....operations.attention import Attention
+from ...base import Candidate, Knob, Recipe
+from ...config import Config, Dispatch
+from ..gemm.base import KR, MR, NR, problem_of_unrolling
+from ..loop_kernel import workgroup_counts
+from ..microkernels import micro_kernel
+from .kernel import AttentionKernel
+from .tiles import QueryTiles
 
 # Round figures, which only rank configs: the cycles of softmax for a vector of scores, and for a
 # row of a block.
@@ -48,16 +44,13 @@ class Flash(Recipe[Attention]):
     takes_ranges = reads_layouts = True
 
     def space(self, operation: Attention, target: Target, slices: int) -> Iterable[Candidate]:
-        lanes, queries, threads = (
-            target.vector_bytes // 4,
-            operation.size("queries"),
-            target.threads,
-        )
+        lanes, threads = target.vector_bytes // 4, target.threads
+        queries = lowest(operation.size("queries"))
         heads = lowest(operation.size("batch")) * operation.key_heads
-        shares_heads = heads % threads == 0 or heads >= 4 * threads or lowest(queries) < 16
+        shares_heads = heads % threads == 0 or heads >= 4 * threads or queries < 16
         is_worth_sharing = workgroup_counts(target, operation.flops / 2, threads)[0] > 1
         grid = {"gb" if shares_heads else "gm": threads if is_worth_sharing else 0}
-        few = 2 if lowest(queries) <= 2 else 0
+        few = 2 if queries <= 2 else 0
         for vectors, limit, kr in product((1, 2, 3, 4), (64, 128, 256, 512), (4, 8)):
             most = min(8, (target.vector_registers - vectors - 1) // vectors)
             mr, nr = even_block(operation.queries, most), vectors * lanes
@@ -74,40 +67,28 @@ class Flash(Recipe[Attention]):
     def emit(
         self, function: Function, dispatch: Dispatch[Attention], target: Target, given: Operands
     ) -> list[Tensor]:
-        operation, config = dispatch.operation, dispatch.config
-        heads, queries, few = (
-            Heads(dispatch, target, given),
-            operation.size("queries"),
-            config["few"],
-        )
-        if highest(queries) <= few:
-            heads.one_query_at_a_time()
-        elif lowest(queries) > few:
-            heads.in_tiles()
-        else:
-            heads.code.branch(queries, few + 1, heads.one_query_at_a_time, heads.in_tiles)
-        tile = config["mr"], config["nr"], config["kr"]
-        return [heads.kernel.call(function, operation.outputs[0].shape, tile)]
+        kernel = AttentionKernel(micro_kernel("f32", target), dispatch, given)
+        few, many = kernel.one_query_at_a_time, lambda: QueryTiles(kernel).emit()
+        kernel.code.up_to(kernel.queries, dispatch.config["few"], few, many)
+        return kernel.call(function, dispatch.operation.outputs[0].shape, dispatch.config)
 
 
 def _cycles(operation: Attention, target: Target, config: Config) -> float:
     mr, nr, kc, lanes = config["mr"], config["nr"], config["kc"], target.vector_bytes // 4
 
     def products(width: int, depth: int) -> float:
-        widths = [nr] * (width // nr) + [width % nr] * bool(width % nr)
-        vectors = [ceil_div(each, lanes) for each in widths]
+        vectors = [ceil_div(min(nr, width - first), lanes) for first in range(0, width, nr)]
         # Loads of 512 bits get in the way long before they are the limit.
-        steps = (
-            max(mr * v / 2, (mr + v) * 0.6, 4.4) + 0.2 * (mr + v) * (lanes > 8) for v in vectors
-        )
+        load = 0.2 if lanes > 8 else 0
+        steps = (max(mr * v / 2, (mr + v) * 0.6, 4.4) + load * (mr + v) for v in vectors)
         return depth * sum(steps) + sum(mr * v + 15 for v in vectors)
 
     keys = round_up(operation.keys, nr)
     blocks = ceil_div(keys, kc)
-    tile = products(keys, operation.depth) + blocks * products(
-        operation.value_depth, ceil_div(keys, blocks)
-    )
+    tile = products(keys, operation.depth)
+    tile += blocks * products(operation.value_depth, ceil_div(keys, blocks))
     tile += mr * (keys / lanes * _SCORE_CYCLES + blocks * _ROW_CYCLES)
-    held = 4 * kc * (operation.depth + operation.value_depth)
-    crowding = 1 + 0.02 * (held > target.cache_bytes[0]) + 0.3 * (held / target.cache_bytes[1]) ** 2
+    resident = 4 * kc * (operation.depth + operation.value_depth)
+    l1, l2, _ = target.cache_bytes
+    crowding = 1 + 0.02 * (resident > l1) + 0.3 * (resident / l2) ** 2
     return ceil_div(operation.queries, mr) * tile * crowding * (1 + 0.001 * abs(config["kr"] - 8))

@@ -1,0 +1,1 @@
+"""The `flash` recipe, for attention."""

@@ -1,0 +1,140 @@
+"""The form of the `flash` kernel for many queries.
+
+for each key head, for each block of kc keys:
+    pack those keys into panels of nr, and their values
+    for each head of the group, for each tile of mr queries:
+        score the block, and rescale the running sums by its softmax
+        add the weighted values to the result
+divide each row by its sum
+"""
+
+from contextlib import nullcontext
+from itertools import product
+
+from ....core.arithmetic import round_up
+from ....emitters.activations import exp_of_negative
+from ....emitters.builder import Index
+from ....emitters.loops import Range
+from ....emitters.vectors import Buffer
+from ..gemm.workgroup import K_GRANULE
+from ..sources.packing import transpose_lines
+from .kernel import KEY, LOWEST_FINITE, QUERY, VALUE, AttentionKernel
+
+
+class QueryTiles:
+    def __init__(self, kernel: AttentionKernel) -> None:
+        self.kernel, self.code, self.micro = kernel, kernel.code, kernel.micro
+        self.operation, lanes = kernel.operation, kernel.code.lanes
+        self.mr, self.nr, self.kr, self.kc = (kernel.config[k] for k in ("mr", "nr", "kr", "kc"))
+        self.key_words = round_up(self.operation.depth, K_GRANULE)
+        self.value_width = round_up(self.operation.value_depth, lanes)
+        self.keys = kernel.scratch(self.kc * self.key_words)
+        self.values = kernel.scratch(self.kc * self.value_width)
+        self.score_stride = self.kc + 16
+        self.scores = kernel.scratch(self.mr * self.score_stride)
+        self.factors = kernel.scratch(self.mr * lanes)
+        # Each query of a group has a vector for its maximum, one for its sums, and its values.
+        self.state_width = 2 * lanes + self.value_width
+        rows = (kernel.queries + self.mr) * self.operation.group
+        self.states = kernel.scratch(rows * self.state_width)
+
+    def _state(self, member: Index, query: Index) -> Buffer:
+        return self.states + (member * (self.kernel.queries + self.mr) + query) * self.state_width
+
+    def emit(self) -> None:
+        code, kernel, group, lanes = self.code, self.kernel, self.operation.group, self.code.lanes
+        tiles = kernel.share(code.ceil_divide(kernel.queries, self.mr), 1)
+        rows = tiles[0] * self.mr, code.minimum(tiles[1] * self.mr, kernel.queries)
+        with code.loop("key_head", *kernel.share(kernel.key_heads, 0)) as key_head:
+            with code.loop("member", 0, group) as member, code.loop("query", *rows) as query:
+                for lane in range(0, self.state_width, lanes):
+                    start = code.repeated(0 if lane else LOWEST_FINITE)
+                    code.store(start, self._state(member, query) + lane)
+            with code.blocks("kc", 0, kernel.keys, self.kc) as block:
+                self._pack(key_head * group, block[0], block[1] - block[0])
+                with code.loop("member", 0, group) as member, code.loop("tile", *tiles) as tile:
+                    self._tile(key_head * group + member, member, tile * self.mr, block)
+            with code.loop("member", 0, group) as member, code.loop("query", *rows) as query:
+                state, head = self._state(member, query), key_head * group + member
+                store = kernel.normalizer(code.load(state + lanes), head, query)
+                for at, valid in code.split(self.operation.value_depth):
+                    store(code.load(state + 2 * lanes + at), at, valid)
+
+    def _pack(self, head: Index, first: Index, count: Index) -> None:
+        """Keys become [panel, depth, key], padded with the last; values [panel, key, column]."""
+        code, row, nr = self.code, self.kernel.row, self.nr
+        with code.loop("key", 0, code.ceil_divide(count, nr) * nr, code.lanes) as key:
+            places = (first + code.minimum(key + lane, count - 1) for lane in range(code.lanes))
+            keys = [row(KEY, head, at) for at in places]
+            panel, lane = code.digits(key, [self.kc // nr, nr])
+            to = self.keys + panel * (self.key_words * nr) + lane
+            transpose_lines(self.micro, keys, self.operation.depth, (0, self.key_words), to, nr)
+        with code.loop("key", 0, count) as key:
+            value = row(VALUE, head, first + key)
+            for at, valid in code.split(self.operation.value_depth):
+                code.store(code.load(value + at, valid), self._packed_value(key, at))
+
+    def _packed_value(self, key: Index, column: int) -> Buffer:
+        first = column // self.nr * self.nr
+        width = min(self.nr, self.value_width - first)
+        return self.values + first * self.kc + key * width + (column - first)
+
+    def _tile(self, head: Index, member: Index, first_query: Index, block: Range) -> None:
+        """Rows past the last query repeat its products, and their results are never read."""
+        code, kernel, mr, (first, stop) = self.code, self.kernel, self.mr, block
+        is_whole = isinstance(kernel.queries, int) and kernel.queries % mr == 0
+        height = mr if is_whole else code.minimum(kernel.queries - first_query, mr)
+        rows = [code.minimum(row, height - 1) for row in range(mr)]
+
+        def visible_in_block(query: Index) -> Index:
+            if not self.operation.is_causal:
+                return stop - first
+            return code.maximum(code.minimum(kernel.visible_keys(query), stop) - first, 0)
+
+        count = visible_in_block(first_query + height - 1)
+        with code.when(0, count) if self.operation.is_causal else nullcontext():
+            self._score([kernel.row(QUERY, head, first_query + row) for row in rows], count)
+            with code.loop("row", 0, height) as row:
+                query, scores = first_query + row, self.scores + row * self.score_stride
+                state = self._state(member, query)
+                before, visible = code.load(state), visible_in_block(query)
+                peak, sums = kernel.softmax(scores, (head, query, first), visible, count, before)
+                factor = exp_of_negative(code, code.op("arith.subf", before, peak))
+                code.store(peak, state)
+                self._rescale_and_add(state + code.lanes, factor, sums)
+                code.store(factor, self.factors + row * code.lanes)
+            for column in range(0, self.value_width, self.nr):
+                self._add_values(self._state(member, first_query) + 2 * code.lanes, column, count)
+
+    def _rescale_and_add(self, total: Buffer, factor: str, term: str) -> None:
+        self.code.store(self.code.multiply_add(self.code.load(total), factor, term), total)
+
+    def _score(self, queries: list[Buffer], count: Index) -> None:
+        code, columns = self.code, range(0, self.nr, self.code.lanes)
+        places = list(product(range(self.mr), columns))
+        with code.loop("key", 0, count, self.nr) as key:
+            panel = self.keys + key * self.key_words
+            totals = self.micro.accumulate(
+                (0, self.operation.depth),
+                lambda k: [query + k for query in queries],
+                lambda k: [code.load(panel + k * self.nr + lane) for lane in columns],
+                [code.zeros()] * len(places),
+                self.kr,
+            )
+            for total, (row, lane) in zip(totals, places, strict=True):
+                code.store(total, self.scores + key + row * self.score_stride + lane)
+
+    def _add_values(self, results: Buffer, first: int, count: Index) -> None:
+        code = self.code
+        columns = range(first, min(first + self.nr, self.value_width), code.lanes)
+        places = list(product(range(self.mr), columns))
+        totals = self.micro.accumulate(
+            (0, count),
+            lambda key: [self.scores + key + row * self.score_stride for row in range(self.mr)],
+            lambda key: [code.load(self._packed_value(key, lane)) for lane in columns],
+            [code.zeros()] * len(places),
+            self.kr,
+        )
+        for total, (row, lane) in zip(totals, places, strict=True):
+            factor = code.load(self.factors + row * code.lanes)
+            self._rescale_and_add(results + row * self.state_width + lane, factor, total)

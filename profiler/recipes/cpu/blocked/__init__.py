@@ -1,0 +1,1 @@
+"""The `blocked` recipe, for matmuls."""

@@ -1,0 +1,123 @@
+"""The `blocked` recipe: cache blocking around a register tile, with packing inside the dispatch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+from ....core.arithmetic import ceil_div
+from ....core.sizes import highest, lowest
+from ....core.target import Target
+from ....emitters.builder import Function, Tensor
+from ....emitters.epilogue import Operands, after
+from ....operations.matmul import Matmul
+from ....operations.product import Product
+from ...base import SLICES, Candidate, Knob
+from ...config import Dispatch
+from ...products import as_matmul
+from ..gemm.base import AHEAD, NEST_KNOBS, CpuProductRecipe, problem_of_tile
+from ..gemm.machine import Machine
+from ..gemm.nest import emit_nest
+from ..gemm.space import nest_space, packs_ahead, reads_in_place
+from ..gemm.workgroup import K_GRANULE, Workgroup
+from ..microkernels import micro_kernel
+from ..microkernels.base import MicroKernel
+from ..sinks.partial_sums import PartialSums
+from ..sources.matrix import MatrixRows, PackedRows
+from ..sources.panels import ConstantPanels, reads_constant_panels, rhs_source, with_weights_packed
+from .streaming import stream
+
+_MOST_STREAMED_ROWS = 4
+# Enough that the weights arrive from memory in time, and few enough to stay in the second cache.
+_STRIP_ROWS = 128
+# What streaming takes of the loop nest's time, on rows that are few enough.
+_STREAMING_GAIN = 0.85
+
+
+class Blocked(CpuProductRecipe):
+    name = "blocked"
+    help = "explicit loops: cache blocks around a register tile, packed just before use"
+    knobs = (
+        *NEST_KNOBS,
+        Knob("strip", "up to {} rows are taken at a time", is_minor=True),
+        Knob("few", "up to {} rows stream the weights instead", highest=8),
+        Knob("streams", "they read {} panels at once", highest=16),
+        AHEAD,
+        SLICES,
+    )
+    writes_in_place = takes_ranges = takes_narrow_weights = True
+
+    def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]:
+        found = sorted(self._nests(machine, slices), key=lambda each: each.cost)
+        operation, rows = machine.operation, machine.rows
+        streamable = [c for c in found if _can_stream(Dispatch(operation, c.config), machine.micro)]
+        if lowest(rows) > _MOST_STREAMED_ROWS or not streamable:
+            return found
+        few = min(highest(rows), _MOST_STREAMED_ROWS)
+        if highest(rows) > few:
+            knobs = {"few": few, "streams": 4, "ahead": 512}
+            return [Candidate(each.config.but(**knobs), each.cost) for each in streamable]
+        best = found[0].cost
+        for each in {each.config["nr"]: each for each in reversed(streamable)}.values():
+            for rank, (streams, ahead) in enumerate(product((4, 2, 6), (512, 0, 2048))):
+                cost = _STREAMING_GAIN * best * (1 + 0.01 * rank + 0.001 * each.cost / best)
+                config = each.config.but(few=few, streams=streams, ahead=ahead)
+                found.append(Candidate(config, cost))
+        return found
+
+    def _nests(self, machine: Machine, slices: int) -> Iterator[Candidate]:
+        """Blocks that suit thousands of rows are slow on dozens. So a range is taken in strips,
+        which are all alike, and the blocks suit those."""
+        if isinstance(machine.rows, int) or not packs_ahead(machine.operation, machine.micro):
+            yield from nest_space(self.name, machine, slices)
+            return
+        typical = Machine(machine.given, machine.target, machine.micro, _STRIP_ROWS * 3 // 4)
+        for each in nest_space(self.name, typical, slices):
+            for rank, rows in enumerate((_STRIP_ROWS, 4 * _STRIP_ROWS)):
+                strip = rows * (each.config["gm"] or 1)
+                config = each.config.but(strip=strip * (strip < highest(machine.rows)))
+                yield Candidate(config, each.cost * (1 + 0.01 * rank))
+                if not config["strip"]:
+                    break
+
+    def problem(self, dispatch: Dispatch[Product], target: Target) -> str:
+        operation, config = dispatch.operation, dispatch.config
+        micro = micro_kernel(operation.input_type, target, config)
+        most_slices = ceil_div(operation.k, micro.depth * K_GRANULE)
+        if config.slices > most_slices:
+            return f"it can have at most {most_slices} slices"
+        if not reads_in_place(operation, micro, config.word("pack")):
+            return "this type and layout need more packing"
+        if config["few"] and not _can_stream(dispatch, micro):
+            return "only unbatched rows of floats stream, past constant weights that are packed"
+        return problem_of_tile(config, micro)
+
+    def multiply(
+        self, function: Function, dispatch: Dispatch[Matmul], target: Target, given: Operands
+    ) -> Tensor:
+        operation, config = dispatch.operation, dispatch.config
+        micro = micro_kernel(operation.input_type, target, config)
+        flips = operation.is_transposed_vector_product
+        keeps_type = given.epilogue.result_element(operation.result_type) == operation.result_type
+        fuses = config.slices == 1 and keeps_type and not flips
+        inner = given if fuses else Operands(given.tensors)
+        if flips:  # Vectors run along N, so the long side goes there.
+            dispatch = replace(dispatch, operation=operation.flipped())
+            inner = Operands((given.rhs, given.lhs))
+        inner = with_weights_packed(function, dispatch, micro, inner)
+        workgroup = Workgroup(micro, dispatch, inner)
+        lhs = (PackedRows if config.word("pack") in ("lhs", "both") else MatrixRows)(workgroup)
+        nest = partial(emit_nest, lhs, rhs_source(dispatch, workgroup), PartialSums(workgroup))
+        rows, code = workgroup.m, workgroup.code
+        heights = range(lowest(rows), min(config["few"], highest(rows)) + 1)
+        streaming = partial(stream, ConstantPanels(workgroup), target.vector_registers)
+        code.up_to(rows, config["few"], partial(code.switch, rows, heights, streaming), nest)
+        result = workgroup.product(function, operation.result_shape)
+        return result if fuses else after(function, result, operation.result_dims, given)
+
+
+def _can_stream(dispatch: Dispatch[Product], micro: MicroKernel) -> bool:
+    operation, config = as_matmul(dispatch.operation), dispatch.config
+    is_plain = operation.batch == config.slices == 1 and not operation.is_transposed_vector_product
+    reads_rows = reads_in_place(operation, micro, "rhs")
+    return is_plain and reads_rows and reads_constant_panels(Dispatch(operation, config), micro)

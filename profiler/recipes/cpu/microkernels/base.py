@@ -1,0 +1,119 @@
+"""A micro-kernel updates a register tile of accumulators with one step along K.
+
+A step takes a *word* of each row and of each column: as many neighbours along K as fill a lane.
+Words have the accumulators' type in the IR, whatever they hold.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import ClassVar
+
+from ....core.elements import BYTES
+from ....core.target import Target
+from ....emitters.builder import Index, signless
+from ....emitters.loops import Range, Values
+from ....emitters.vectors import Buffer, Vectors
+
+# Besides a product's input type, a micro-kernel may serve bytes whose sign the recipe adapts to
+# its own, or signed bytes times weights from 0 to 15, which are its first operand.
+QUANTIZED, NIBBLES = "quantized", "nibbles"
+
+Rows = Callable[[Index], Sequence[Buffer]]
+"""Maps a step along K to the address of each row's word."""
+Columns = Callable[[Index], Values]
+"""Loads the vectors that hold the columns' words for a step along K."""
+
+
+class MicroKernel:
+    name: ClassVar[str]
+    help: ClassVar[str]
+    serves: ClassVar[tuple[str, ...]]
+    types: ClassVar[tuple[str, str, str]]
+    """The element types of lhs, rhs and the accumulators. Narrower inputs are widened to these."""
+    features: ClassVar[Mapping[int, str]] = {}
+    """The CPU feature that it needs for each width of vector, in bytes. Portable code has none."""
+    spare_registers: ClassVar[int] = 2
+    """The registers that it needs besides the accumulators and one step of rhs."""
+    rate: ClassVar[float] = 1
+    """How many steps it does in the time that FMAs take for one."""
+
+    def __init__(self, target: Target, knob: str) -> None:
+        """`knob` is what a config says to get it, which is nothing for the default."""
+        self.knob = knob
+        self.lhs, self.rhs, self.accumulator = self.types
+        self.code = Vectors(self.accumulator, target.vector_bytes)
+        self.bits = 8 * target.vector_bytes
+        self.word_bytes = BYTES[self.accumulator]
+        self.depth = self.word_bytes // BYTES[self.rhs]
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return not cls.features or cls.features.get(target.vector_bytes) in target.features
+
+    def multiply_add(self, lhs: str, rhs: str, total: str) -> str:
+        """Add the dot product of the two words in each lane to that lane of `total`."""
+        return self.code.multiply_add(lhs, rhs, total)
+
+    def scaled(self, total: str, factor: int) -> str:
+        """Turn an accumulator of products with nibbles into i32 sums, times `factor`."""
+        return self.code.op("arith.muli", total, self.code.repeated(factor))
+
+    def update(
+        self, lhs: Iterable[str], rhs: Sequence[str], tile: Values, *, is_swapped: bool = False
+    ) -> Values:
+        """Do one step. `tile` is in row-major order, and `lhs` may load each row when it is due."""
+        totals = iter(tile)
+        pairs = ((y, x) if is_swapped else (x, y) for x in lhs for y in rhs)
+        return [self.multiply_add(*pair, next(totals)) for pair in pairs]
+
+    def accumulate(
+        self,
+        steps: Range,
+        lhs: Rows,
+        rhs: Columns,
+        tile: Values,
+        unrolling: int = 1,
+        each_turn: Callable[[Index], None] = lambda k: None,
+        is_whole: bool = False,
+    ) -> Values:
+        """Do a range of steps, in a loop that is unrolled as `Vectors.unrolled` describes."""
+
+        def step(k: Index, tile: Values) -> Values:
+            return self.update(map(self.broadcast, lhs(k)), rhs(k), tile)
+
+        return self.code.unrolled(steps, unrolling, tile, step, each_turn, is_whole)
+
+    def broadcast(self, source: Buffer) -> str:
+        """Load one word of lhs into every lane."""
+        code = self.code
+        if self.depth == 1 or source.element == self.accumulator:
+            return code.convert(code.broadcast(source), source.element, self.accumulator)
+        elements, kind = code.load(source, lanes=self.depth), self.accumulator
+        cast = f"llvm.bitcast {elements} : {code.type_of(source.element, self.depth)} to {kind}"
+        return code.spread(code.value("s", cast), code.lanes, kind)
+
+    def words(self, source: Buffer, valid: int | None = None, lanes: int = 0) -> str:
+        """Load `lanes` words from `valid` elements that follow each other along K."""
+        lanes = lanes or self.code.lanes
+        return self._words(self.code.load(source, valid, lanes * self.depth), source.element, lanes)
+
+    def words_across(self, steps: Sequence[Buffer], valid: int, lanes: int = 0) -> str:
+        """Load a word for each of `valid` neighbours, from an address for each of its elements."""
+        code, element, lanes = self.code, steps[0].element, lanes or self.code.lanes
+        rows = [code.load(each, valid, lanes) for each in steps]
+        rows += [code.zeros(lanes, element)] * (self.depth - len(rows))
+        return self._words(code.interleave(rows, element, lanes), element, lanes)
+
+    def _words(self, vector: str, element: str, lanes: int) -> str:
+        vector = self.code.convert(vector, element, signless(self.rhs), lanes * self.depth)
+        return self.code.reinterpret(vector, self.rhs, self.accumulator, lanes)
+
+
+class DotProduct(MicroKernel):
+    """One of LLVM's intrinsics does the step. It takes the accumulator, lhs and rhs."""
+
+    intrinsic: ClassVar[str]
+    """`{}` stands for the bits in a vector."""
+
+    def multiply_add(self, lhs: str, rhs: str, total: str) -> str:
+        operands = (total, self.accumulator), (lhs, self.lhs), (rhs, self.rhs)
+        return self.code.intrinsic(self.intrinsic.format(self.bits), self.accumulator, *operands)

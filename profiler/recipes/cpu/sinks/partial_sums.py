@@ -1,0 +1,63 @@
+"""The sink for a nest that takes K in blocks: the result holds the partial sums between them."""
+
+from functools import partial
+from itertools import product
+
+from ....core.arithmetic import ceil_div
+from ....emitters.builder import Index
+from ....emitters.loops import Values
+from ....emitters.vectors import Buffer
+from ..gemm.nest import Sink, Tile
+
+
+class PartialSums(Sink):
+    def _at(self, tile: Tile, row: Index, column: Index) -> Buffer:
+        row += tile.origin + tile.first_row
+        return self.workgroup.result_at(tile.batch, row, tile.panel * self.nr + column)
+
+    def _places(self, tile: Tile) -> list[tuple[int, tuple[int, int]]]:
+        return list(product(range(tile.height), self.code.split(tile.width)))
+
+    def start(self, tile: Tile) -> Values:
+        code, element, places = self.code, self.workgroup.result.element, self._places(tile)
+
+        def earlier() -> Values:
+            loaded = (code.load(self._at(tile, row, at), valid) for row, (at, valid) in places)
+            return [code.convert(each, element, code.lane_type) for each in loaded]
+
+        zeros = [code.zeros()] * len(places)
+        return code.choose((self.workgroup.k_range[0], tile.k[0]), code.register, earlier, zeros)
+
+    def finish(self, tile: Tile, totals: Values) -> None:
+        code, workgroup = self.code, self.workgroup
+        totals = [code.convert(each, code.lane_type, workgroup.element) for each in totals]
+        placed = list(zip(totals, self._places(tile), strict=True))
+
+        def store() -> None:
+            for total, (row, (at, valid)) in placed:
+                code.store(total, self._at(tile, row, at), valid)
+
+        def finish_in_registers() -> None:
+            first_row, column = tile.origin + tile.first_row, tile.panel * self.nr
+            for total, (row, (at, valid)) in placed:
+                workgroup.finish(tile.batch, first_row + row, column + at, valid, total)
+
+        if not workgroup.epilogue.steps:
+            store()
+        elif workgroup.epilogue.is_light and tile.rows.is_common(tile.height):
+            code.branch(tile.k[1], workgroup.k_words, store, finish_in_registers)
+        else:
+            code.branch(tile.k[1], workgroup.k_words, store, partial(super().finish, tile, totals))
+
+    def prefetch(self, tile: Tile, k: Index) -> None:
+        """Fetch a row or so of the next tile."""
+        if not self.config["prefetch"]:
+            return
+        code, workgroup = self.code, self.workgroup
+        down, across = (tile.height, 0) if workgroup.keeps_panel else (0, self.nr)
+        turns = max(1, min(workgroup.kc, workgroup.k_words) // tile.unrolling)
+        rows = ceil_div(tile.height, turns)
+        first = code.minimum(code.divide(k - tile.k[0], tile.unrolling) * rows, tile.height - rows)
+        for row in range(rows):
+            ahead = self._at(tile, down + first + row, across + workgroup.result.line_length - 1)
+            code.prefetch(ahead, level=1, count=tile.width)
