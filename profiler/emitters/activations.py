@@ -35,7 +35,7 @@ def apply(code: Vectors, op: str, *operands: str) -> str:
 
 
 def bounded(code: Vectors, x: str, predicate: str, limit: str) -> str:
-    """`limit` where `x` is past it. This is one instruction, and keeps a NaN in `x`."""
+    """Return `limit` where `x` is past it. This is one instruction, and keeps a NaN in `x`."""
     is_past = code.value("past", f"arith.cmpf {predicate}, {x}, {limit} : {code.type_of('f32')}")
     types = f"{vector_type(code.lanes, 'i1')}, {code.type_of('f32')}"
     return code.value("v", f"arith.select {is_past}, {limit}, {x} : {types}")
@@ -57,7 +57,7 @@ def erf(code: Vectors, x: str) -> str:
 
 
 def fast_ops(code: Vectors) -> Replacements:
-    """For `emit_step`, on vectors of as many lanes as f32 has."""
+    """Return the ops that `emit_step` should replace, on whole vectors of f32."""
 
     def extreme(op: str, predicate: str, left: str, right: str) -> str:
         """LLVM's own takes five instructions on x86, to find a NaN that a constant cannot be."""
@@ -75,12 +75,12 @@ def fast_ops(code: Vectors) -> Replacements:
 
 
 def exp(code: Vectors, x: str) -> str:
-    """It is infinite from a factor of √2 short of the largest f32."""
+    """The result is infinite from a factor of √2 short of the largest f32."""
     return exp_of_negative(code, bounded(code, x, "ogt", number(code, 128 * log(2))))
 
 
 def exp_of_negative(code: Vectors, x: str) -> str:
-    """For x up to 0. What would be a denormal is 0."""
+    """Compute exp for x up to 0. What would be a denormal is 0."""
     x = bounded(code, x, "olt", number(code, -127 * log(2)))
     biased = apply(code, "vector.fma", x, number(code, 1 / log(2)), number(code, _ROUNDER))
     twos = apply(code, "arith.subf", biased, number(code, _ROUNDER))
@@ -96,8 +96,8 @@ def exp_of_negative(code: Vectors, x: str) -> str:
 
 
 def larger(code: Vectors, left: str, right: str, predicate: str = "olt") -> str:
-    """With `ogt`, the smaller. A NaN in either stays one. This is three instructions on x86,
-    where LLVM's own is six."""
+    """Return the maximum, or with `ogt` the minimum. A NaN in either operand stays one. This is
+    three instructions on x86, where LLVM's own is six."""
     integers = (code.lanes, "i32")
     is_nan = code.value("nan", f"arith.cmpf uno, {right}, {right} : {code.type_of('f32')}")
     ones = code.cast("arith.extsi", is_nan, (code.lanes, "i1"), integers)

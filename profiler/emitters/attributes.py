@@ -29,7 +29,7 @@ def compilation_info(
 
 
 def cpu_info(function: Function, loops: str, pipeline: str, **levels: Mapping[str, int]) -> str:
-    """`compilation_info` with tile sizes given by loop letter; other loops are not tiled."""
+    """Write a `compilation_info` with tile sizes by loop letter. Other loops are not tiled."""
     text = ", ".join(
         f"{level} = {[sizes.get(loop, 0) for loop in loops]}" for level, sizes in levels.items()
     )
@@ -47,13 +47,13 @@ def gpu_info(
 
 
 def gpu_lowering_config(fields: Mapping[str, object]) -> str:
-    """Sorted, as the compiler prints it back."""
+    """The entries are sorted, as the compiler prints them back."""
     entries = ", ".join(f"{key} = {value}" for key, value in sorted(fields.items()))
     return f"#iree_gpu.lowering_config<{{{entries}}}>"
 
 
 def split_reduction(function: Function, k: int, slices: int) -> list[str]:
-    """The attribute that cuts a reduction of `k` into slices; the last may be shorter."""
+    """Write the attribute that cuts a reduction of `k` into slices. The last may be shorter."""
     if slices == 1:
         return []
     function.evidence.append("split_reduction_mapping")
@@ -61,7 +61,7 @@ def split_reduction(function: Function, k: int, slices: int) -> list[str]:
 
 
 def cuda_device_target(arch: str, features: str, shared_bytes: int) -> str:
-    """A description of a GPU that IREE has no name for."""
+    """Describe a GPU that IREE has no name for."""
     intrinsics = ", ".join(f"<{name}>" for name in MMA_INTRINSICS.values())
     gpu = (
         f'#iree_gpu.target<arch = "{arch}", features = "{features}", wgp = <'

@@ -14,12 +14,12 @@ MINUS_INFINITY = "0xFF800000"
 
 
 def variable(name: str) -> Polynomial:
-    """The index that an SSA value holds."""
+    """Return the index that an SSA value holds."""
     return Polynomial.of(Variable(name))
 
 
 def signless(element: str) -> str:
-    """As MLIR stores it. There it is the ops that have a sign or a precision, and not the types."""
+    """Return the type as MLIR stores it: there, ops have a sign or a precision, and types don't."""
     return element.removeprefix("u").removeprefix("t")
 
 
@@ -56,7 +56,7 @@ def _result_types(tensors: Sequence[Tensor]) -> str:
 
 
 class Block:
-    """The body of one function."""
+    """A block collects the lines of one function's body."""
 
     index_type = "index"
 
@@ -72,7 +72,7 @@ class Block:
         return f"%{hint}" if self._uses[hint] == 1 else f"%{hint}_{self._uses[hint] - 1}"
 
     def prelude(self) -> "Block":
-        """A block for what goes before this one, with names that do not clash."""
+        """Start a block for what goes before this one, with names that do not clash."""
         block = Block()
         block._uses = self._uses
         return block
@@ -86,13 +86,13 @@ class Block:
         return name
 
     def constant(self, hint: str, literal: str) -> str:
-        """A constant, defined once at the top of the function."""
+        """Return a constant, which is defined once at the top of the function."""
         if literal not in self._constants:
             self._constants[literal] = self.fresh(hint)
         return self._constants[literal]
 
     def is_number(self, value: str) -> bool:
-        """Whether it is a constant that is written in decimal, and so is no NaN."""
+        """Tell whether the value is a constant that is written in decimal, and so is no NaN."""
         return any(name == value and "<0x" not in text for text, name in self._constants.items())
 
     def zero(self, element: str) -> str:
@@ -109,7 +109,7 @@ class Block:
         self._indices = visible
 
     def index(self, index: Index) -> str:
-        """The value that holds it. A variable's name is that of its value."""
+        """Return the SSA value that holds an index. A variable's name is that of its value."""
         if isinstance(index, int):
             return self.constant(f"c{index}".replace("-", "_"), f"{index} : {self.index_type}")
         if index not in self._indices:
@@ -137,7 +137,7 @@ class Block:
         return ", ".join(self.index(size) for size in shape if not isinstance(size, int))
 
     def sized(self, shaped_type: str, shape: Sequence[Size]) -> str:
-        """A type with its dynamic sizes, as IREE's own ops take it."""
+        """Write a type with its dynamic sizes, as IREE's own ops take it."""
         sizes = self.dynamic_sizes(shape)
         return f"{shaped_type}{{{sizes}}}" if sizes else shaped_type
 
@@ -147,7 +147,7 @@ class Block:
 
 
 class Function(Block):
-    """A function on tensors, and what its recipe needs beside it in the module."""
+    """A function on tensors also carries what its recipe needs beside it in the module."""
 
     def __init__(
         self, symbol: str, *, sets_weights_apart: bool = False, is_labelled: bool = False
@@ -155,14 +155,14 @@ class Function(Block):
         super().__init__()
         self.symbol = symbol
         self.is_labelled = is_labelled
-        """Whether configs carry the symbol, to be told from others like them in a model."""
+        """If so, configs carry the symbol, which tells them from others like them in a model."""
         self.weights = Function(symbol) if sets_weights_apart else self
-        """Where work on constant operands alone goes, so that it is done ahead of time."""
+        """Work on constant operands alone goes here, so that it is done ahead of time."""
         self.weights._uses = self._uses
         self.defined: list[Tensor] = []
         self.executables: list[str] = []
         self.evidence: list[str] = []
-        """Text that the compiler's configured IR holds if the config took effect."""
+        """The compiler's configured IR holds these texts if the config took effect."""
 
     def tensor(self, hint: str, text: str, shape: Sequence[Size], element: str) -> Tensor:
         """Define a tensor by `text`, which ends where the result type belongs."""
@@ -189,7 +189,8 @@ class Function(Block):
         results: Sequence[Tensor],
         sizes: Sequence[Variable] = (),
     ) -> str:
-        """It takes `sizes` after its arguments. Other variables are read from their shapes."""
+        """Write the function. It takes `sizes` after its arguments, and reads other variables from
+        their shapes."""
         parameters = [f"{argument.name}: {argument.type}" for argument in arguments]
         parameters += [f"{each.name}: index" for each in sizes]
         head, known = Block(), set(sizes)
@@ -228,7 +229,8 @@ class Function(Block):
 
 
 def conversion(source: str, result: str) -> list[tuple[str, str]]:
-    """The ops that keep a number which both types hold, each with the type that it gives."""
+    """List the ops that convert a number which both types hold, each with the type that it
+    gives."""
     sign, given, wanted = (
         "ui" if source.startswith("u") else "si",
         signless(source),

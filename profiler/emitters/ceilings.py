@@ -14,7 +14,7 @@ _GPU_PEAK_ELEMENTS = 1 << 20
 
 
 def peak_kernel(target: Target) -> tuple[str, int, int]:
-    """MLIR whose `main` takes one array of f32, that array's length, and the FLOPs of a call."""
+    """Return MLIR whose `main` takes one array of f32, that array's length, and a call's FLOPs."""
     if target.backend != "cpu":
         lines = ["%s0_0 = arith.addf %x, %x : f32"]
         lines += [f"%s0_{i} = arith.addf %s0_{i - 1}, %x : f32" for i in range(1, _SUMS)]
@@ -35,7 +35,7 @@ def peak_kernel(target: Target) -> tuple[str, int, int]:
 
 
 def bandwidth_kernel(target: Target, least_bytes: int) -> tuple[str, int, int]:
-    """Likewise, with the bytes that a call moves."""
+    """Return MLIR whose `main` takes one array of f32, that array's length, and the bytes moved."""
     if target.backend != "cpu":
         length = least_bytes // 4096 * 1024
         return _mapped(length, ["%y = arith.addf %x, %x : f32"], "%y"), length, 8 * length

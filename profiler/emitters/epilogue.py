@@ -33,21 +33,21 @@ _APPROXIMATED = ("math.erf", "math.exp", "math.tanh")
 
 @dataclass(frozen=True)
 class Step:
-    """A scalar op. Values are numbered: the main one, the further operands, then the steps."""
+    """A step is one scalar op. Values are numbered: the main one, the operands, then the steps."""
 
     op: str
     arguments: tuple[int, ...]
     element: str
     attribute: str = ""
-    """A constant's literal, a comparison's predicate, or the op by which a row is reduced."""
+    """This is a constant's literal, a comparison's predicate, or the op that reduces a row."""
 
 
 @dataclass(frozen=True)
 class Fused:
-    """A further operand."""
+    """An epilogue may take operands like this besides its main value."""
 
     dims: str
-    """Which of `bmn` it varies along: the batch, the rows and the columns."""
+    """It varies along these of `bmn`: the batch, the rows and the columns."""
     element: str
 
 
@@ -55,13 +55,13 @@ class Fused:
 class Epilogue:
     operands: tuple[Fused, ...] = ()
     steps: tuple[Step, ...] = ()
-    """The last gives the result."""
+    """The last step gives the result."""
     further_results: tuple[int, ...] = ()
-    """Values that follow from a reduction, and are results too."""
+    """These values follow from a reduction, and are results too."""
 
     @property
     def is_light(self) -> bool:
-        """Whether it needs so few registers that it can work on a whole tile at once."""
+        """A light epilogue needs so few registers that it can work on a whole tile at once."""
         return not any(s.op.startswith("math.") or s.op == "arith.divf" for s in self.steps)
 
     def result_element(self, given: str) -> str:
@@ -140,7 +140,7 @@ def emit_step(
     lanes: int = 0,
     replacements: Replacements | None = None,
 ) -> str:
-    """On the values and element types of its arguments: vectors, or scalars without `lanes`."""
+    """Emit a step on its arguments' values and types: vectors, or scalars without `lanes`."""
     if own := (replacements or {}).get((step.op, step.element)):
         return own(*values)
     result, *types = (
@@ -170,7 +170,7 @@ def evaluate(
     lanes: int = 0,
     replacements: Replacements | None = None,
 ) -> str:
-    """The result, from the main value, which has the type `element`, and the further operands."""
+    """Emit an epilogue on its main value, which has the type `element`, and its operands."""
     names, elements = list(values), [element, *(each.element for each in epilogue.operands)]
     for step in epilogue.steps:
         given = ([each[index] for index in step.arguments] for each in (names, elements))
@@ -181,14 +181,14 @@ def evaluate(
 
 @dataclass(frozen=True)
 class Operands:
-    """The values that an operation is given."""
+    """These are the values that an operation is given."""
 
     tensors: tuple[Tensor, ...]
     epilogue: Epilogue = field(default_factory=Epilogue)
     fused: tuple[Tensor, ...] = ()
-    """The epilogue's operands."""
+    """The epilogue takes these."""
     layouts: Mapping[int, Layout] = field(default_factory=dict)
-    """By its place among `tensors` and `fused`: how to read one where it lies."""
+    """An operand that is read where it lies has a layout, by its place in `tensors` and `fused`."""
 
     @property
     def lhs(self) -> Tensor:
@@ -207,7 +207,7 @@ class Operands:
 
 
 def after(function: Function, product: Tensor, result_dims: str, given: Operands) -> Tensor:
-    """The epilogue as an op of its own, which IREE fuses where it can."""
+    """Emit the epilogue as an op of its own, which IREE fuses where it can."""
     epilogue = given.epilogue
     if not epilogue.steps:
         return product
@@ -233,7 +233,7 @@ def elementwise(
     element: str,
     body: Callable[[list[str]], str],
 ) -> Tensor:
-    """Each input comes with the result's dimension that each of its own runs along."""
+    """Emit a `linalg.generic`. Each input is paired with the result's dimensions that it has."""
     out, loops = function.empty(shape, element), [f"d{loop}" for loop in range(len(shape))]
     tensors = [tensor for tensor, _ in inputs]
     maps = [[loops[loop] for loop in dims] for _, dims in inputs]
@@ -255,7 +255,7 @@ def elementwise(
 
 
 def mapped(function: Function, source: Tensor, epilogue: Epilogue, *others: Tensor) -> Tensor:
-    """The others run along the source's last dimensions."""
+    """Apply an epilogue to `source`. Its operands run along the source's last dimensions."""
     if not epilogue.steps:
         return source
     rank, element = len(source.shape), epilogue.result_element(source.element)
@@ -265,7 +265,7 @@ def mapped(function: Function, source: Tensor, epilogue: Epilogue, *others: Tens
 
 
 def converted(function: Function, source: Tensor, element: str, offset: int = 0) -> Tensor:
-    """With `offset` added to each element."""
+    """Convert each element to another type, and then add `offset`."""
     writer = EpilogueWriter((), signless(element))
     value = writer.convert(0, source.element, element)
     if offset:
@@ -274,7 +274,7 @@ def converted(function: Function, source: Tensor, element: str, offset: int = 0)
 
 
 def centred(function: Function, source: Tensor, zero: Tensor | float, element: str) -> Tensor:
-    """Quantised values less their zero point, which runs along their last dimensions."""
+    """Subtract a zero point, which runs along the last dimensions, from quantised values."""
     zeros = [zero] if isinstance(zero, Tensor) else []
     writer = EpilogueWriter([Fused("", each.element) for each in zeros], element)
     writer.do(

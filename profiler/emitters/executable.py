@@ -23,7 +23,7 @@ def dispatch_loops(
     workgroups: int,
     tile: tuple[int, int, int],
 ) -> list[Tensor]:
-    """On a CPU. The pipeline leaves loops alone, so `tile` only describes them."""
+    """Dispatch loops on a CPU. The pipeline leaves them alone, so `tile` only describes them."""
     parallel, reduction = {"m": tile[0], "n": tile[1]}, {"k": tile[2]}
     info = cpu_info(
         function, "mnk", "Default", vector_common_parallel=parallel, vector_reduction=reduction

@@ -13,7 +13,7 @@ Axis = tuple[Factor, ...]
 
 
 def coalesced(factors: Iterable[Factor]) -> Axis:
-    """The same, in as few factors as there can be."""
+    """Write an axis in as few factors as there can be."""
     joined: list[Factor] = []
     for size, stride in factors:
         if size == 1:
@@ -30,7 +30,7 @@ def dense_strides(shape: Sequence[Size]) -> list[Size]:
 
 @dataclass(frozen=True)
 class Layout:
-    """Reshapes, transposes, broadcasts and slices each give one, and any chain of them may."""
+    """Reshapes, transposes, broadcasts and slices each have a layout, and a chain of them may."""
 
     axes: tuple[Axis, ...]
     offset: Size = 0
@@ -63,12 +63,12 @@ class Layout:
         return any(stride == 0 for _, stride in self.flat)
 
     def grouped(self, groups: Iterable[Iterable[int]]) -> "Layout":
-        """With an axis for each group of axes. Those that no group has stay at index 0."""
+        """Merge each group of axes into one. Axes that no group has stay at index 0."""
         return Layout.of((chain(*(self.axes[a] for a in group)) for group in groups), self.offset)
 
     def storage_order(self, count: Size) -> list[int] | None:
-        """The factors of `flat` that are stored, outermost first; None unless they are just the
-        `count` elements of a buffer."""
+        """List the factors of `flat` that are stored, outermost first. Return None unless they
+        cover just the `count` elements of a buffer."""
         flat, order = self.flat, list[int]()
         waiting = [place for place, (_, stride) in enumerate(flat) if stride != 0]
         covered: Size = 1
@@ -79,17 +79,15 @@ class Layout:
         return order if not waiting and covered == count and self.offset == 0 else None
 
     def inverse(self) -> "Layout":
-        """For a permutation: where the buffer's elements lie in the dense tensor."""
+        """For a permutation, return where the buffer's elements lie in the dense tensor."""
         flat, order = self.flat, self.storage_order(count_of(self.shape))
         assert order is not None
         strides = dense_strides([size for size, _ in flat])
         return Layout.of([[(flat[place][0], strides[place]) for place in order]])
 
     def through(self, inner: "Layout") -> "Layout | None":
-        """For a buffer that is itself the tensor that `inner` lays out: the layout in that one's.
-
-        None where a factor does not line up with those of `inner`.
-        """
+        """Compose two views: this one's buffer is the tensor that `inner` lays out. Return None
+        where a factor does not line up with those of `inner`."""
         if inner.is_dense:
             return self
         digits = _Digits(inner.flat)
@@ -102,7 +100,7 @@ class Layout:
 
 
 class _Digits:
-    """Splits a dense tensor's flat indices among factors, and tracks how high each digit gets."""
+    """This splits a dense tensor's flat indices among factors, and tracks each digit's highest."""
 
     def __init__(self, factors: Axis) -> None:
         self._factors, self._places = factors, dense_strides([size for size, _ in factors])

@@ -43,7 +43,7 @@ def contraction(
     operands: tuple[Tensor, Tensor, Tensor],
     attrs: Attributes,
 ) -> Tensor:
-    """A product over `loops`; those that the result lacks are summed."""
+    """Emit a product over `loops`. Those that the result lacks are summed."""
     *inputs, out = operands
     (left, right), wide = (each.element for each in inputs), out.element
     kinds = ", ".join('"parallel"' if loop in dims[2] else '"reduction"' for loop in loops)
@@ -103,7 +103,7 @@ def merge_last_dims(function: Function, source: Tensor) -> Tensor:
 
 
 def resized(function: Function, source: Tensor, shape: Shape) -> Tensor:
-    """Cut or padded with zeros at the end of each dimension, in a dispatch of its own.
+    """Cut or pad with zeros at the end of each dimension, in a dispatch of its own.
 
     A build that is timed repeats its dispatches, but not the fill and the copy of a `tensor.pad`.
     """
@@ -202,7 +202,7 @@ def transpose(function: Function, source: Tensor, order: Sequence[int]) -> Tenso
 
 
 def reshape(function: Function, source: Tensor, shape: Sequence[Size]) -> Tensor:
-    """The same elements in the same order. Canonicalizing joins the two steps where it can."""
+    """Reshape through a flat tensor. Canonicalizing joins the two steps where it can."""
     if source.shape == tuple(shape):
         return source
     if variables_of([*source.shape, *shape]):
@@ -226,7 +226,7 @@ def reshape(function: Function, source: Tensor, shape: Sequence[Size]) -> Tensor
 
 
 def laid_out(function: Function, source: Tensor, layout: Layout, shape: Shape) -> Tensor:
-    """The dense tensor that `layout` sees in `source`, which it permutes or broadcasts."""
+    """Copy out the dense tensor that `layout` sees in `source`, which it permutes or broadcasts."""
     sizes, order = [size for size, _ in layout.flat], layout.storage_order(count_of(source.shape))
     assert order is not None
     if not layout.is_dense:
@@ -240,7 +240,7 @@ def laid_out(function: Function, source: Tensor, layout: Layout, shape: Shape) -
 def gather(
     function: Function, source: Tensor, shape: Sequence[Size], loops: str, reads: str
 ) -> Tensor:
-    """A tensor over `loops` whose elements are those of `source` at `reads`."""
+    """Emit a tensor over `loops` whose elements are those of `source` at `reads`."""
     into, element = function.empty(shape, source.element), signless(source.element)
     kinds = ", ".join(['"parallel"'] * len(shape))
     text = (
@@ -253,7 +253,7 @@ def gather(
 
 
 def reduce(function: Function, source: Tensor, axis: int, op: str, start: str = "") -> Tensor:
-    """By an op such as arith.addf, from zero or from the value `start`."""
+    """Reduce an axis by an op such as arith.addf, from zero or from the value `start`."""
     out = function.filled((*source.shape[:axis], *source.shape[axis + 1 :]), source.element, start)
     text = (
         f"linalg.reduce {{ {op} }} ins({source.name} : {source.type}) "
@@ -268,7 +268,7 @@ def sum_slices(function: Function, partial: Tensor) -> Tensor:
 
 
 def softmax(function: Function, source: Tensor) -> Tensor:
-    """Along the last dimension."""
+    """Emit a softmax along the last dimension."""
     out = function.empty(source.shape, source.element)
     text = (
         f"linalg.softmax dimension({len(source.shape) - 1}) ins({source.name} : {source.type}) "
@@ -278,7 +278,7 @@ def softmax(function: Function, source: Tensor) -> Tensor:
 
 
 def reverse(function: Function, source: Tensor, axis: int) -> Tensor:
-    """For a short axis."""
+    """Reverse an axis slice by slice, which suits only a short one."""
     shape, before = (*source.shape[:axis], 1, *source.shape[axis + 1 :]), [0] * axis
     starts = (
         [*before, at] + [0] * (len(shape) - axis - 1) for at in range(highest(source.shape[axis]))

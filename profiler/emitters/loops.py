@@ -13,7 +13,7 @@ Range = tuple[Index, Index]
 
 
 class Loops(Block):
-    """The body of a function on memrefs."""
+    """This block is the body of a function on memrefs."""
 
     loop_end = "}"
 
@@ -31,7 +31,7 @@ class Loops(Block):
         return self.divide(index + (divisor - 1), divisor)
 
     def digits(self, index: Index, sizes: Sequence[Size]) -> list[Index]:
-        """The index split among `sizes`, the outermost first."""
+        """Split an index among `sizes`, the outermost first."""
         found: list[Index] = []
         for size in reversed(sizes[1:]):
             outer = self.divide(index, size)
@@ -40,13 +40,13 @@ class Loops(Block):
         return [index, *found] if sizes else []
 
     def offset(self, axis: Axis, index: Index) -> Index:
-        """Where an index along one axis of a layout leads."""
+        """Return the offset that an index along one axis of a layout leads to."""
         digits = self.digits(index, [size for size, _ in axis])
         return sum(digit * stride for digit, (_, stride) in zip(digits, axis, strict=True))
 
     @contextmanager
     def when(self, left: Index, right: Index) -> Iterator[None]:
-        """If `left < right`."""
+        """Run the body if `left < right`."""
         with self.nested(f"scf.if {self.is_less(left, right)} {{"):
             yield
 
@@ -75,13 +75,13 @@ class Loops(Block):
         return index if divisor == 1 else variable(self._binary("divui", index, divisor))
 
     def workgroup_coordinates(self, grid: Sequence[int]) -> list[Index]:
-        """This workgroup's place in `grid`, whose last dimension varies fastest."""
+        """Return this workgroup's place in `grid`, whose last dimension varies fastest."""
         number = self.value("workgroup", "stream.dispatch.workgroup.id[0] : index")
         # The first digit is what is left over, so that an axis of one workgroup folds to 0.
         return self.digits(variable(number), [1, *grid])[1:]
 
     def share(self, total: Size, parts: Size, part: Index) -> Range:
-        """The range of one of `parts` near-equal shares of `total`."""
+        """Return the range of one of `parts` near-equal shares of `total`."""
         return self.divide(part * total, parts), self.divide((part + 1) * total, parts)
 
     def carry(
@@ -92,7 +92,7 @@ class Loops(Block):
         value_type: str,
         step_once: Callable[[Index, Values], Values],
     ) -> Values:
-        """A loop that threads `values` through `step_once`."""
+        """Emit a loop that threads `values` through `step_once`."""
         start, stop, step = bounds
         span = stop - start
         if isinstance(span, int) and span <= step:
@@ -120,7 +120,7 @@ class Loops(Block):
 
     @contextmanager
     def blocks(self, hint: str, start: Index, stop: Index, step: int) -> Iterator[Range]:
-        """A loop over ranges of `step`, the last of which may be shorter."""
+        """Loop over ranges of `step`, the last of which may be shorter."""
         span = stop - start
         with self.loop(hint, start, stop, step) as begin:
             if isinstance(span, int) and (span <= step or span % step == 0):
@@ -148,7 +148,8 @@ class Loops(Block):
         less: Callable[[], Values],
         otherwise: Values,
     ) -> Values:
-        """`less()` if the first index is below the second, else values that exist already."""
+        """Give `less()` if the first index is below the second, or else values that exist
+        already."""
         gap = comparison[1] - comparison[0]
         if isinstance(gap, int):
             return less() if gap > 0 else otherwise

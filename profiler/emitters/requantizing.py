@@ -27,7 +27,7 @@ class _Requantization:
 
 
 def with_quick_requantizing(epilogue: Epilogue) -> Epilogue:
-    """For a target that has FMAs. The steps that this leaves unused are the compiler's to drop."""
+    """Rewrite each requantisation for a target that has FMAs. The compiler drops unused steps."""
     steps, writer = dict(epilogue.numbered()), EpilogueWriter(epilogue.operands, "f32")
     moved = {number: number for number in range(len(epilogue.operands) + 1)}
     for number, step in steps.items():
@@ -44,7 +44,7 @@ def with_quick_requantizing(epilogue: Epilogue) -> Epilogue:
 
 def _requantization(steps: dict[int, Step], cast: Step) -> _Requantization | None:
     def with_constant(number: int, op: str) -> tuple[int, float] | None:
-        """The first argument and the constant second, of a step that is this op."""
+        """If a step is this op with a constant second argument, return both arguments."""
         step = steps.get(number)
         if not step or step.element != "f32" or _meaning(steps, step) != op:
             return None
@@ -72,7 +72,7 @@ def _requantization(steps: dict[int, Step], cast: Step) -> _Requantization | Non
 
 
 def _meaning(steps: dict[int, Step], step: Step) -> str:
-    """What becomes of a NaN is no matter: as an integer it has no defined value."""
+    """Name a step's op, ignoring what it does with a NaN, which has no value as an integer."""
     test = steps.get(step.arguments[0]) if step.op == "arith.select" else None
     if test and test.op == "arith.cmpf" and test.arguments == step.arguments[1:]:
         return {"gt": "maximum", "lt": "minimum"}.get(test.attribute[1:], step.op)

@@ -11,11 +11,11 @@ _SEQUENCE = "transform.named_sequence"
 
 @dataclass(frozen=True)
 class SpecRule:
-    """A contraction to match, and the `compilation_info` that it gets."""
+    """A rule pairs a contraction to match with the `compilation_info` that it gets."""
 
     name: str
     sizes: Mapping[str, int]
-    """Of the loops b, m, n and k."""
+    """The keys are the loops b, m, n and k."""
     operand_dims: Sequence[str]
     input_type: str
     result_type: str

@@ -19,7 +19,7 @@ _CLOSE_ENOUGH = 1.3
 
 
 def candidates(operation: Operation, target: Target, slices: Sequence[int] = ()) -> list[Candidate]:
-    """Every config but the stock ones, the most promising first."""
+    """List every config but the stock ones, the most promising first."""
     backend_of(target).check_elements(operation.name, (e.element for e in operation.inputs))
     found: dict[Config, Candidate] = {}
     for recipe in recipes_for(operation, target):
@@ -35,7 +35,7 @@ def candidates(operation: Operation, target: Target, slices: Sequence[int] = ())
 def promising(
     operation: Operation, target: Target, slices: Sequence[int] = (), limit: int | None = None
 ) -> list[Dispatch]:
-    """The stock modes and `limit` more configs.
+    """List the stock modes and `limit` more configs.
 
     The model is least sure between recipes, so each form's best comes first, and then its best for
     each number of slices. Then those that it thinks competitive take turns.
@@ -65,7 +65,7 @@ def _varied(ranked: list[Candidate]) -> list[Candidate]:
 
 @lru_cache(256)
 def ranked_candidates(operation: Operation, target: Target) -> list[Candidate]:
-    """Likewise, for an operation in a model: none if the device lacks its types."""
+    """List the candidates of an operation in a model. It has none if the device lacks its types."""
     try:
         return candidates(operation, target)
     except ProfilerError:
@@ -73,8 +73,8 @@ def ranked_candidates(operation: Operation, target: Target) -> list[Candidate]:
 
 
 def nearest_config(operation: Operation, target: Target, config: Config) -> Config | None:
-    """One that was made for another shape or target, as near as this one has it. The cost model
-    shares the work out."""
+    """Find this operation's config that is nearest to one made for another shape or target. The
+    cost model decides how the work is shared out."""
 
     def apart(other: Config) -> float:
         own, theirs = dict(config.knobs), dict(other.knobs)
@@ -91,7 +91,7 @@ def nearest_config(operation: Operation, target: Target, config: Config) -> Conf
 
 
 def first_guesses(operation: Operation, target: Target, count: int) -> list[Config]:
-    """The cost model's best, from the recipes that it thinks competitive in turn."""
+    """List the cost model's best, from each of the recipes that it thinks competitive in turn."""
     found, recipes = ranked_candidates(operation, target), defaultdict(list)
     for candidate in found:
         if candidate.cost <= _CLOSE_ENOUGH * found[0].cost:

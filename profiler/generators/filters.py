@@ -25,7 +25,7 @@ def _expanded(pattern: str) -> str:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Whether the pattern's `*`-separated pieces occur in `name`, in order."""
+    """Tell whether the pattern's `*`-separated pieces occur in `name`, in order."""
     position = 0
     for piece in pattern.split("*"):
         position = name.find(piece, position)
@@ -37,7 +37,7 @@ def matches(pattern: str, name: str) -> bool:
 
 @dataclass(frozen=True)
 class Filter:
-    """Empty parts select everything."""
+    """A part of the filter that is empty selects everything."""
 
     kinds: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from .sweep import Problem, check_count, combinations, comma_list, merged, parse
 
 @dataclass(frozen=True)
 class Shapes:
-    """The shape flags, as the user typed them."""
+    """These are the shape flags, as the user typed them."""
 
     suite: str | None = None
     m: str | None = None
@@ -62,7 +62,7 @@ def _overridden(
     text: str | None,
     change: Callable[[Operation, str], Operation],
 ) -> list[Problem]:
-    """With each of a flag's values, for the kinds that have its key."""
+    """Repeat an operation with each of a flag's values, if its kind has that key."""
     if text is None:
         return problems
     values = comma_list(text.lower()) or [text]

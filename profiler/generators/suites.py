@@ -115,7 +115,7 @@ def _problems(item: object) -> list[Problem]:
 
 
 def _text(key: str, value: object) -> str:
-    """Any value may be a list."""
+    """Any value of a suite may be a list."""
     if key not in entry_keys():
         raise unknown("key", key, entry_keys())
     items: list[Any] = value if isinstance(value, list) else [value]
@@ -129,7 +129,7 @@ def _values(text: str) -> list[str]:
 
 
 def _matmuls(kind: str, entry: dict[str, str], *, has_slices: bool) -> list[Operation]:
-    """Their sizes may be ranges, and their kind follows from their keys."""
+    """A matmul's sizes may be ranges, and its kind follows from its keys."""
     others = {k: _values(v) for k, v in entry.items() if k not in ("shape", "batch", *"mnk")}
     operations: list[Operation] = []
     for m, n, k, batch in _shapes(entry):
@@ -141,7 +141,7 @@ def _matmuls(kind: str, entry: dict[str, str], *, has_slices: bool) -> list[Oper
 
 
 def _shapes(entry: Mapping[str, str]) -> list[tuple[list[int], list[int], list[int], list[int]]]:
-    """Lists of M, N, K and batch; the last is empty when there is no batch."""
+    """Return lists of M, N, K and batch. The last is empty when there is no batch."""
     batch = parse_sizes(entry["batch"], "batch") if "batch" in entry else []
     if "shape" not in entry:
         if not entry.keys() >= set("mnk"):

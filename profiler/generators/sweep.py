@@ -17,15 +17,15 @@ MAX_OPERATIONS = 10_000
 
 @dataclass(frozen=True)
 class Problem:
-    """An operation, with the slice counts to try if it is a split-k one."""
+    """A problem is an operation, with the slice counts to try if it is a split-k one."""
 
     operation: Operation
     slices: tuple[int, ...] = ()
     configs: tuple[Config, ...] = ()
-    """The user's own."""
+    """The user listed these configs."""
 
     def own_configs(self, target: Target) -> list[Config]:
-        """Those for the target's backend. Refuses one that is not valid."""
+        """List the user's configs for the target's backend, and refuse any that is not valid."""
         configs = [c for c in self.configs if recipe_of(c).backend in ("", target.backend)]
         for config in configs:
             check_config(Dispatch(self.operation, config), target)
@@ -82,7 +82,7 @@ def check_fits_memory(operation: Operation, memory: int) -> None:
 
 
 def combinations(kind: str, lists: Mapping[str, Sequence[object]], label: str) -> list[Operation]:
-    """An operation for every combination of the lists. A key that is left out has its default."""
+    """Make an operation for every combination of the lists. A missing key has its default."""
     keys = KINDS[kind].suite_keys
     for key in lists:
         if key not in keys:
@@ -100,7 +100,7 @@ def combinations(kind: str, lists: Mapping[str, Sequence[object]], label: str) -
 
 
 def merged(problems: Iterable[Problem]) -> list[Problem]:
-    """One for each distinct operation, with all its slice counts and configs."""
+    """Keep one problem for each distinct operation, with all its slice counts and configs."""
     found: dict[Operation, Problem] = {}
     for problem in problems:
         known = found.get(problem.operation, Problem(problem.operation))

@@ -40,14 +40,14 @@ class Attention(Operation):
     keys: int
     depth: int
     key_heads: int
-    """Each serves a group of heads that follow each other."""
+    """Each key head serves a group of heads that follow each other."""
     value_depth: int
     is_causal: bool = False
-    """The last query sees all keys, and each query before it one fewer."""
+    """If so, the last query sees all keys, and each query before it one fewer."""
     has_mask: bool = False
-    """A further operand, [batch, query, key], that is added to the scores."""
+    """A mask is a further operand, [batch, query, key], that is added to the scores."""
     is_safe: bool = False
-    """Whether a query that sees no key gives zeros, and not NaNs."""
+    """If so, a query that sees no key gives zeros, and not NaNs."""
 
     kinds = ("attention",)
     example = (
@@ -126,7 +126,7 @@ class Attention(Operation):
         ]
 
     def by_head(self, operand: Operand) -> Layout:
-        """How a dense operand is read as [batch and head, position, depth or key]."""
+        """Return how a dense operand is read as [batch and head, position, depth or key]."""
         batch, positions, *heads, last = Layout.dense(operand.shape).axes
         shared = self.heads // highest(operand.shape[2]) if heads else self.heads
         return Layout.of([[*batch, *chain(*heads), (shared, 0)], positions, last])
@@ -147,7 +147,7 @@ class Attention(Operation):
         return 2 * self.batch * self.heads * scores * (self.depth + self.value_depth)
 
     def reference(self, arrays: Sequence[Array]) -> list[Array]:
-        """A few rows at a time, so that it too needs memory linear in the lengths."""
+        """This takes a few rows at a time, so that it too needs memory linear in the lengths."""
         query, key, value = (array.swapaxes(1, 2) for array in arrays[:3])
         key, value = (np.repeat(array, self.group, 1) for array in (key, value))
         parts = []
@@ -165,7 +165,7 @@ class Attention(Operation):
         return [np.concatenate(parts, 2).swapaxes(1, 2)]
 
     def cases(self) -> list[Case]:
-        """In the second, a few keys have nearly all the weight, and a mask hides some."""
+        """In the second case, a few keys have nearly all the weight, and a mask hides some."""
         query, key, value, *masks = arrays = self.sample_arguments()
         masks = [np.where(mask > 0.5, np.float32(-np.inf), mask) for mask in masks]
         sharp = self.case_of("sharp scores", [24 * query, key, value, *masks])
@@ -209,7 +209,7 @@ class Attention(Operation):
         return [linalg.laid_out(function, sums, self.by_head(result).inverse(), result.shape)]
 
     def spread_sizes(self, count: int = 5) -> list[dict[str, int]]:
-        """With a step of decoding too. The batch stays at its lowest, since it only repeats."""
+        """Add a step of decoding. The batch stays at its lowest, since it only repeats the work."""
         points = super().spread_sizes(count)
         if {"queries", "keys"} <= set(points[0]):
             points.insert(1, points[-1] | {"queries": points[0]["queries"]})

@@ -52,11 +52,11 @@ class Operand:
     shape: Shape
     element: str
     is_constant: bool = False
-    """Whether it is known ahead of time, so that preparing it is not part of the work."""
+    """A constant is known ahead of time, so preparing it is not part of the work."""
 
     @property
     def count(self) -> int:
-        """Of its elements, at the top of any range."""
+        """Count the elements, at the top of any range."""
         return highest(count_of(self.shape))
 
     @property
@@ -70,19 +70,19 @@ class Operation(ABC):
 
     kind: str
     ranges: tuple[tuple[str, Polynomial], ...] = field(default=(), kw_only=True, repr=False)
-    """The fields whose sizes are known only at run time. Each of those holds its highest."""
+    """These fields' sizes are known only at run time. Each field itself holds its highest."""
 
     dynamic_fields: ClassVar[tuple[str, ...]] = ()
-    """Those that may be ranges."""
+    """Only these fields may be ranges."""
     kinds: ClassVar[tuple[str, ...]] = ()
-    """The names that a class registers itself under."""
+    """A class registers itself under these names."""
     aliases: ClassVar[Mapping[str, str]] = {}
     example: ClassVar[str]
-    """How to write a name, for the message about one that is not."""
+    """The message about a malformed name shows this."""
     suite_keys: ClassVar[Mapping[str, str | None]] = {"shape": None, "dtype": "f32"}
-    """The keys of a suite's entry, each with its default; None for one that must be given."""
+    """A suite's entry has these keys, each with its default, or None if it must be given."""
     default_suite: ClassVar[str] = ""
-    """The built-in suites that have this kind, for when only the kind is asked for."""
+    """These built-in suites are used when only the kind is asked for."""
 
     def __init_subclass__(cls) -> None:
         KINDS.update(dict.fromkeys(vars(cls).get("kinds", ()), cls))
@@ -109,7 +109,7 @@ class Operation(ABC):
 
     @classmethod
     def sized(cls, kind: str, **fields: Any) -> Self:
-        """From fields of which some may be polynomials."""
+        """Make an operation from fields of which some may be polynomials."""
         ranges = [(name, size) for name, size in fields.items() if isinstance(size, Polynomial)]
         tops = {name: highest(size) for name, size in ranges}
         return cls(kind, **(fields | tops), ranges=tuple(sorted(ranges, key=lambda r: r[0])))
@@ -118,7 +118,7 @@ class Operation(ABC):
         return dict(self.ranges).get(name) or int(getattr(self, name))
 
     def canonical(self) -> Self:
-        """With a variable of its own for each range, as its name gives it."""
+        """Give each range a variable of its own, as parsing the name would."""
         ranges = (
             (name, Polynomial.of(Variable(f"%{name}_size", lowest(size), highest(size))))
             for name, size in self.ranges
@@ -126,11 +126,12 @@ class Operation(ABC):
         return replace(self, ranges=tuple(ranges))
 
     def at(self, sizes: Mapping[str, int]) -> Self:
-        """The static operation that has these sizes for its ranges, and else their highest."""
+        """Return the static operation that has these sizes for its ranges, or else their
+        highest."""
         return replace(self, **cast(dict[str, Any], sizes), ranges=())
 
     def spread_sizes(self, count: int = _TIMED_SIZES) -> list[dict[str, int]]:
-        """From the lowest to the highest, in equal ratios. A static operation has one, empty."""
+        """List sizes from the lowest to the highest, in equal ratios. Static ones give `[{}]`."""
         spans = {name: (lowest(size), highest(size)) for name, size in self.ranges}
         points = (
             tuple(round(low * (high / low) ** (step / (count - 1))) for low, high in spans.values())
@@ -139,7 +140,7 @@ class Operation(ABC):
         return [dict(zip(spans, point, strict=True)) for point in dict.fromkeys(points)]
 
     def edge_sizes(self, tile: int) -> list[dict[str, int]]:
-        """Both ends, and every size up to `tile` past the lowest, for each range in turn."""
+        """List both ends, and every size up to `tile` past the lowest, for each range in turn."""
         found = [*self.spread_sizes(2)]
         for name, size in self.ranges:
             others = {other: min(highest(s), lowest(s) + 2) for other, s in self.ranges}
@@ -175,11 +176,11 @@ class Operation(ABC):
     @classmethod
     @abstractmethod
     def from_name(cls, kind: str, rest: str) -> "Operation | None":
-        """From what follows the kind in a name; None if that is malformed."""
+        """Read what follows the kind in a name. Return None if it is malformed."""
 
     @classmethod
     def from_suite(cls, kind: str, values: Mapping[str, str]) -> "Operation":
-        """From one value for each of `suite_keys`."""
+        """Make an operation from one value for each of `suite_keys`."""
         return cls.parse("_".join([kind, *(values[key] for key in cls.suite_keys)]))
 
     @property
@@ -189,7 +190,7 @@ class Operation(ABC):
     @property
     @abstractmethod
     def inputs(self) -> list[Operand]:
-        """Less those of the epilogue. The constant ones stand together."""
+        """List the operands, without the epilogue's. The constant ones stand together."""
 
     @property
     @abstractmethod
@@ -201,18 +202,18 @@ class Operation(ABC):
 
     @abstractmethod
     def reference(self, arrays: Sequence[Array]) -> list[Array]:
-        """The outputs, by numpy, in the precision of the arrays."""
+        """Compute the outputs with numpy, in the precision of the arrays."""
 
     @abstractmethod
     def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
-        """As a user would write it. IREE's stock modes compile this."""
+        """Emit the operation as a user would write it. IREE's stock modes compile this."""
 
     @property
     def epilogue(self) -> Epilogue:
         return Epilogue()
 
     def fused_inputs(self, epilogue: Epilogue) -> list[Operand]:
-        """What an epilogue takes. In a model that is the model's own, and not `self.epilogue`."""
+        """List an epilogue's operands. In a model it is the model's own, not `self.epilogue`."""
         return []
 
     @property
@@ -221,12 +222,12 @@ class Operation(ABC):
 
     @property
     def operands(self) -> list[tuple[Shape, str]]:
-        """The shape and type of each argument."""
+        """List the shape and type of each argument."""
         return [(each.shape, each.element) for each in self.arguments]
 
     @property
     def bytes(self) -> int:
-        """The size of the arguments and the results."""
+        """Add up the sizes of the arguments and the results."""
         return sum(each.bytes for each in (*self.arguments, *self.outputs))
 
     def gflops(self, seconds: float) -> float:
@@ -235,7 +236,7 @@ class Operation(ABC):
         return (geometric_mean(flops) if flops else self.flops) / seconds / 1e9
 
     def sample_arguments(self) -> list[Array]:
-        """What it is timed on."""
+        """Make the arrays that the operation is timed on."""
         random = np.random.default_rng(2)
         return [random_array(random, largest(each.shape), each.element) for each in self.arguments]
 
@@ -243,8 +244,8 @@ class Operation(ABC):
         return [self.case_of("random inputs", self.sample_arguments())]
 
     def cases_in_range(self) -> list[Case]:
-        """Both ends, each remainder of a tile, and each side of a switch between kernels.
-        Rows and images are independent, so a smaller case is a corner of the largest."""
+        """List cases at both ends, each remainder of a tile, and each side of a switch between
+        kernels. Rows and images are independent, so a smaller case is a corner of the largest."""
 
         def corners(arrays: Sequence[Array], operands: Sequence[Operand]) -> list[Array]:
             return [
@@ -263,7 +264,7 @@ class Operation(ABC):
         return cases
 
     def case_of(self, label: str, arrays: Sequence[Array]) -> Case:
-        """With results that are computed in f64."""
+        """Make a case whose expected results are computed in f64."""
         wide = [a if a.dtype.kind in "iub" else a.astype(np.float64) for a in arrays]
         return Case(label, arrays, self.reference(wide), relative=_RELATIVE_ERROR)
 
@@ -272,46 +273,47 @@ class Operation(ABC):
 
     @property
     def verification_bytes(self) -> int:
-        """Two test cases with their f64 references and temporaries, and the device's copies."""
+        """Estimate the memory for two cases, their f64 references, and the device's copies."""
         elements = sum(each.count for each in (*self.inputs, *self.outputs))
         return 4 * self.bytes + 16 * elements
 
     def slice_counts(self, asked: Sequence[int]) -> list[int] | None:
-        """For a kind whose configs all split a reduction, into how many parts."""
+        """If all this kind's configs split a reduction, list into how many parts."""
         return None
 
     def with_types(self, text: str) -> "Operation":
-        """As `--dtype` changes it."""
+        """Apply a value of `--dtype`."""
         raise ProfilerError(f"--dtype does not apply to {self.name}. Give its type in its name.")
 
     def with_layout(self, layout: str) -> "Operation":
-        """As `--layout` changes it."""
+        """Apply a value of `--layout`."""
         raise ProfilerError(f"--layout does not apply to {self.name}.")
 
     def plain(self) -> "Operation":
-        """Only the sizes, types and layout."""
+        """Drop everything but the sizes, types and layout."""
         return self
 
     def as_in_models(self) -> "Operation":
-        """The form in which a model's op of these sizes is matched and computed."""
+        """Return the form in which a model's op of these sizes is matched and computed."""
         return self.plain()
 
     def without_epilogue(self) -> "Operation":
-        """Operations that are equal in this share a search in a model."""
+        """Operations that are equal without their epilogues share a search in a model."""
         return self
 
     @property
     def family(self) -> Hashable:
-        """Equal for operations that one config may suit."""
+        """One config may suit all the operations of a family."""
         return self.kind, *((each.element, len(each.shape)) for each in self.inputs)
 
     @property
     def position(self) -> list[float]:
-        """Within a family, operations are alike as far as these are close."""
+        """Within a family, operations are alike as far as their positions are close."""
         return [log2(size) for each in self.inputs for size in largest(each.shape)]
 
     def distance_to(self, other: "Operation") -> float:
-        """In doublings of its sizes, from as near as its ranges come. They are of one family."""
+        """Count the doublings of sizes to another of its family, from as near as its ranges
+        come."""
         least = self.at({name: max(lowest(size), 1) for name, size in self.ranges})
         ends = zip(least.position, self.position, other.position, strict=True)
         return hypot(*(max(low - place, place - high, 0) for low, high, place in ends))
@@ -323,7 +325,7 @@ class Operation(ABC):
 
     @property
     def csv_cells(self) -> dict[str, object]:
-        """Its values for the columns that IREE's former profiler had for matmuls."""
+        """Return the values for the columns that IREE's former profiler had for matmuls."""
         return {"lhs": self.inputs[0].element, "result": self.outputs[0].element}
 
 
@@ -340,7 +342,7 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 
 def parse_sizes_of_name(text: str) -> list[Size]:
-    """Each is a number, or a range such as 1..512."""
+    """Read sizes joined by x. Each is a number, or a range such as 1..512."""
     sizes = []
     for place, part in enumerate(text.split("x")):
         low, *rest = map(int, part.split(".."))
@@ -352,7 +354,7 @@ def parse_sizes_of_name(text: str) -> list[Size]:
 
 @dataclass(frozen=True)
 class Fusing(Operation):
-    """An operation whose result's dimensions are its batch, its rows and its columns."""
+    """Such an operation's result has a batch, rows and columns, which an epilogue works on."""
 
     @property
     @abstractmethod
@@ -361,10 +363,10 @@ class Fusing(Operation):
     @property
     @abstractmethod
     def result_dims(self) -> str:
-        """For each dimension of the result, whether it is part of the batch, of m or of n."""
+        """A letter for each dimension of the result says if it is part of the batch, m or n."""
 
     def shape_along(self, dims: str) -> Shape:
-        """The shape of a fused operand that varies along these of `result_dims`."""
+        """Return the shape of a fused operand that varies along these of `result_dims`."""
         sizes = zip(self.result_shape, self.result_dims, strict=True)
         return tuple(size for size, dim in sizes if dim in dims)
 

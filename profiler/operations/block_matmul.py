@@ -50,10 +50,10 @@ class BlockMatmul(Fusing):
     weight_type: str
     block: int
     zero_type: str = ""
-    """Without one, each zero point is `known_zero`."""
+    """Without a type, each zero point is `known_zero`."""
     tail: tuple[str, ...] = ()
     known_zero: float | None = None
-    """By default, the middle of the type. The name does not tell it."""
+    """It is the middle of the type by default, and is not part of the name."""
 
     kinds = ("block_matmul",)
     example = (
@@ -130,13 +130,14 @@ class BlockMatmul(Fusing):
     @property
     def inputs(self) -> list[Operand]:
         m, by_block = self.size("m"), (self.n, self.blocks)
-        return [
-            Operand("lhs", (m, self.k), self.lhs_type),
-            *[Operand("lhs_scales", (m, self.blocks), "f32")] * (self.lhs_type == "i8"),
-            Operand("weights", (self.n, self.k), byte_type(self.weight_type), True),
-            Operand("scales", by_block, "f32", True),
-            *[Operand("zeros", by_block, self.zero_type, True)] * bool(self.zero_type),
-        ]
+        inputs = [Operand("lhs", (m, self.k), self.lhs_type)]
+        if self.lhs_type == "i8":
+            inputs.append(Operand("lhs_scales", (m, self.blocks), "f32"))
+        inputs.append(Operand("weights", (self.n, self.k), byte_type(self.weight_type), True))
+        inputs.append(Operand("scales", by_block, "f32", True))
+        if self.zero_type:
+            inputs.append(Operand("zeros", by_block, self.zero_type, True))
+        return inputs
 
     @property
     def outputs(self) -> list[Operand]:
@@ -152,15 +153,15 @@ class BlockMatmul(Fusing):
 
     @property
     def bytes(self) -> int:
-        """With the weights packed."""
+        """The weights count at their packed size."""
         return super().bytes - self.n * self.k + bytes_of(self.n * self.k, self.weight_type)
 
-    def _factors(self, arrays: Sequence[Array], real: type) -> tuple[Array, Array]:
+    def _factors(self, arrays: Sequence[Array], dtype: type) -> tuple[Array, Array]:
         named = dict(zip((each.name for each in self.inputs), arrays, strict=False))
 
         def dequantized(values: Array, scales: Array, zeros: Array | float) -> Array:
-            blocks: Array = values.reshape(len(values), self.blocks, -1).astype(real)
-            blocks -= np.asarray(zeros, real)[..., None]
+            blocks: Array = values.reshape(len(values), self.blocks, -1).astype(dtype)
+            blocks -= np.asarray(zeros, dtype)[..., None]
             blocks *= scales[..., None]
             return blocks.reshape(len(values), -1)
 
@@ -179,7 +180,7 @@ class BlockMatmul(Fusing):
         return partial(np.matmul, *self._factors(self.sample_arguments(), np.float32))
 
     def sample_arguments(self) -> list[Array]:
-        """With scales that give results of about 1."""
+        """The scales are chosen to give results of about 1."""
         arrays, values = super().sample_arguments(), range_of(self.weight_type)
         for place, each in enumerate(self.inputs):
             if each.name in ("weights", "zeros") and len(values) == 16 and each.element != "f32":
@@ -189,7 +190,7 @@ class BlockMatmul(Fusing):
         return arrays
 
     def cases(self) -> list[Case]:
-        """The first has only the ends of each type, on which an instruction may saturate."""
+        """The first case has only the ends of each type, on which an instruction may saturate."""
         arrays, types = self.sample_arguments(), {"lhs": self.lhs_type, "weights": self.weight_type}
         ends = [
             np.full_like(array, range_of(types[each.name])[-(each.name != "lhs")])
@@ -241,5 +242,5 @@ class BlockMatmul(Fusing):
 
 
 def byte_type(element: str) -> str:
-    """The 8-bit type of the same sign."""
+    """Return the 8-bit type of the same sign."""
     return element.replace("4", "8")

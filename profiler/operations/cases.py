@@ -15,24 +15,24 @@ class Case:
     inputs: Sequence[Array]
     expected: Sequence[Array]
     tolerance: float = 0.0
-    """The largest absolute error that an element may have."""
+    """An element may have an absolute error of this much."""
     relative: float = 0.0
-    """A real element may also be off by this share of its own size and its output's typical one.
-    Then it may be a NaN or infinite where that is expected."""
+    """A float may also be off by this share of its own size and its output's typical one. Then it
+    may be a NaN or infinite where that is expected."""
     steps: int = 0
-    """How far off an integer may be that was rounded from a real."""
+    """An integer that was rounded from a float may be off by this many."""
     sum_size: float = 0.0
-    """The typical size of a product's sums, of which a recipe's own error bound is a share."""
+    """A recipe's own error bound is a share of this, the typical size of a product's sums."""
     spread: Sequence[float] = ()
-    """For a quantised model: how far each output may be off, as `distance` measures it."""
+    """Each output of a quantised model may be this far off, as `distance` measures it."""
     flips: float = 0.0
-    """The share of elements that may be on the other side of a step function."""
+    """This share of the elements may be on the other side of a step function."""
     is_consumed: bool = False
     """Users' functions may compute in their arguments' buffers, so each call needs new ones."""
 
 
 def random_array(random: np.random.Generator, shape: Sequence[int], element: str) -> Array:
-    """Reals are uniform in (-1, 1), and integers over their whole range."""
+    """Floats are uniform in (-1, 1), and integers over their whole range."""
     dtype = NUMPY_TYPES[element]
     if element == "i1":
         return np.asarray(random.random(shape) < 0.7)
@@ -41,5 +41,5 @@ def random_array(random: np.random.Generator, shape: Sequence[int], element: str
             random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
         )
     unit = random.random(shape, np.float64 if element == "f64" else np.float32)
-    reals: Array = np.asarray(2 * unit - 1, dtype)
-    return (reals.view(np.int32) & -(1 << 13)).view(dtype) if element == "tf32" else reals
+    floats: Array = np.asarray(2 * unit - 1, dtype)
+    return (floats.view(np.int32) & -(1 << 13)).view(dtype) if element == "tf32" else floats

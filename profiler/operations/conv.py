@@ -94,7 +94,7 @@ class Conv(Product):
     def of(
         cls, window: Window, filters: int, images: Size = 0, kind: str = "", **fields: Any
     ) -> Self:
-        """Of the kind that the window implies. `images` may be a range."""
+        """Make a convolution of the kind that the window implies. `images` may be a range."""
         if not kind:
             is_linear = window.padded[1] == window.kernel[1] == window.stride[1] == 1
             kind = _LINEAR if is_linear and window.size[0] > 1 else _PLAIN
@@ -149,7 +149,7 @@ class Conv(Product):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is one matmul of its image's patches."""
+        """A plain convolution is one matmul of its image's patches."""
         return self.geometry.groups == 1 and not self.is_depthwise
 
     def at(self, sizes: Mapping[str, int]) -> Self:
@@ -212,7 +212,8 @@ class Conv(Product):
         return "mnmm" if self.layout == "nchw" else "mmn" if self.kind == _LINEAR else "mmmn"
 
     def as_matmul(self) -> Matmul:
-        """The product of the image's patches and the filters; of one group's, where it has some."""
+        """Return the product of the image's patches and the filters, with the depth of one
+        group."""
         shared = ("n", "k", "input_type", "result_type", "constant_weights", "tail", "weight_type")
         rows = self.size("images") * prod(self.geometry.output)
         return Matmul.sized("matmul", m=rows, **{name: getattr(self, name) for name in shared})
@@ -273,7 +274,7 @@ class Conv(Product):
 
     @property
     def flops(self) -> int:
-        """Less the products with the zeros between a transposed convolution's pixels."""
+        """Products with the zeros between a transposed convolution's pixels do not count."""
         return super().flops // prod(self.geometry.spread)
 
     @property

@@ -97,7 +97,7 @@ def write_steps(
 
 
 def write_rounding(writer: EpilogueWriter, value: int, zero: int | None, element: str) -> int:
-    """To the nearest integer, moved by a zero point and clamped to an 8-bit type."""
+    """Round to the nearest integer, add a zero point, and clamp to an 8-bit type."""
     value, ends = writer.do("math.roundeven", value), range_of(element)
     value = value if zero is None else writer.do("arith.addf", value, zero)
     value = writer.do("arith.maximumf", value, writer.number(ends[0]))
@@ -107,13 +107,13 @@ def write_rounding(writer: EpilogueWriter, value: int, zero: int | None, element
 
 
 def rounded(value: Array, zero: Array | int, element: str) -> Array:
-    """The same in numpy."""
+    """Do in numpy what `write_rounding` emits."""
     ends = range_of(element)
     return np.asarray(np.clip(np.rint(value) + zero, ends[0], ends[-1]), NUMPY_TYPES[element])
 
 
 def nearest_steps(epilogue: Epilogue, element: str) -> tuple[str, ...]:
-    """The named steps that cost about what a model's epilogue does, to stand in for it."""
+    """Choose named steps that cost about what a model's epilogue does, to stand in for it."""
     ends_in_product = bool(epilogue.steps) and epilogue.steps[-1].op == "arith.mulf"
     activations = {
         "math.erf": "gelu",

@@ -101,7 +101,7 @@ class Matmul(Product):
 
     @property
     def operand_dims(self) -> tuple[str, str, str]:
-        """The loop letter of each dimension of lhs, rhs and result."""
+        """Each dimension of lhs, rhs and the result has the letter of its loop."""
         batch = "b" if self.batched else ""
         lhs = "km" if self.lhs_transposed else "mk"
         rhs = "nk" if self.rhs_transposed else "kn"

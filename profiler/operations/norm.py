@@ -68,7 +68,7 @@ class Norm(RowOperation):
         return [scaled + rest[1] if self.is_centred else scaled]
 
     def cases(self) -> list[Case]:
-        """The second is off centre, which a variance taken without the mean does not survive."""
+        """The second case is off centre, which ruins a variance that is taken without the mean."""
         x, *rest = self.sample_arguments()
         cases = [
             self.case_of("random inputs", [x, *rest]),

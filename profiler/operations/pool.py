@@ -46,7 +46,7 @@ class Pool(Fusing):
 
     window: Window
     element: str = "f32"
-    """Of the image. The result is f32."""
+    """This is the image's type. The result is f32."""
 
     kinds = ("max_pool2d", "avg_pool2d")
     example = "max_pool2d_nhwc_1x112x112x64_3x3_s2_p1_f32: image, window, stride, padding and type"

@@ -52,7 +52,7 @@ def parse_type_pair(text: str) -> tuple[str, str]:
 
 
 def type_fields(text: str) -> dict[str, Any]:
-    """From a pair of types, or from lhs, rhs and result as in `f32:f16:f32`."""
+    """Read a pair of types, or those of lhs, rhs and the result as in `f32:f16:f32`."""
     parts, weight_type = [part.strip() for part in text.lower().split(":")], ""
     if len(parts) == 3 and parts[::2] == ["f32", "f32"] and parts[1] in NARROW_WEIGHTS:
         text, weight_type = "f32", parts[1]
@@ -61,7 +61,7 @@ def type_fields(text: str) -> dict[str, Any]:
 
 
 def ending_fields(match: re.Match[str], types: str) -> dict[str, Any]:
-    """The fields that `ENDING_PATTERN` stands for."""
+    """Read the fields that `ENDING_PATTERN` stands for."""
     return {
         **type_fields(types.replace("_", ":")),
         "constant_weights": bool(match["const"]),
@@ -82,12 +82,12 @@ class Product(Fusing):
     layout: str = "tt"
     window: Window | None = None
     constant_weights: bool = False
-    """Whether rhs is known ahead of time, so that packing it is not part of the work."""
+    """If so, rhs is known ahead of time, and packing it is not part of the work."""
     tail: tuple[str, ...] = ()
-    """The names of the epilogue's steps."""
+    """These name the epilogue's steps."""
 
     weight_type: str = ""
-    """The type of rhs, where it is narrower than that of lhs."""
+    """rhs has this type where it is narrower than lhs."""
 
     layouts: ClassVar[tuple[str, ...]]
 
@@ -110,36 +110,36 @@ class Product(Fusing):
     @property
     @abstractmethod
     def lhs_shape(self) -> Shape:
-        """The shape as stored."""
+        """Return the shape that lhs is stored in."""
 
     @property
     @abstractmethod
     def rhs_shape(self) -> Shape:
-        """The shape as stored."""
+        """Return the shape that rhs is stored in."""
 
     @property
     @abstractmethod
     def operand_labels(self) -> tuple[str, str, str]:
-        """The type and layout of lhs, rhs and result."""
+        """Name the type and layout of lhs, rhs and the result."""
 
     @abstractmethod
     def as_matmul(self) -> "Product":
-        """The matmul that does the same sums."""
+        """Return the matmul that does the same sums."""
 
     @abstractmethod
     def named_op(
         self, function: Function, lhs: Tensor, rhs: Tensor, attributes: Sequence[str] = ()
     ) -> Tensor:
-        """The product as one linalg op."""
+        """Emit the product as one linalg op."""
 
     @property
     @abstractmethod
     def reference_shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Of lhs and rhs as `multiply` takes them: lhs ends in K, and rhs in K and N."""
+        """Return the shapes that `multiply` takes: lhs ends in K, and rhs in K and N."""
 
     @abstractmethod
     def as_stored(self, lhs: Array, rhs: Array) -> list[Array]:
-        """From `reference_shapes` to the operation's own."""
+        """Rearrange arrays from `reference_shapes` to the operation's own."""
 
     @abstractmethod
     def from_stored(self, lhs: Array, rhs: Array) -> list[Array]: ...
@@ -161,11 +161,11 @@ class Product(Fusing):
 
     @property
     def is_transposed_vector_product(self) -> bool:
-        """A column-major matrix times a vector, whose long side runs along the result."""
+        """In a column-major matrix times a vector, the long side runs along the result."""
         return self.n == 1 and self.m > 1 and self.lhs_transposed and not self.ranges
 
     def flipped(self) -> Self:
-        """A transposed vector product as `rhs' @ lhs'`, which reads and writes the same bytes."""
+        """Write a transposed vector product as `rhs' @ lhs'`, which has the same bytes."""
         return replace(self, m=1, n=self.m, layout="tt", constant_weights=False, tail=())
 
     @property
@@ -207,7 +207,7 @@ class Product(Fusing):
         return self._arguments_with(*self._random_operands())
 
     def cases(self) -> list[Case]:
-        """Small integers, whose sums are exact, and random values of the type's whole precision."""
+        """One case has small integers, whose sums are exact, and one random values."""
         lhs, rhs = exact_operands(*self.reference_shapes, self.k, self.result_type)
         exact = self.multiply(lhs.astype(np.float32), rhs.astype(np.float32))
         return [self._case("small integers", lhs, rhs, exact, 0), self._random_case()]
@@ -221,7 +221,7 @@ class Product(Fusing):
             wrapped = expected.astype(np.int64).astype(np.int32)
             return self._case("random integers", lhs, rhs, wrapped, 0)
         bound = error_bound(self.k, self.input_type, self.result_type)
-        return self._case("random reals", lhs, rhs, expected, bound)
+        return self._case("random floats", lhs, rhs, expected, bound)
 
     def _random_operands(self) -> list[Array]:
         random = np.random.default_rng(2)

@@ -14,7 +14,7 @@ _STEEPEST_ACTIVATION = 1.3
 def exact_operands(
     lhs_shape: Sequence[int], rhs_shape: Sequence[int], k: int, accumulator: str
 ) -> tuple[Array, Array]:
-    """Small integers, whose sums are exact in the accumulator whatever their order."""
+    """Make small integers, whose sums are exact in the accumulator whatever their order."""
     random, last = np.random.default_rng(1), _LAST_TERMS
     exact_up_to = 2 ** min(SIGNIFICAND_BITS.get(accumulator, 24), 24)
     values = np.array([-2, -1, 1, 2] if 4 * k <= exact_up_to else [-1, 1], np.int8)
@@ -57,7 +57,7 @@ def bound_after_epilogue(bound: float, product: Array, steps: int, element: str)
 
 
 def matrix_product(lhs: Array, rhs: Array) -> Array:
-    """That of i32 is modulo 2**32, from 16-bit halves that f64 BLAS multiplies exactly."""
+    """Multiply matrices. For i32 it is modulo 2**32, from halves that f64 multiplies exactly."""
     if lhs.dtype != np.int32:
         return np.asarray(lhs @ rhs)
     total = np.zeros((*lhs.shape[:-1], rhs.shape[-1]), np.int64)

@@ -48,15 +48,15 @@ class QuantizedProduct(Fusing):
     """
 
     product: Product
-    """The same sums with no zero points: row-major, or with their channels last."""
+    """This has the same sizes and no zero points. It is row-major, or has its channels last."""
     lhs_type: str
     rhs_type: str
     result_type: str
     has_rhs_zero: bool = False
-    """If not, it is the middle of the type. If so, each column has its own."""
+    """If so, each column has its own zero point. If not, that is the middle of the type."""
     tail: tuple[str, ...] = ()
     known_zeros: tuple[int | None, int | None] = (None, None)
-    """Those that are numbers in a model, and so no operands. The name does not tell them."""
+    """A zero point that is a number in a model is no operand, and is not part of the name."""
 
     kinds = tuple(_PREFIX + kind for kind in (*Matmul.kinds[:2], *Conv.kinds[:3]))
     example = (
@@ -101,15 +101,11 @@ class QuantizedProduct(Fusing):
 
     @property
     def name(self) -> str:
-        parts = [
-            self.product.name.partition("_i8")[0],
-            self.lhs_type,
-            self.rhs_type,
-            self.result_type,
-        ]
-        return _PREFIX + "_".join(
-            [*parts, *["zp"] * self.has_rhs_zero, *self.product.name_ending, *self.tail]
-        )
+        sizes = self.product.name.partition("_i8")[0]
+        parts = [sizes, self.lhs_type, self.rhs_type, self.result_type]
+        if self.has_rhs_zero:
+            parts.append("zp")
+        return _PREFIX + "_".join([*parts, *self.product.name_ending, *self.tail])
 
     def size(self, name: str) -> Size:
         return self.product.size(name)
@@ -135,16 +131,16 @@ class QuantizedProduct(Fusing):
     def inputs(self) -> list[Operand]:
         product, (lhs_zero, rhs_zero) = self.product, self.known_zeros
         is_constant = product.constant_weights
-        return [
-            Operand("lhs", product.lhs_shape, self.lhs_type),
-            *[Operand("lhs_zero", (), self.lhs_type)] * (lhs_zero is None),
-            Operand("rhs", product.rhs_shape, self.rhs_type, is_constant),
-            *[Operand("rhs_zero", (product.n,), self.rhs_type, is_constant)]
-            * (self.has_rhs_zero and rhs_zero is None),
-        ]
+        inputs = [Operand("lhs", product.lhs_shape, self.lhs_type)]
+        if lhs_zero is None:
+            inputs.append(Operand("lhs_zero", (), self.lhs_type))
+        inputs.append(Operand("rhs", product.rhs_shape, self.rhs_type, is_constant))
+        if self.has_rhs_zero and rhs_zero is None:
+            inputs.append(Operand("rhs_zero", (product.n,), self.rhs_type, is_constant))
+        return inputs
 
     def split(self, given: Iterable[Given]) -> tuple[Given, Given | int, Given, Given | int]:
-        """lhs and rhs, each followed by its zero point, from a value for each of `inputs`."""
+        """Return lhs and rhs, each followed by its zero point, from a value for each input."""
         named = dict(zip((each.name for each in self.inputs), given, strict=False))
         lhs_zero, rhs_zero = self.known_zeros
         rhs_zero = rhs_zero if self.has_rhs_zero else middle_of(self.rhs_type)
@@ -198,7 +194,7 @@ class QuantizedProduct(Fusing):
         return [rounded(value, fused[-1], self.result_type) if self._requantizes else value]
 
     def sample_arguments(self) -> list[Array]:
-        """With zero points and scales that leave most results within 8 bits."""
+        """The zero points and scales leave most results within 8 bits."""
         arrays, count = super().sample_arguments(), len(self.inputs)
         for place, each in enumerate(self.inputs):
             if each.name.endswith("zero"):
@@ -213,7 +209,7 @@ class QuantizedProduct(Fusing):
         return arrays
 
     def cases(self) -> list[Case]:
-        """The first has only the ends of each type, on which an instruction may saturate."""
+        """The first case has only the ends of each type, on which an instruction may saturate."""
         arrays = self.sample_arguments()
         ends = [
             np.where(array % 4 > 0, *np.take(range_of(each.element), [-1, 0])).astype(array.dtype)

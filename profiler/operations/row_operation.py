@@ -60,7 +60,7 @@ class RowOperation(Fusing):
         return [Operand("result", self.result_shape, self.element)]
 
     def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
-        """An op for each step, as a framework writes them."""
+        """Emit an op for each step, as a framework writes them."""
         dims = self.result_dims
         values = [(given.lhs, dims)]
         values += zip(given.fused, (each.dims for each in given.epilogue.operands), strict=True)

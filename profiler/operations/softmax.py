@@ -28,7 +28,7 @@ class Softmax(RowOperation):
 
     @property
     def flops(self) -> int:
-        """A comparison, a difference, a power, a sum and a quotient for each element."""
+        """Each element takes a comparison, a difference, a power, a sum and a quotient."""
         return 5 * self.rows * self.length
 
     def reference(self, arrays: Sequence[Array]) -> list[Array]:
@@ -36,7 +36,8 @@ class Softmax(RowOperation):
         return [powers / powers.sum(-1, keepdims=True)]
 
     def cases(self) -> list[Case]:
-        """The second overflows unless each row's largest is taken off, and has masked elements."""
+        """The second case overflows unless each row's maximum is subtracted, and is partly
+        masked."""
         (scores,) = self.sample_arguments()
         masked = 8 * scores + np.float32(200) * scores[:, :1]
         masked[:, 1::3] = -np.inf

@@ -36,10 +36,10 @@ class Window:
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
     uneven: Pair = (0, 0)
-    """How much more padding there is after than before."""
+    """There is this much more padding after than before."""
     groups: int = 1
     spread: Pair = (1, 1)
-    """How far apart the image's pixels are set, with zeros between, in a transposed convolution."""
+    """A transposed convolution sets the image's pixels this far apart, with zeros between."""
 
     def __post_init__(self) -> None:
         counts = (self.images, *self.size, self.channels, *self.kernel, self.groups, *self.spread)
@@ -73,7 +73,7 @@ class Window:
 
     @property
     def span(self) -> Pair:
-        """What one window covers."""
+        """One window covers this many pixels."""
         height, width = ((self.kernel[i] - 1) * self.dilation[i] + 1 for i in (0, 1))
         return height, width
 
@@ -84,17 +84,17 @@ class Window:
 
     @property
     def pixels(self) -> int:
-        """Of the result, in all images."""
+        """Count the result's pixels, in all images."""
         return self.images * self.output[0] * self.output[1]
 
     @property
     def depth(self) -> int:
-        """The terms of each sum."""
+        """Count the terms of each sum."""
         return self.kernel[0] * self.kernel[1] * self.channels // self.groups
 
     @property
     def run(self) -> int:
-        """How many terms lie side by side in a padded NHWC image."""
+        """Count the terms that lie side by side in a padded NHWC image."""
         if self.groups > 1 or self.dilation[1] > 1:
             return self.channels // self.groups
         return self.channels * self.kernel[1]
@@ -109,7 +109,7 @@ class Window:
 
 
 def window_label(stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> str:
-    """Each with as few numbers as say it."""
+    """Write the stride, padding and dilation, each with as few numbers as say it."""
 
     def shortest(values: Sequence[int]) -> str:
         half = len(values) // 2
@@ -122,7 +122,7 @@ def window_label(stride: Sequence[int], padding: Sequence[int], dilation: Sequen
 
 
 def steps_in_name(match: re.Match[str], rank: int = 2) -> dict[str, tuple[int, ...]]:
-    """The stride, the padding before and after, and the dilation, each with `rank` numbers."""
+    """Read the stride, the padding before and after, and the dilation, as `rank` numbers each."""
 
     def numbers(key: str, default: str, count: int) -> tuple[int, ...]:
         values = parse_shape(match[key] or default)
@@ -144,7 +144,7 @@ def image_shape(layout: str, images: Size, size: Sequence[int], channels: int) -
 
 
 def windows_of(image: Array, window: Window, fill: float = 0) -> Array:
-    """An NHWC image's windows, as [image, row, column, kernel row, kernel column, channel]."""
+    """View an NHWC image's windows as [image, row, column, kernel row, kernel column, channel]."""
     (top, left), (height, width) = window.padding, window.padded
     (bottom, right), (down, across) = window.after, window.spread
     padded = np.full((len(image), height, width, window.channels), fill, image.dtype)

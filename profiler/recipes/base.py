@@ -20,17 +20,17 @@ RECIPES: dict[str, "Recipe[Any]"] = {}
 
 @dataclass(frozen=True)
 class Knob:
-    """One that is not required is off by default. Its values are numbers, unless it has `words`."""
+    """A knob that is not required is off by default. Its values are numbers, or else `words`."""
 
     name: str
     help: str = ""
-    """What a number means, with `{}` in its place."""
+    """This says what a number means, with `{}` in its place."""
     words: Mapping[str, str] = field(default_factory=dict)
-    """Each value, with what it means."""
+    """Each value comes with what it means."""
     is_required: bool = False
     highest: int = 2**31 - 1
     is_minor: bool = False
-    """Whether it matters too little to spend a Manifest's few places on."""
+    """A minor knob matters too little to spend a Manifest's few places on."""
 
     def accepts(self, value: KnobValue) -> bool:
         return value in self.words if self.words else type(value) is int and value <= self.highest
@@ -52,24 +52,24 @@ SLICES = Knob("slices", "K is cut into {} slices, whose sums are then added")
 class Candidate:
     config: Config
     cost: float
-    """A model's guess at the time, in its own units. It ranks, and is never shown as a time."""
+    """A model guesses the time, in its own units. This ranks, and is never shown as a time."""
 
 
 class Recipe(ABC, Generic[Supported]):
-    """A form of IR. The same one serves a stand-alone kernel and an op in a model."""
+    """A recipe is a form of IR. The same one serves a stand-alone kernel and an op in a model."""
 
     name: ClassVar[str]
     help: ClassVar[str]
     backend: ClassVar[str]
-    """Empty for every one."""
+    """A recipe for every backend leaves this empty."""
     operation_type: ClassVar[type[Operation]]
     knobs: ClassVar[tuple[Knob, ...]] = ()
     hardware_classes: ClassVar[tuple[str, str]] = ("simd", "fma")
-    """The CSV's core class and instruction class."""
+    """The CSV reports these as the core class and the instruction class."""
     takes_ranges: ClassVar[bool] = False
-    """Whether sizes may be known only at run time."""
+    """If so, sizes may be known only at run time."""
     reads_layouts: ClassVar[bool] = False
-    """Whether it reads operands where they lie, by `Operands.layouts`."""
+    """If so, it reads operands where they lie, by `Operands.layouts`."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -77,50 +77,49 @@ class Recipe(ABC, Generic[Supported]):
 
     @abstractmethod
     def space(self, operation: Supported, target: Target, slices: int) -> Iterable[Candidate]:
-        """Every valid config. `slices` is 1 unless the recipe has the knob of that name."""
+        """List every valid config. `slices` is 1 unless the recipe has the knob of that name."""
 
     @abstractmethod
     def emit(
         self, function: Function, dispatch: Dispatch[Supported], target: Target, given: Operands
     ) -> list[Tensor]:
-        """From the operands' values to the results'."""
+        """Emit the IR that computes the results from the operands."""
 
     def supports(self, operation: Supported, target: Target) -> bool:
-        """Asked only of operations of its type, on its backend."""
+        """This is asked only of operations of the recipe's type, on its backend."""
         return True
 
     def problem(self, dispatch: Dispatch[Supported], target: Target) -> str:
-        """What is wrong with a config whose knobs are each valid; empty when nothing is."""
+        """Say what is wrong with a config whose knobs are each valid, or return nothing."""
         return ""
 
     def flags(self, config: Config, target: Target) -> list[str]:
         return backend_of(target).target_flags(target)
 
     def holds_in(self, config: Config, stock_mode: str) -> bool:
-        """Whether the config gives the same code in a model that is built in this mode."""
+        """Tell whether the config gives the same code in a model that is built in this mode."""
         return True
 
     def worthwhile_slices(self, operation: Supported, target: Target) -> Sequence[int]:
-        """Slice counts that a search should try although the operation does not ask to split."""
+        """List slice counts that a search should try although the operation asks for none."""
         return ()
 
     def spec_rule(self, dispatch: Dispatch[Supported]) -> SpecRule | None:
-        """The config as a tuning spec holds it; None if it needs more IR than an attribute."""
+        """Return the config as a tuning spec holds it, or None if an attribute is not enough."""
         return None
 
     def error_bound(self, dispatch: Dispatch[Supported]) -> float:
-        """For one that does not sum the operation's own terms: the error that it may add, as a
-        share of the sums' typical size."""
+        """A recipe that does not sum the operation's own terms may add this much error, as a share
+        of the sums' typical size."""
         return 0.0
 
     def packing_like(self, config: Config, other: Config) -> Config:
-        """The nearest to `config` that packs weights as `other` does: in panels of the same
-        width."""
+        """Return the config nearest to `config` that packs weights as `other` does."""
         is_alike = (config.form, config["tile"]) == (other.form, other["tile"])
         return config.but(nr=other["nr"]) if is_alike and config["nr"] >= other["nr"] else other
 
     def remarks(self, config: Config) -> list[str]:
-        """What follows from the knobs, for `show`."""
+        """Say what follows from the knobs, for `show`."""
         return []
 
     def applies_to(self, operation: Operation, target: Target) -> bool:
@@ -143,7 +142,7 @@ def recipes_for(operation: Operation, target: Target) -> list[Recipe[Any]]:
 
 
 def check_config(dispatch: Dispatch, target: Target) -> None:
-    """Spaces keep to the rules. A config that was written by hand may not."""
+    """Refuse an invalid config. Spaces keep to the rules, but one written by hand may not."""
     recipe, operation = recipe_of(dispatch.config), dispatch.operation
     if recipe.backend not in ("", target.backend):
         problem = f"its recipe is for {recipe.backend}, not {target.backend}"
@@ -168,7 +167,7 @@ def _problem_of_knobs(recipe: Recipe[Any], config: Config) -> str:
 
 
 def explain(dispatch: Dispatch) -> list[tuple[str, str]]:
-    """Each part of the dispatch, and what it means."""
+    """List each part of the dispatch with what it means."""
     config, recipe = dispatch.config, recipe_of(dispatch.config)
     knobs = {knob.name: knob for knob in recipe.knobs}
     return [

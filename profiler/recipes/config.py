@@ -18,7 +18,7 @@ _WORD = re.compile(r"[a-z][a-z0-9_]{0,31}", re.ASCII)
 
 @dataclass(frozen=True)
 class Config:
-    """A recipe and its knob values. A knob that is left out is 0, which means off."""
+    """A config is a recipe and its knob values. A knob that is left out is 0, which means off."""
 
     recipe: str
     knobs: tuple[tuple[str, KnobValue], ...] = ()
@@ -46,11 +46,11 @@ class Config:
         return {"recipe": self.recipe, **dict(self.knobs)}
 
     def __getitem__(self, knob: str) -> int:
-        """A numeric knob."""
+        """Return the value of a numeric knob."""
         return int(dict(self.knobs).get(knob, 0))
 
     def word(self, knob: str) -> str:
-        """A knob whose values are names."""
+        """Return the value of a knob whose values are names."""
         return str(dict(self.knobs).get(knob, ""))
 
     def but(self, **changes: KnobValue) -> "Config":
@@ -62,13 +62,13 @@ class Config:
 
     @property
     def form(self) -> tuple[str, str]:
-        """The recipe, and the knob's value that changes its kind of IR or its flags."""
+        """A form is the recipe with the knob's value that changes its kind of IR or its flags."""
         knob = {"stock": "mode", "packed": "pack"}.get(self.recipe, "pipeline")
         return self.recipe, self.word(knob) or self.word("micro")
 
     @property
     def slices(self) -> int:
-        """How many parts K is split into; 1 when it is not split."""
+        """K is split into this many parts, which is 1 when it is not split."""
         return self["slices"] or 1
 
     def split(self, slices: int) -> "Config":
@@ -76,7 +76,7 @@ class Config:
 
     @property
     def label(self) -> str:
-        """The name less its `tile_config_` prefix."""
+        """The label is the name without its `tile_config_` prefix."""
         if self.is_stock and len(self.knobs) == 1:
             return self.word("mode")
         parts = [
@@ -91,7 +91,7 @@ class Config:
 
 
 def parse_config(knobs: Mapping[str, KnobValue]) -> Config:
-    """From a user's file, in which letter case and spaces do not matter."""
+    """Read a config from a user's file, in which letter case and spaces do not matter."""
     if not isinstance(knobs.get("recipe"), str):
         raise ProfilerError("a config has no recipe.")
     texts = {knob: str(value).strip().lower() for knob, value in knobs.items()}
@@ -105,7 +105,7 @@ DEFAULT_CONFIG = Config.of("stock", mode="default")
 
 @dataclass(frozen=True)
 class Dispatch(Generic[Kind]):
-    """One operation with one config."""
+    """A dispatch is one operation with one config."""
 
     operation: Kind
     config: Config
@@ -116,5 +116,5 @@ class Dispatch(Generic[Kind]):
 
 
 def symbol_for(name: str) -> str:
-    """A name as a function's, which IREE puts into files' names and PTX."""
+    """Turn a name into a function's, which IREE puts into files' names and PTX."""
     return name.replace("..", "to").replace("-", "minus")

@@ -21,7 +21,7 @@ from .config import Dispatch
 class ProductRecipe(Recipe[Product]):
     operation_type = Product
     writes_in_place: ClassVar[bool] = False
-    """Whether `multiply` ends in a dispatch of explicit loops, which no reshape can disturb."""
+    """If so, `multiply` ends in a dispatch of explicit loops, which no reshape can disturb."""
 
     takes_narrow_weights: ClassVar[bool] = False
 
@@ -37,7 +37,7 @@ class ProductRecipe(Recipe[Product]):
     def multiply(
         self, function: Function, dispatch: Dispatch[Matmul], target: Target, given: Operands
     ) -> Tensor:
-        """The product, with its epilogue."""
+        """Emit the product, with its epilogue."""
 
     def emit(
         self, function: Function, dispatch: Dispatch[Product], target: Target, given: Operands
@@ -62,7 +62,7 @@ class ProductRecipe(Recipe[Product]):
 
 
 class LinalgRecipe(ProductRecipe):
-    """One that leaves it to IREE to fuse the epilogue."""
+    """Such a recipe leaves it to IREE to fuse the epilogue."""
 
     @abstractmethod
     def product(
@@ -137,7 +137,7 @@ def copies_patches(operation: Product) -> bool:
 
 
 def _patches(function: Function, image: Tensor, window: Window) -> Tensor:
-    """A row for each pixel of the result, with all that its window covers."""
+    """Copy out a row for each pixel of the result, with all that its window covers."""
     shape = (image.shape[0], *window.output, *window.kernel, window.channels)
     (sh, sw), (dh, dw) = window.stride, window.dilation
     reads = f"n, h * {sh} + r * {dh}, w * {sw} + s * {dw}, c"

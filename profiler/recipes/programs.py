@@ -29,7 +29,7 @@ def flags_for(dispatch: Dispatch, target: Target) -> list[str]:
 
 
 def holds_under(dispatch: Dispatch, target: Target, flags: Sequence[str]) -> bool:
-    """Whether a config gives the code that was timed when a model is built with `flags`."""
+    """Tell whether a config gives the code that was timed when a model is built with `flags`."""
     modes = backend_of(target).stock_flags(target)
     met = [mode for mode, own in modes.items() if set(own) <= set(flags)]
     return set(flags_for(dispatch, target)) <= set(flags) and recipe_of(dispatch.config).holds_in(
@@ -38,7 +38,7 @@ def holds_under(dispatch: Dispatch, target: Target, flags: Sequence[str]) -> boo
 
 
 def program_for(dispatch: Dispatch, target: Target, symbol: str | None = None) -> Program:
-    """A function that takes the operands in their ordinary layout and returns the results.
+    """Emit a function that takes the operands in their ordinary layout and returns the results.
 
     Where constants are prepared, it calls one function that prepares them and one that is timed.
     """
@@ -86,25 +86,25 @@ def _with_preparation(
 
 @dataclass(frozen=True)
 class StoredOperand:
-    """How a model holds an operand: its own tensor, and the operand's layout in that."""
+    """A model stores an operand in a tensor of its own shape and type, under some layout."""
 
     shape: Shape
     element: str
     layout: Layout
     is_read_in_place: bool = False
-    """If not, or if the recipe cannot, the operand is made dense first."""
+    """If it is not, or if the recipe cannot do so, the operand is made dense first."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    """An operation as it stands in a model."""
+    """A piece is an operation as it stands in a model."""
 
     operation: Operation
     epilogue: Epilogue
     operands: tuple[StoredOperand, ...]
     result_shape: Shape
     result_layout: Layout
-    """Of the model's value, in the operation's result."""
+    """This says where the model's value lies in the operation's result."""
     further_shapes: tuple[Shape, ...] = ()
 
     @property
@@ -116,8 +116,8 @@ class Piece:
 def emit_piece(
     piece: Piece, config: Config, target: Target, *, stands_alone: bool = False
 ) -> Program:
-    """A function on a model's own values, and then on the values of `piece.variables`.
-    One that `stands_alone` takes each of those as the length of a further tensor."""
+    """Emit a function on a model's own values, and then on the values of `piece.variables`. One
+    that `stands_alone` takes each of those as the length of a further tensor."""
     dispatch = Dispatch(piece.operation, config)
     check_config(dispatch, target)
     # Pieces that are alike get one name, and so share their executables.

@@ -37,11 +37,11 @@ class Option(BaseModel):
     split_k: int | None = Field(None, ge=0, lt=2**24)
     pipeline_depth: int | None = Field(None, ge=0, lt=2**24)
     operation: str = ""
-    """What it was tuned for, in a file that we exported."""
+    """A file that we exported says what the entry was tuned for."""
 
     @property
     def backend(self) -> str | None:
-        """None for an entry that only keeps its op's place."""
+        """An entry that only keeps its op's place has no backend."""
         name = self.pipeline.strip().upper()
         if name in _GPU_PIPELINES or name.startswith("CPU"):
             return "cuda" if name in _GPU_PIPELINES else "cpu"
@@ -76,7 +76,7 @@ def config_of(
 
 
 def _mnk(sizes: Sequence[int], operation: Product, is_batched: bool) -> list[int]:
-    """Tile sizes for M, N and K from those for the op's own loops. 0 means not tiled."""
+    """Pick the tile sizes of M, N and K from those of the op's own loops. 0 means not tiled."""
     if operation.window and len(sizes) > 3:
         loops = list(zip(operation.result_dims + "kkk", sizes, strict=False))
         groups = ([size for loop, size in loops if loop == dim and size] for dim in "mnk")
@@ -130,7 +130,7 @@ def _gpu_config(
 
 
 def as_option(dispatch: Dispatch) -> dict[str, Any] | None:
-    """None for a config that the format cannot express."""
+    """Return None for a config that the format cannot express."""
     operation, config = dispatch.operation, dispatch.config
     if not isinstance(operation, Product):
         return None

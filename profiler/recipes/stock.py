@@ -56,5 +56,5 @@ def stock_config(mode: str) -> Config:
 
 
 def stock_configs(target: Target) -> list[Config]:
-    """The default first."""
+    """List IREE's own modes, the default first."""
     return [stock_config(mode) for mode in backend_of(target).stock_flags(target)]

@@ -87,13 +87,13 @@ def test_a_dropped_last_term_of_k_is_caught(name, compiler, runner):
 
 def test_f64_demoted_to_f32_inside_is_caught(compiler, runner):
     operation = Operation.parse("matmul_16x16x512_f64")
-    assert "random reals" in verdict(compiler, runner, operation, rounded(operation, "f32"))
+    assert "random floats" in verdict(compiler, runner, operation, rounded(operation, "f32"))
 
 
 @pytest.mark.parametrize("k", [8, 12288])
 def test_f32_inputs_rounded_to_f16_are_caught(k, compiler, runner):
     operation = Operation.parse(f"matmul_16x16x{k}_f32")
-    assert "random reals" in verdict(compiler, runner, operation, rounded(operation, "f16"))
+    assert "random floats" in verdict(compiler, runner, operation, rounded(operation, "f16"))
 
 
 def rounded(operation, narrow):

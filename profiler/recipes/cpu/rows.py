@@ -70,7 +70,7 @@ def row_space(recipe: str, operation: RowOperation, target: Target) -> Iterable[
 
 
 class _RowProgram:
-    """It works on one row, or on several if they are reduced together."""
+    """A program works on one row, or on several if they are reduced together."""
 
     def __init__(
         self, kernel: LoopKernel, batch: Index, rows: tuple[Index, Index], length: int

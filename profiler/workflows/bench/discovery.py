@@ -16,9 +16,9 @@ PREFIX = "benchmark_"
 class BenchmarkFile:
     path: Path
     label: str = ""
-    """The part of an id before the colon."""
+    """An id has this before its colon."""
     functions: list[str] = field(default_factory=list)
-    """Patterns, of which `*` selects all."""
+    """These are patterns, of which `*` selects all."""
 
     def selects(self, function: str) -> bool:
         return any(_selects(wanted, function) for wanted in self.functions)
@@ -30,14 +30,14 @@ def _selects(wanted: str, function: str) -> bool:
 
 
 def unmatched(files: Sequence[BenchmarkFile], ids: Sequence[str]) -> list[str]:
-    """The functions that were asked for by name, and that none of the ids has."""
+    """List the functions that were asked for by name, and that none of the ids has."""
     found = [each.rpartition(":")[2] for each in ids]
     asked = dict.fromkeys(w for file in files if file.label not in ids for w in file.functions)
     return [w for w in asked if w != "*" and not any(_selects(w, each) for each in found)]
 
 
 def find_files(arguments: Sequence[str]) -> tuple[list[BenchmarkFile], list[str]]:
-    """The files under the paths, and the arguments that are no paths but patterns of ids."""
+    """Find the files under the paths, and the arguments that are patterns of ids instead."""
     files: dict[Path, BenchmarkFile] = {}
     patterns = [each for each in arguments if _is_pattern(each)]
     for argument in [each for each in arguments if each not in patterns] or ["."]:
@@ -82,7 +82,7 @@ def _files_under(place: Path) -> list[Path]:
 
 
 def _label(files: Sequence[BenchmarkFile]) -> None:
-    """A file's stem, with as many of its folders as it takes to tell it from its namesakes."""
+    """Label each file by its stem, with as many folders as tell it from its namesakes."""
     depth = 1
     while waiting := [file for file in files if not file.label]:
         labels = ["/".join(file.path.with_suffix("").parts[-depth:]) for file in waiting]

@@ -8,13 +8,13 @@ from typing import Any
 @dataclass(frozen=True)
 class BenchmarkRunConfig:
     module: Any
-    """An `iree.compiler.ir.Module`, or MLIR text."""
+    """This is an `iree.compiler.ir.Module`, or MLIR text."""
     arguments: Sequence[Any] | None = None
-    """numpy arrays; made from the signature when left out."""
+    """These numpy arrays are made from the signature when they are left out."""
     _: KW_ONLY
     function: str | None = None
-    """By default `main`, or the only public one."""
+    """The default is `main`, or the only public function."""
     expected: Any = None
-    """An array, or a list of one for each result."""
+    """Give an array, or a list with one for each result."""
     flops: float | None = None
     compile_flags: Sequence[str] = ()

@@ -23,7 +23,7 @@ class Bench:
     session: Session
     runs: int
     timeout: float
-    """For a benchmark's own Python code."""
+    """This limits a benchmark's own Python code."""
 
     def run(
         self, files: Sequence[BenchmarkFile], patterns: Sequence[str]

@@ -26,20 +26,20 @@ Grid = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Costs:
-    """Round figures in cycles, which only rank configs. A far vector is one from beyond the second
-    cache; where there are two figures, the second is with prefetching."""
+    """These round figures in cycles only rank configs. A far vector comes from beyond L2. Where
+    there are two figures, the second is with prefetching."""
 
     load: float
-    """What a broadcast adds to a step of the register tile. A vector of rhs adds more."""
+    """A broadcast adds this to a step of the register tile. A vector of rhs adds more."""
     crowding: tuple[float, float]
-    """The slowdown when a block of rhs fills the second cache, and one that is fetched ahead."""
+    """A block of rhs that fills L2 slows the tile by this share."""
     far_rhs: tuple[float, float]
     far_rhs_in_place: float
     far_lhs: tuple[float, float]
     far_packed_lhs: float
     far_result: tuple[float, float]
     tiling: float
-    """How many times as long IREE's own tiling takes."""
+    """IREE's own tiling takes this many times as long."""
 
 
 _NARROW_VECTORS = Costs(0, (0.03, 0.03), (4, 4.5), 0, (0.8, 0.8), 4, (2.5, 1.5), 1.08)

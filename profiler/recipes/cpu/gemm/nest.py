@@ -30,12 +30,12 @@ MultiplyStrip = Callable[[Matrix, Index, Index, Size], None]
 
 @dataclass(frozen=True)
 class Tile:
-    """Where the loops stand. Each loop fills in its own fields."""
+    """This says where the loops stand. Each loop fills in its own fields."""
 
     lhs: Matrix
     batch: Index
     origin: Index
-    """The row of the result at which the strip starts."""
+    """The strip starts at this row of the result."""
     rows: Tiles
     k: Range
     panels: Range
@@ -49,7 +49,7 @@ class Tile:
 
 
 class Part:
-    """A source or a sink. The nest calls these hooks on each."""
+    """The nest calls these hooks on each source and on the sink."""
 
     def __init__(self, workgroup: Workgroup) -> None:
         self.workgroup, self.config = workgroup, workgroup.config
@@ -109,7 +109,7 @@ class RhsSource(Part, ABC):
 
 
 class Sink(Part):
-    """This one takes a tile that has all of K, and applies the epilogue a row at a time."""
+    """The plain sink takes a tile that has all of K, and applies the epilogue a row at a time."""
 
     def start(self, tile: Tile) -> Values:
         zeros = self.code.zeros(element=self.workgroup.element)

@@ -28,7 +28,7 @@ class Matrix:
     extent: Size
     k: int
     transposed: bool
-    """Whether the lines lie side by side in memory, instead of one after the other."""
+    """If so, the lines lie side by side in memory, instead of one after the other."""
 
     def at(self, line: Index, k: Index) -> Buffer:
         return self.buffer + (k * self.extent + line if self.transposed else line * self.k + k)

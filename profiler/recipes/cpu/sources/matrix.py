@@ -15,7 +15,7 @@ from .strips import Conversion
 
 
 class MatrixRows(LhsSource):
-    """It reads the rows where they lie."""
+    """The rows are read where they lie."""
 
     def each_strip(self, multiply: MultiplyStrip) -> None:
         code, workgroup = self.code, self.workgroup
@@ -49,7 +49,7 @@ class MatrixRows(LhsSource):
 
 
 class PackedRows(MatrixRows):
-    """It copies each cache block into words."""
+    """Each cache block of lhs is copied into words."""
 
     def __init__(self, workgroup: Workgroup) -> None:
         super().__init__(workgroup)
@@ -80,7 +80,7 @@ class PackedRows(MatrixRows):
 
 
 class ConvertedRows(MatrixRows):
-    """It converts one tile's rows at a time. A row's last word may run on into the next row."""
+    """One tile's rows are converted at a time. A row's last word may run on into the next row."""
 
     def __init__(self, workgroup: Workgroup, conversion: Conversion) -> None:
         super().__init__(workgroup)

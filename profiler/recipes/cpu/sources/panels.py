@@ -47,7 +47,7 @@ def _tiles_in_block(workgroup: Workgroup, tile: Tile) -> int:
 
 
 class MatrixColumns(RhsSource):
-    """It reads columns that lie side by side, where they lie."""
+    """Columns that lie side by side are read where they lie."""
 
     def columns(self, tile: Tile, k: Index) -> Values:
         rhs, depth = self.workgroup.rhs.in_batch(tile.batch), self.micro.depth
@@ -57,7 +57,7 @@ class MatrixColumns(RhsSource):
 
 
 class PackedPanels(RhsSource):
-    """It copies each cache block into panels."""
+    """Each cache block of rhs is copied into panels."""
 
     def __init__(self, workgroup: Workgroup) -> None:
         super().__init__(workgroup)
@@ -114,7 +114,7 @@ class PackedPanels(RhsSource):
 
 
 class ConstantPanels(RhsSource):
-    """It reads weights that were packed ahead of time."""
+    """The weights were packed into panels ahead of time."""
 
     def at(self, batch: Index, panel: Index, k: Index) -> Buffer:
         workgroup = self.workgroup
@@ -149,7 +149,7 @@ class ConstantPanels(RhsSource):
 
 
 class StreamedPanels(ConstantPanels):
-    """It takes a panel's whole depth at once, and fetches `ahead` bytes ahead at each step."""
+    """Each panel is read from end to end, and prefetched `ahead` bytes ahead at each step."""
 
     def columns(self, tile: Tile, k: Index) -> Values:
         if ahead := self.config["ahead"]:

@@ -22,7 +22,7 @@ def zero_point(code: Vectors, zero: Buffer | int, element: str) -> str:
 
 
 class Conversion:
-    """It turns elements of lhs into the type that a micro-kernel takes."""
+    """A conversion turns elements of lhs into the type that a micro-kernel takes."""
 
     def __init__(self, micro: MicroKernel, given: str) -> None:
         self.code, self.given, self.element = micro.code, given, signless(micro.lhs)
@@ -37,8 +37,8 @@ class Conversion:
 
 
 class QuantizedConversion(Conversion):
-    """It subtracts the zero point as it widens to i16, or moves bytes to the sign that is wanted.
-    `zero` is the zero point afterwards."""
+    """Bytes are widened to i16 less their zero point, or moved to the sign that is wanted. `zero`
+    is their zero point afterwards."""
 
     def __init__(self, micro: MicroKernel, given: str, zero: Buffer | int) -> None:
         super().__init__(micro, given)
@@ -64,7 +64,7 @@ class QuantizedConversion(Conversion):
 
 
 class Strip:
-    """It holds `rows` rows of a padded NHWC image that is `width` pixels wide."""
+    """A strip holds `rows` rows of a padded NHWC image that is `width` pixels wide."""
 
     def __init__(
         self, kernel: LoopKernel, window: Window, conversion: Conversion, rows: int, width: int
