@@ -35,6 +35,7 @@ def tune_model(
     external_weights: bool = False,
     inputs: StrPath | Mapping[str, Array] | None = None,
     function: str | None = None,
+    outputs: Sequence[str] = (),
     device: str | None = None,
     cpu_arch: str | None = None,
     cuda_arch: str | None = None,
@@ -60,15 +61,15 @@ def tune_model(
     )
     target = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
     options, run_options = SearchOptions(budget, strategy, seed), RunOptions("tune-model", cold)
-    with executor_options(generated_dir, jobs, scheduler, **target).open() as executor:
-        return tune_model_job(
-            replace(request, typical=typical),
-            Path(output_dir),
-            options,
-            executor,
-            run_options,
-            Listener(),
-        )
+    names = [outputs] if isinstance(outputs, str) else list(outputs)
+    return tune_model_job(
+        replace(request, typical=typical, outputs=names),
+        Path(output_dir),
+        options,
+        executor_options(generated_dir, jobs, scheduler, **target),
+        run_options,
+        Listener(),
+    )
 
 
 def profile_model(

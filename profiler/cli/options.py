@@ -89,7 +89,9 @@ UseMmaSync = Annotated[
 CpuArch = Annotated[
     str | None,
     Option(
-        "--cpu-arch", metavar="NAME", help="host (the default), avx2, avx512, neon, or LLVM's name."
+        "--cpu-arch",
+        metavar="NAME",
+        help="host (the default), avx2, avx512, neon, or LLVM's name. tune-model takes a list.",
     ),
 ]
 Threads = Annotated[

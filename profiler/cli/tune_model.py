@@ -28,6 +28,9 @@ def tune_model(
     ],
     inputs: Inputs = None,
     function: EntryPoint = None,
+    outputs: Annotated[
+        str | None, Option(metavar="NAME,…", help="Keep these outputs, and drop the others.")
+    ] = None,
     typical: Annotated[
         list[str] | None,
         Option(
@@ -67,11 +70,10 @@ def tune_model(
     (request,) = exactly(
         1, model_flags.request(words, inputs, function, external_weights), "one MODEL"
     )
-    request, options = (
-        replace(request, typical=parse_typical(typical or ())),
-        SearchOptions(budget, strategy, seed),
-    )
-    with executor_flags.options().open() as executor, SearchDisplay() as display:
+    names = [] if outputs is None else [name.strip() for name in outputs.split(",")]
+    request = replace(request, typical=parse_typical(typical or ()), outputs=names)
+    options, executor = SearchOptions(budget, strategy, seed), executor_flags.options()
+    with SearchDisplay() as display:
         listener = Listener(display.step, _note_survey, display.show)
         result = tune_model_job(
             request, output_dir, options, executor, RunOptions("tune-model", cold), listener

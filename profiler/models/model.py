@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core.arrays import Array
-from ..core.errors import ProfilerError, quoted
+from ..core.errors import ProfilerError, quoted, unknown
 from ..core.files import describe_os_error, digest_of
 from ..core.program import Program
 from ..recipes.programs import KEEP_F64
+from ..runtime.description import default_output_name
 from ..toolchain.compiler import Compiler
 from .graph.ir import node_names, parse_file, run_passes
 from .signature import Input
@@ -51,9 +52,25 @@ class Model:
     def named_examples(self) -> dict[str, Array]:
         return {each.name: array for each, array in zip(self.inputs, self.examples, strict=False)}
 
+    outputs: Mapping[str, int] = field(default_factory=dict)
+    """Each output of `main` has its name, and its place among all that the source has."""
+
     @property
     def entries(self) -> dict[str, list[Input]]:
         return {MAIN: self.inputs} | {k: v for k, v in self.others.items() if v is not None}
+
+
+def chosen_outputs(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
+    """Return the wanted outputs with their places, or else all. A name may be missing or taken."""
+    places: dict[str, int] = {}
+    for place, name in enumerate(names):
+        while not name or name in places:
+            name = f"{name}_{place}" if name else default_output_name(place)
+        places[name] = place
+    for name in wanted:
+        if name not in places:
+            raise unknown("output", name, places)
+    return {name: places[name] for name in wanted} or places
 
 
 def format_of(path: Path) -> str:

@@ -114,6 +114,11 @@ class Reference:
     spreads: Sequence[Sequence[float]] = ()
     """For a quantised model, a right build may be this far from each output."""
 
+    def only(self, places: Sequence[int]) -> "Reference":
+        outputs = [[call[place] for place in places] for call in self.outputs]
+        spreads = [[call[place] for place in places] for call in self.spreads]
+        return replace(self, outputs=outputs, spreads=spreads)
+
 
 def relative_error(elements: Iterable[str]) -> float:
     return max((RELATIVE_ERROR.get(element, 0) for element in elements), default=0)

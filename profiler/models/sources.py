@@ -22,13 +22,14 @@ _PACKAGES = {"onnx": ("onnx", "onnx_ir"), "torch": ("torch",)}
 
 
 class Source:
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, outputs: Sequence[str] = ()) -> None:
         """A source is a path, or a program from torch.export."""
         is_file = isinstance(given, Path)
         self._given, self._kind = given, format_of(given) if is_file else "torch"
         self.name = str(given) if is_file else "the PyTorch model"
         if self._kind != "mlir":
             require_extra(self._kind, *_PACKAGES[self._kind])
+        self._wanted, self._places = outputs, list[int]()
         self._helper = Helper("importer") if is_file else None
 
     def __enter__(self) -> Self:
@@ -52,15 +53,19 @@ class Source:
     ) -> Model:
         """Import the model. With `exposes_nodes`, it returns what `node_values` does."""
         folder.mkdir(exist_ok=True)
+        arguments = folder, sizes, function, exposes_nodes, () if exposes_nodes else self._wanted
         with error_context(self.name):
-            model: Model = self._call(
-                "cannot be read as a model", "import_model", folder, sizes, function, exposes_nodes
-            )
+            model: Model = self._call("cannot be read as a model", "import_model", *arguments)
+        if self._wanted and not exposes_nodes:
+            self._places = list(model.outputs.values())
         return replace(model, name=self.name)
 
     def reference(self, calls: Sequence[Sequence[Array]]) -> Reference | None:
         """Run the model in its own runtime, or return None for MLIR, which has none but IREE."""
-        return None if self._kind == "mlir" else self._call("it does not run", "reference", calls)
+        if self._kind == "mlir":
+            return None
+        whole: Reference = self._call("it does not run", "reference", calls)
+        return whole.only(self._places) if self._places else whole
 
     def node_values(self, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
         return list(self._call("it does not run", "node_values", arrays))

@@ -76,8 +76,8 @@ class ModelDescription(DescribedBuild):
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     has_state: bool | None = None
     """A module with state has mutable globals. An older folder does not say."""
-    preserves_inputs: bool = False
-    """Unless this is set, the module may compute in the buffers of its inputs."""
+    read_only_inputs: dict[str, list[int]] = field(default_factory=dict)
+    """An entry point may compute in the buffer of any input whose place is not listed here."""
     other_builds: list[DescribedBuild] = field(default_factory=list)
     files: dict[str, DescribedFile] = field(default_factory=dict)
     """Every module and parameter file is recorded here, under the path that its build gives."""
@@ -85,6 +85,10 @@ class ModelDescription(DescribedBuild):
     @property
     def builds(self) -> list[DescribedBuild]:
         return [self, *self.other_builds]
+
+
+def default_output_name(place: int) -> str:
+    return f"output{place}"
 
 
 def parse_description(data: object) -> ModelDescription:

@@ -4,14 +4,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .description import DescribedBuild, DescribedFile, ModelDescription, parse_description
+from .description import (
+    MODULE_FILE,
+    DescribedBuild,
+    DescribedFile,
+    ModelDescription,
+    parse_description,
+)
 from .errors import ProfilerError, error_context
 from .files import digest_of, read_json, reading
 
 DESCRIPTION_FILE, CONFIGS_FILE = "model.json", "tuned.json"
+WEIGHTS_FILE, MLIR_FILE = "weights.irpa", "tuned_model.mlir"
+BUILD_FILES = (MODULE_FILE, MLIR_FILE, "tuned_model.flags", CONFIGS_FILE)
 INCOMING = ".incoming"
 """While a folder's files are being replaced, this subfolder has all of the new ones."""
 _CURE = "Copy the whole folder again, or run tune-model again."
+
+
+def build_files(arch: str) -> list[str]:
+    """Name a build's files. All but a folder's first build have their architecture in the name."""
+    return [name.replace(".", f".{arch}.") if arch else name for name in BUILD_FILES]
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,10 @@ class OutputFolder:
     def _find(self, name: str) -> Path:
         path = self.path.absolute() / name
         with reading(path):
+            # A user's own parameter file may be shipped inside the folder. Its digest is checked.
+            shipped = self.path.absolute() / path.name
+            if name in self.description.files and not path.is_file() and shipped.is_file():
+                return shipped
             if not path.is_file():
                 raise ProfilerError(
                     f"{path} is missing, and {self.path / DESCRIPTION_FILE} needs it."

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .description import ModelDescription
+from .description import ModelDescription, default_output_name
 from .elements import NUMPY_TYPES, Array
 from .errors import ProfilerError, error_context, unknown
 from .folder import OutputFolder, read_folder
@@ -56,7 +56,7 @@ class EntryPoint:
             for each in self._declared or ()
         ]
         self.outputs = [
-            TensorInfo(_default_name(place), None, NUMPY_TYPES.get(element))
+            TensorInfo(default_output_name(place), None, NUMPY_TYPES.get(element))
             for place, element in enumerate(self._elements)
         ]
         for place, each in enumerate(description.outputs.get(name, [])[: len(self.outputs)]):
@@ -74,7 +74,7 @@ class EntryPoint:
             raise ProfilerError(f"run takes a dict of inputs, not a {type(feed).__name__}.")
         outputs = self._call((), feed)
         names = [each.name for each in self.outputs]
-        names += map(_default_name, range(len(names), len(outputs)))
+        names += map(default_output_name, range(len(names), len(outputs)))
         return dict(zip(names, outputs, strict=False))
 
     def _call(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
@@ -91,10 +91,6 @@ class EntryPoint:
             if element.startswith("ui"):  # IREE's integers have no sign.
                 outputs[place] = outputs[place].view(NUMPY_TYPES[element])
         return outputs
-
-
-def _default_name(place: int) -> str:
-    return f"output{place}"
 
 
 class LoadedModel:
@@ -160,6 +156,6 @@ def _open(folder: OutputFolder, device: str | None, threads: int | None) -> dict
     description, build = folder.description, best_build(folder)
     with error_context(folder.path):
         options = device_for(build.target, device, threads)
-    traits = Traits(description.has_state, description.preserves_inputs)
+    traits = Traits(description.has_state, description.read_only_inputs)
     module = open_module(folder.files_of(build), options, traits)
     return {name: EntryPoint(name, description, module) for name in description.functions}

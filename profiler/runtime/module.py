@@ -2,7 +2,8 @@
 
 import re
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from .device import Device, Driver, OpenModule
 from .elements import Array
@@ -23,7 +24,7 @@ class Traits:
     """Traits say what a module is known to do. The defaults are safe for any module."""
 
     has_state: bool | None = None
-    preserves_inputs: bool = False
+    read_only_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @property
     def is_pure(self) -> bool:
@@ -47,16 +48,14 @@ class _Instance:
         self._device = device
         # A module with state could keep an input's buffer, or later change a result's.
         self._shares_results = driver.options.is_cpu and traits.is_pure
-        self._shares_inputs = self._shares_results and traits.preserves_inputs
+        self._lendable = traits.read_only_inputs if self._shares_results else {}
         watch_forks(self)
 
     def call(self, function: str, arrays: list[Array]) -> list[Array]:
         device = self._device
         self._limit.before_call((function, *(array.shape for array in arrays)))
         try:
-            arguments, lent = (
-                lend(device, arrays) if self._shares_inputs else (device.upload(arrays), [])
-            )
+            arguments, lent = lend(device, arrays, self._lendable.get(function, ()))
             results = self._context.function(function)(arguments)
             return (
                 adopt(device, results, lent) if self._shares_results else device.download(results)

@@ -17,11 +17,9 @@ from pathlib import Path
 from .description import parse_description
 from .errors import ProfilerError
 from .files import describe_os_error, read_json
-from .folder import CONFIGS_FILE, DESCRIPTION_FILE, INCOMING
+from .folder import CONFIGS_FILE, DESCRIPTION_FILE, INCOMING, WEIGHTS_FILE, build_files
 
 _SCRATCH = ".unfinished"
-# model.json may have been edited, so no file that it names is deleted unless the name is ours.
-_OURS = re.compile(r"weights\.irpa|model\.[\w-]+\.vmfb")
 
 
 def replace_files(folder: Path, contents: Mapping[str, Path | str]) -> None:
@@ -68,9 +66,12 @@ def _publish(folder: Path) -> None:
 def _recorded_names(folder: Path) -> list[str]:
     """List the files of the folder's last build that the next one may not have."""
     try:
-        builds = parse_description(read_json(folder / DESCRIPTION_FILE)).builds
+        description = parse_description(read_json(folder / DESCRIPTION_FILE))
     except ProfilerError:
         return []
-    names = [build.module for build in builds]
-    names += [name for build in builds for _, name in build.parameters]
-    return list(filter(_OURS.fullmatch, names))
+    # model.json may have been edited, so nothing is deleted unless its name is one of ours.
+    names = {name for build in description.builds for _, name in build.parameters} & {WEIGHTS_FILE}
+    for build in description.other_builds:
+        if re.fullmatch(r"[\w-]+", arch := build.target.arch or ""):
+            names.update(build_files(arch))
+    return sorted(names)

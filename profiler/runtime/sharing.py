@@ -1,7 +1,7 @@
 """Passing arrays to and from a CPU device without copying them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import iree.runtime as rt
@@ -47,15 +47,17 @@ class _ResultBuffer:
         del self._mapping
 
 
-def lend(device: Device, arrays: Sequence[Array]) -> tuple[Values, list[Span]]:
-    """Make arguments that use the arrays' own memory where they can, and list that memory.
+def lend(
+    device: Device, arrays: Sequence[Array], places: Container[int]
+) -> tuple[Values, list[Span]]:
+    """Make arguments that use the own memory of the arrays at `places`, and list that memory.
 
     The module must not write to them, and the arrays must outlive the call.
     """
     views, spans = [], []
-    for array in arrays:
-        span = _span(array)
-        if span[0] % ALIGNMENT or not array.size or not array.flags.c_contiguous:
+    for place, array in enumerate(arrays):
+        span, is_dense = _span(array), array.size and array.flags.c_contiguous
+        if place not in places or span[0] % ALIGNMENT or not is_dense:
             views.append(device.copy_of(array))
             continue
         memory = np.asarray(_Bytes(span, array))  # IREE asks for a writable buffer.

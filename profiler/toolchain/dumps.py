@@ -8,6 +8,13 @@ from pathlib import Path
 from ..core.program import PREPARED, Program
 from .machine_code import KernelCode, cuda_kernels, elf_kernels
 
+# Locations point into the dumps, whose temporary path would make each model's bytes differ.
+_WITHOUT_PATHS = (
+    "--iree-vm-bytecode-module-strip-source-map=true",
+    "--iree-llvmcpu-debug-symbols=false",
+    "--iree-hal-executable-debug-level=0",
+)
+
 
 class Dumps:
     def __init__(self, folder: Path) -> None:
@@ -18,6 +25,8 @@ class Dumps:
     def flags(self, program: Program) -> list[str]:
         flags = [f"--iree-hal-dump-executable-configurations-to={self._configurations}"]
         if program.file:  # Only the machine code of single operations is read.
+            given = {flag.partition("=")[0] for flag in program.flags}
+            flags += [flag for flag in _WITHOUT_PATHS if flag.partition("=")[0] not in given]
             return [*flags, "--mlir-print-debuginfo"]
         return [*flags, f"--iree-hal-dump-executable-binaries-to={self._binaries}"]
 

@@ -9,16 +9,17 @@ from typing import Any
 from ..core.arrays import Array
 from ..core.errors import ProfilerError, quoted
 from ..core.files import StrPath, check_writable, read_text, temporary_folder
-from ..executors.local import Executor, RunOptions
+from ..executors.local import RunOptions
+from ..executors.options import ExecutorOptions
 from ..models.delivery.folder import OUTPUT_FILES, write_folder
 from ..models.measuring.job import Job, Listener, Stopwatch
-from ..models.pipeline import build_model
 from ..models.result import ModelResult
 from ..models.rewriting.builds import Packaging
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
 from ..models.weights import IMPORTED, PREPARED_SCOPE
 from ..search.search import SearchOptions
+from .fleet import build_fleet, fleet_result, open_fleet
 
 _MAX_FLAG_FILE_BYTES = 1 << 20
 _OUR_FLAG = "--iree-hal-dump-executable-configurations-to"
@@ -37,6 +38,8 @@ class ModelRequest:
     typical: Sequence[Mapping[str, int]] = ()
     other_files: Sequence[Path] = ()
     """These files are read, and so must not be written."""
+    outputs: Sequence[str] = ()
+    """If any outputs are named, the others are dropped."""
 
     @property
     def sizes(self) -> Sizes:
@@ -97,18 +100,17 @@ def tune_model_job(
     request: ModelRequest,
     output_dir: Path,
     options: SearchOptions,
-    executor: Executor,
+    executor_options: ExecutorOptions,
     run_options: RunOptions,
     listener: Listener,
 ) -> ModelResult:
     stopwatch, outputs = Stopwatch(), [output_dir / name for name in OUTPUT_FILES]
-    check_outputs(outputs, [*request.files, *executor.workspace.kept_files()])
-    setting = (
-        executor.setting(run_options)
-        if options.budget
-        else executor.setting_for_lookup(run_options)
-    )
-    with temporary_folder() as folder, Source(request.source) as source:
+    check_outputs(outputs, [*request.files, *executor_options.workspace.kept_files()])
+    with (
+        open_fleet(executor_options, run_options, measures=bool(options.budget)) as members,
+        temporary_folder() as folder,
+        Source(request.source, request.outputs) as source,
+    ):
         listener.step("Importing the model")
         model = source.model(folder, request.sizes, request.function)
         check_outputs(outputs, model.files)
@@ -117,12 +119,14 @@ def tune_model_job(
             folder,
             options,
             stopwatch,
-            request.packaging,
+            replace(request.packaging, allows_bytecode=True),
             source,
             request.samples,
             request.typical,
             listener,
         )
-        tuned = build_model(job, executor, run_options)
-        write_folder(output_dir, tuned, model, setting)
-    return replace(tuned.result, seconds=stopwatch.seconds, output_dir=output_dir)
+        builds = build_fleet(job, members, run_options)
+        settings = [member.setting for member in members]
+        write_folder(output_dir, model, list(zip(builds, settings, strict=True)))
+    result = fleet_result([each.result for each in builds])
+    return replace(result, seconds=stopwatch.seconds, budget=options.budget, output_dir=output_dir)

@@ -4,10 +4,13 @@ import gc
 
 import numpy as np
 import pytest
+from iree.compiler import ir
 from runtime_support import WEIGHTS, aligned, rows
 
 import profiler
 from profiler import ProfilerError, TensorInfo
+from profiler.models.delivery.interface import read_only_inputs
+from profiler.runtime.device import Device
 from profiler.runtime.inputs import converted
 
 
@@ -18,6 +21,7 @@ def model(product):
 
 def test_run_takes_and_gives_dicts(model):
     assert model.inputs == [TensorInfo("arg0", ("arg0.0", 64), np.dtype(np.float32))]
+    assert model.outputs == [TensorInfo("output0", ("arg0.0", 64), np.dtype(np.float32))]
     assert [each.dtype for each in model.aliases.outputs] == [np.int32] * 3
     for x in (rows(3), rows(8)[::2]):
         outputs = model.run({"arg0": x})
@@ -88,6 +92,40 @@ def test_results_share_no_memory_with_inputs_or_with_each_other(model):
     x[:] = first[:] = -1
     assert (same.tolist(), second.tolist()) == (list(range(16)), list(range(0, 32, 2)))
     assert [each.shape for each in model.aliases(x[:0])] == [(0,)] * 3
+
+
+def test_only_an_input_that_is_unaligned_or_strided_is_copied(model, monkeypatch):
+    copied, copy_of, x = [], Device.copy_of, aligned(rows(8))
+    monkeypatch.setattr(Device, "copy_of", lambda *a: copied.append(len(a[1])) or copy_of(*a))
+    shifted = x.reshape(-1)[1:65].reshape(1, 64)
+    x.flags.writeable = False
+    for given in (x, model(x), shifted, x[::2]):
+        np.testing.assert_array_equal(model(given), given @ WEIGHTS)
+    assert copied == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "body", "read_only"),
+    [
+        ("", "%z = linalg.matmul ins(%x, %y : T, T) outs(%empty : T) -> T", [0, 1]),
+        ("", "%z = linalg.matmul ins(%x, %x : T, T) outs(%y : T) -> T", [0]),
+        (
+            "",
+            "%copy = linalg.copy ins(%x : T) outs(%empty : T) -> T\n"
+            "%z = tensor.insert_slice %y into %copy[0, 0] [4, 4] [1, 1] : T into T",
+            [1],
+        ),
+        ("{iree.abi.output = 0 : index}", "%z = tensor.cast %y : T to T", None),
+    ],
+)
+def test_an_input_that_may_become_a_destination_is_not_lent(attribute, body, read_only):
+    text = f"""func.func @main(%x: T {attribute}, %y: T) -> T {{
+      %empty = tensor.empty() : T
+      {body}
+      return %z : T
+    }}"""
+    module = ir.Module.parse(text.replace("T", "tensor<4x4xf32>"), ir.Context())
+    assert read_only_inputs(module).get("main") == read_only
 
 
 def test_an_input_is_never_overwritten(model):

@@ -8,14 +8,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from model_support import built
 from runtime_support import WEIGHTS, in_new_process, rows
 
 import profiler
 from profiler import ProfilerError
+from profiler.models.weights import write_archive
 from profiler.runtime.placement import best_build
 from profiler.runtime.replacing import replace_files
 
 X = rows(3)
+KEPT_OUTSIDE = """
+util.global private @weights = #flow.parameter.named<"model"::"weights"> : tensor<64x64xf32>
+func.func @main(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
+  %weights = util.global.load @weights : tensor<64x64xf32>
+  %sum = arith.addf %x, %weights : tensor<64x64xf32>
+  return %sum : tensor<64x64xf32>
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -142,3 +151,12 @@ def test_a_load_that_overlaps_a_replacement_gets_the_new_model(copied, negated, 
 
     monkeypatch.setattr("profiler.runtime.model.best_build", after_replacing)
     np.testing.assert_array_equal(profiler.load(copied)(X), -X @ WEIGHTS)
+
+
+def test_a_parameter_file_may_be_shipped_in_the_folder(tmp_path):
+    (tmp_path / "model.mlir").write_text(KEPT_OUTSIDE)
+    own = tmp_path / "own.irpa"
+    write_archive(own, {"weights": WEIGHTS})
+    folder = built(tmp_path / "model.mlir", tmp_path, parameters={"model": own}).output_dir
+    own.rename(folder / own.name)
+    np.testing.assert_array_equal(profiler.load(folder)(WEIGHTS), 2 * WEIGHTS)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from model_support import built, node, onnx_model, reals, source_outputs
 from onnx import ValueInfoProto, helper
+from runtime_support import aligned
 from support import BIN
 
 import profiler
@@ -86,6 +87,12 @@ def test_each_bad_index_names_its_node_and_the_model_works_afterwards(source, fo
             for own, wanted in zip(model(**GOOD), expected, strict=True):
                 np.testing.assert_array_equal(own, wanted)
     model.run(GOOD | {"branch": np.array(5), "taken": np.array(False)})
+
+
+def test_a_scatter_leaves_its_input_as_it_was(folder):
+    feed = {name: aligned(array) for name, array in GOOD.items()}
+    profiler.load(folder).run(feed)
+    np.testing.assert_equal(feed, GOOD)
 
 
 @pytest.mark.parametrize(("rows", "message"), [(0, "'narrow'"), (2, "'columns'.* along axis 0")])

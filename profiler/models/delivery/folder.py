@@ -1,7 +1,7 @@
 """Writing the output folder of `tune-model`."""
 
 import json
-import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -10,67 +10,86 @@ from ...results.store import Setting
 from ...results.tuned_json import described_target, tuned_json
 from ...runtime.description import (
     FORMAT_VERSION,
-    MODULE_FILE,
+    DescribedBuild,
     DescribedFile,
     DescribedTarget,
     ModelDescription,
 )
-from ...runtime.files import digest_of, mapped
-from ...runtime.folder import CONFIGS_FILE, DESCRIPTION_FILE
+from ...runtime.files import digest_of
+from ...runtime.folder import BUILD_FILES, DESCRIPTION_FILE, WEIGHTS_FILE, build_files
 from ...runtime.replacing import replace_files
+from ..graph.ir import parse_file
 from ..model import MAIN, Model
-from ..rewriting.builds import MLIR_FILE, WEIGHTS_FILE, flag_file
+from ..rewriting.builds import flag_file
 from ..signature import ranges_of
-from ..weights import PREPARED_SCOPE
+from ..weights import PREPARED_SCOPE, read_archive, write_archive
 from .description import described_inputs
+from .interface import described_outputs, has_state, read_only_inputs
 from .tuned import TunedModel
 
-FLAGS_FILE = "tuned_model.flags"
-OUTPUT_FILES = (MODULE_FILE, MLIR_FILE, FLAGS_FILE, CONFIGS_FILE, DESCRIPTION_FILE, WEIGHTS_FILE)
-_MUTABLE_GLOBAL = re.compile(rb"global (?:\w+ )?mutable ")
+OUTPUT_FILES = (*BUILD_FILES, DESCRIPTION_FILE, WEIGHTS_FILE)
 
 
-def write_folder(folder: Path, tuned: TunedModel, model: Model, setting: Setting) -> None:
+def write_folder(folder: Path, model: Model, builds: Sequence[tuple[TunedModel, Setting]]) -> None:
+    """Write a model's builds, which are for different targets. The first has the plain names."""
+    contents: dict[str, Path | str] = {}
+    described: list[dict[str, object]] = []
+    loaded, prepared = dict[str, Path](), list[Path]()
+    for tuned, setting in builds:
+        program, target = tuned.program, tuned.result.target
+        assert program.file
+        names = build_files(target.arch if described else "")
+        own = tuned.kernel.module, program.file, flag_file(program.flags)
+        contents |= zip(names, (*own, tuned_json(setting, tuned.entries)), strict=True)
+        loaded[names[0]], parameters = tuned.kernel.module, []
+        for scope, path in program.parameters:
+            name = WEIGHTS_FILE if scope == PREPARED_SCOPE else str(path.absolute())
+            loaded[name] = path
+            parameters.append((scope, name))
+            if scope == PREPARED_SCOPE:
+                prepared.append(path)
+        build = DescribedBuild(
+            target=DescribedTarget(target.backend),
+            module=names[0],
+            parameters=parameters,
+            dispatches=dict(tuned.dispatches),
+        )
+        # The file has all of the target, of which the runtime reads only a part.
+        described.append(asdict(build) | {"target": described_target(target).model_dump()})
+    if prepared:
+        contents[WEIGHTS_FILE] = loaded[WEIGHTS_FILE] = _merged(prepared)
+    document = asdict(_description(model, builds[0][0], loaded))
+    document |= described[0] | {"other_builds": described[1:]}
+    contents[DESCRIPTION_FILE] = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    replace_files(folder, contents)
+
+
+def _merged(archives: Sequence[Path]) -> Path:
+    if len(archives) == 1:
+        return archives[0]
+    merged = archives[0].with_name("merged.irpa")
+    write_archive(merged, dict(chain(*(read_archive(each).items() for each in archives))))
+    return merged
+
+
+def _description(model: Model, tuned: TunedModel, loaded: dict[str, Path]) -> ModelDescription:
+    """Describe what all of a model's builds have in common."""
     assert tuned.program.file
-    functions = {
-        MAIN: model.inputs,
-        **({model.alias: model.inputs} if model.alias else {}),
-        **model.others,
-    }
-    files = [
-        (scope, WEIGHTS_FILE if scope == PREPARED_SCOPE else str(path.absolute()))
-        for scope, path in tuned.program.parameters
-    ]
-    sources = {MODULE_FILE: tuned.kernel.module}
-    for (_, name), (_, path) in zip(files, tuned.program.parameters, strict=True):
-        sources[name] = path
-    description = ModelDescription(
+    module, ranges = parse_file(tuned.program.file), ranges_of(chain(*model.entries.values()))
+    functions = {**dict.fromkeys((MAIN, model.alias or MAIN), model.inputs), **model.others}
+    return ModelDescription(
         format_version=FORMAT_VERSION,
         target=DescribedTarget(tuned.result.target.backend),
         functions={
             name: None if own is None else described_inputs(own) for name, own in functions.items()
         },
-        ranges={
-            name: (v.low, v.high) for name, v in ranges_of(chain(*model.entries.values())).items()
-        },
+        ranges={name: (each.low, each.high) for name, each in ranges.items()},
         results=dict(model.results),
-        parameters=files,
-        dispatches=dict(tuned.dispatches),
-        has_state=bool(_MUTABLE_GLOBAL.search(mapped(tuned.program.file))),
+        outputs=described_outputs(module, model),
+        has_state=has_state(module),
+        read_only_inputs=read_only_inputs(module),
         files={
             name: DescribedFile(path.stat().st_size, digest_of(path))
-            for name, path in sources.items()
+            for name, path in loaded.items()
         },
     )
-    # The file has all of the target, of which the runtime reads only a part.
-    document = asdict(description) | {"target": described_target(tuned.result.target).model_dump()}
-    contents: dict[str, Path | str] = {
-        MODULE_FILE: tuned.kernel.module,
-        MLIR_FILE: tuned.program.file,
-        FLAGS_FILE: flag_file(tuned.program.flags),
-        CONFIGS_FILE: tuned_json(setting, tuned.entries),
-        DESCRIPTION_FILE: json.dumps(document, indent=2, ensure_ascii=False) + "\n",
-    }
-    if prepared := dict(tuned.program.parameters).get(PREPARED_SCOPE):
-        contents = {WEIGHTS_FILE: prepared, **contents}
-    replace_files(folder, contents)

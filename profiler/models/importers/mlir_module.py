@@ -15,7 +15,7 @@ from ...core.errors import ProfilerError, unknown
 from ...core.sizes import Size
 from ...emitters.builder import tensor_type
 from ..graph.ir import functions_of, parse_file, save_bytecode
-from ..model import MAIN, Model
+from ..model import MAIN, Model, chosen_outputs
 from ..signature import Input, Sizes, axis_name
 from ..weights import IMPORTED, parameter_global, write_archive
 from .index_guards import guard_indices
@@ -80,7 +80,12 @@ def with_elements(inputs: Sequence[Input], function: Any) -> list[Input]:
 
 
 def import_model(
-    path: Path, folder: Path, sizes: Sizes, wanted: str | None, exposes_nodes: bool
+    path: Path,
+    folder: Path,
+    sizes: Sizes,
+    wanted: str | None,
+    exposes_nodes: bool,
+    kept: Sequence[str],
 ) -> Model:
     """One public function becomes `main`. The others' dimensions have their names in front."""
     module = parse_file(path)
@@ -103,6 +108,9 @@ def import_model(
                 others[other] = sized = Sizes(sizes.dims).fix(inputs, dims)
                 _specialize(public[other], sized)
         _specialize(entry, fixed)
+        outputs = chosen_outputs([""] * len(entry.attributes["function_type"].value.results), kept)
+        if kept:
+            _keep_results(entry, list(outputs.values()))
         if name != MAIN:
             if MAIN in functions_of(module):
                 _rename(module, MAIN, _DISPLACED)
@@ -114,7 +122,15 @@ def import_model(
     save_bytecode(module, folder / IMPORTED_FILE)
     alias, results = "" if name == MAIN else name, _result_elements(module)
     results |= {alias: results[MAIN]} if alias else {}
-    return Model("", folder / IMPORTED_FILE, fixed, alias=alias, others=others, results=results)
+    return Model(
+        "",
+        folder / IMPORTED_FILE,
+        fixed,
+        alias=alias,
+        others=others,
+        results=results,
+        outputs=outputs,
+    )
 
 
 def load_weight(module: Any, number: int, kind: Any) -> Any:
@@ -169,6 +185,20 @@ def _rename(module: Any, old: str, new: str) -> None:
     ir.SymbolTable.set_symbol_name(functions_of(module)[old], new)
     for op in module.body.operations:
         ir.SymbolTable.replace_all_symbol_uses(old, new, op)
+
+
+def _keep_results(function: Any, places: Sequence[int]) -> None:
+    kind = function.attributes["function_type"].value
+    for end in (list(block.operations)[-1].operation for block in function.regions[0].blocks):
+        if end.name.endswith(".return"):
+            ir.Operation.create(
+                end.name, [], [end.operands[p] for p in places], ip=ir.InsertionPoint(end)
+            )
+            end.erase()
+    kind = ir.FunctionType.get(kind.inputs, [kind.results[place] for place in places])
+    function.attributes["function_type"] = ir.TypeAttr.get(kind)
+    if "res_attrs" in function.attributes:
+        del function.attributes["res_attrs"]
 
 
 def _next_size(sizes: Iterator[Size], _: object) -> str:

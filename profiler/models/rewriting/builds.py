@@ -14,6 +14,7 @@ from ...core.errors import error_context
 from ...core.program import Program, with_flags
 from ...emitters.guards import KEEP_GUARDS
 from ...recipes.programs import KEEP_F64
+from ...runtime.folder import MLIR_FILE, WEIGHTS_FILE
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
 from ..graph.graph import Graph
@@ -44,9 +45,9 @@ DEFAULT = "default"
 _HOIST = "--iree-opt-const-expr-hoisting"
 OPERATION_MARK = "operation:"
 """This stands in front of an operation's name, where that names a location."""
-WEIGHTS_FILE, MLIR_FILE = "weights.irpa", "tuned_model.mlir"
 # With more, a build that is only measured reads its weights from files, to be made sooner.
 _MOST_EMBEDDED_BYTES = 8 << 20
+_MOST_BYTES_AS_TEXT = 1 << 20
 _LARGEST_FOLDED_EARLY = 64
 _INPUT_DIALECTS = ("torch", "torch_c", "tm_tensor", "stablehlo", "chlo", "vhlo", "tosa")
 
@@ -79,6 +80,8 @@ class Packaging:
     parameters: Parameters = ()
     keeps_weights_outside: bool = False
     can_read_files: bool = True
+    allows_bytecode: bool = False
+    """Text takes two bytes for each byte of the weights that it holds."""
 
 
 class ModelBuilds:
@@ -183,7 +186,10 @@ class ModelBuilds:
             module, self._folder / (WEIGHTS_FILE if is_final else f"{name}.irpa")
         )
         path = self._folder / (MLIR_FILE if is_final else f"{name}.mlirbc")
-        if is_final:
+        held_bytes = (
+            self._source.stat().st_size if packaging.keeps_weights_outside else self.weight_bytes
+        )
+        if is_final and not (packaging.allows_bytecode and held_bytes > _MOST_BYTES_AS_TEXT):
             with path.open("wb") as file:
                 module.operation.print(
                     file=file, binary=True, enable_debug_info=bool(self.model.node_types)

@@ -14,7 +14,7 @@ from onnx_ir.passes import common as passes
 
 from ....core.arrays import Array
 from ...graph.ir import functions_of, users_of
-from ...model import MAIN, Model
+from ...model import MAIN, Model, chosen_outputs
 from ...signature import Input, Sizes, axis_name
 from ..mlir_module import load_weight, saved
 from .files import expose_nodes, fed_inputs, load
@@ -31,12 +31,21 @@ _OLDEST_OPSET = 17
 
 
 def import_model(
-    path: Path, folder: Path, sizes: Sizes, function: str | None, exposes_nodes: bool
+    path: Path,
+    folder: Path,
+    sizes: Sizes,
+    function: str | None,
+    exposes_nodes: bool,
+    wanted: Sequence[str],
 ) -> Model:
     model, files = load(path)
     inputs = _fix_shapes(model.graph, sizes)
     if exposes_nodes:
         expose_nodes(model.graph)
+    results = list(model.graph.outputs)
+    outputs = chosen_outputs([each.name or "" for each in results], wanted)
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(results[place] for place in outputs.values())
     for step in (passes.RemoveInitializersFromInputsPass(), passes.InlinePass()):
         step(model)
     node_types = {node.name or "": node.op_type for node in model.graph.all_nodes()}
@@ -49,7 +58,9 @@ def import_model(
     module = info.create_module(mlir.Context())
     onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
     weights = _load_weights(module, list(map(array_of, model.graph.inputs)))
-    return replace(saved(module, weights, folder, inputs, node_types), files=tuple(files))
+    return replace(
+        saved(module, weights, folder, inputs, node_types), files=tuple(files), outputs=outputs
+    )
 
 
 def _fix_shapes(graph: ir.Graph, sizes: Sizes) -> list[Input]:

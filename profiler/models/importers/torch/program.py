@@ -17,7 +17,7 @@ from ....core.arrays import NUMPY_TYPES, Array
 from ....core.errors import ProfilerError, quoted, summary_of
 from ....core.sizes import Polynomial, fits
 from ....emitters.builder import tensor_type
-from ...model import Model
+from ...model import Model, chosen_outputs
 from ...samples import Reference
 from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
@@ -74,6 +74,7 @@ def import_model(
     sizes: Sizes,
     function: str | None = None,
     exposes_nodes: bool = False,
+    wanted: Sequence[str] = (),
 ) -> Model:
     """The model keeps the examples that the program was exported with, if they still fit."""
     program = _program_of(source)
@@ -85,13 +86,27 @@ def import_model(
     ):
         program = _specialized(program, dict(zip(nodes, fixed, strict=True)), shown)
     weights: list[Array] = []
-    module, node_types = _imported(program, weights)
-    model = saved(module, weights, folder, fixed, node_types)
+    outputs = chosen_outputs(_output_names(program), wanted)
+    module, node_types = _imported(program, weights, list(outputs.values()) if wanted else ())
+    model = replace(saved(module, weights, folder, fixed, node_types), outputs=outputs)
     sizes_seen: Point = {}
     fit = len(examples) == len(fixed) and all(
         fits(e.shape, x.shape, sizes_seen) for e, x in zip(fixed, examples, strict=True)
     )
     return replace(model, examples=[to_numpy(example) for example in examples] if fit else [])
+
+
+def _output_names(program: ExportedProgram) -> list[str]:
+    """Name the results for their keys, if they come in a dict or a named tuple."""
+    spec, values = program.call_spec.out_spec, program.graph_signature.user_outputs
+    keys, names = getattr(spec.context, "_fields", spec.context), [""] * len(values)
+    if isinstance(keys, list | tuple) and len(keys) == spec.num_children:
+        names = [
+            str(key) if child.is_leaf() else f"{key}.{place}"
+            for key, child in zip(keys, spec.children(), strict=True)
+            for place in range(child.num_leaves)
+        ]
+    return [name for name, value in zip(names, values, strict=True) if value is not None]
 
 
 def reference(source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]) -> Reference:
@@ -176,7 +191,9 @@ def to_mlir(program: ExportedProgram) -> Any:
     return _imported(program, None)[0]
 
 
-def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[Any, dict[str, str]]:
+def _imported(
+    program: ExportedProgram, weights: list[Array] | None, places: Sequence[int] = ()
+) -> tuple[Any, dict[str, str]]:
     """Returns the module and each node's op. Large weights go to `weights`, if that is given."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -189,13 +206,9 @@ def _imported(program: ExportedProgram, weights: list[Array] | None) -> tuple[An
         program.state_dict[name] = program.constants[name]
     results = graph.output_node()
     kinds = [spec.kind.name for spec in signature.output_specs]
-    results.args = (
-        tuple(
-            value
-            for value, kind in zip(results.args[0], kinds, strict=True)
-            if kind == "USER_OUTPUT" and value is not None
-        ),
-    )
+    pairs = zip(results.args[0], kinds, strict=True)
+    values = [value for value, kind in pairs if kind == "USER_OUTPUT" and value is not None]
+    results.args = (tuple([values[place] for place in places] or values),)
     for node in reversed(list(graph.nodes)):
         is_check = node.op == "call_function" and "assert" in str(node.target)
         is_plain_value = node.op == "placeholder" and not torch.is_tensor(node.meta.get("val"))
