@@ -2,12 +2,14 @@
 
 import json
 import platform
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 from model_support import assert_close, build_and_run, built, node, onnx_model, reals
-from support import cli
+from support import BIN, ROOT, cli
 
 import profiler
 from profiler import ProfilerError, TensorInfo
@@ -18,7 +20,7 @@ from profiler.runtime.replacing import replace_files
 
 TABLE, WEIGHTS, IDS = reals(8192, 64), reals(64, 32), np.array([5, 8191, 0])
 STATES = TABLE[IDS] @ WEIGHTS
-DIMS = {"tokens": (1, 16)}
+OPTIONS = {"dims": {"tokens": (1, 16)}, "outputs": ["pooled", "states"]}
 FLOAT = np.dtype(np.float32)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")
 
@@ -37,7 +39,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def folder(source):
-    return built(source, source.parent, dims=DIMS, outputs=["pooled", "states"]).output_dir
+    return built(source, source.parent, **OPTIONS).output_dir
 
 
 def test_the_chosen_outputs_come_by_name_with_their_shapes(folder):
@@ -91,7 +93,7 @@ def test_the_mlir_builds_again(folder, tmp_path):
 
 def test_the_same_inputs_give_the_same_bytes(source, folder, tmp_path):
     moved = shutil.copy(source, tmp_path)
-    again = built(moved, tmp_path, dims=DIMS, outputs=["pooled", "states"]).output_dir
+    again = built(moved, tmp_path, **OPTIONS).output_dir
     for path in folder.iterdir():
         assert path.read_bytes() == (again / path.name).read_bytes(), path.name
 
@@ -99,7 +101,7 @@ def test_the_same_inputs_give_the_same_bytes(source, folder, tmp_path):
 @pytest.fixture(scope="module")
 def fleet(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
-    return built(source, folder, dims=DIMS, cpu_arch="neoverse-n1, x86-64-v2,avx2").output_dir
+    return built(source, folder, **OPTIONS, cpu_arch="neoverse-n1, x86-64-v2,avx2").output_dir
 
 
 @on_x86
@@ -109,6 +111,21 @@ def test_a_fleet_s_folder_gives_each_cpu_its_best_build(fleet, monkeypatch, hidd
     monkeypatch.setattr("profiler.runtime.placement.this_cpu", lambda: cpu)
     assert best_build(read_folder(fleet)).target.arch == arch
     assert_close(profiler.load(fleet).run({"ids": IDS})["states"], [STATES])
+
+
+@on_x86
+def test_the_manual_s_commands_run_a_module_without_python(folder, fleet, tmp_path):
+    page = (ROOT / "docs/deploying.md").read_text().replace("\\\n", "")
+    commands = re.findall(r"(?m)^iree-run-module .*", page)
+    np.save(tmp_path / "ids.npy", IDS)
+    (tmp_path / "out").symlink_to(folder)
+    (tmp_path / "fleet").symlink_to(fleet)
+    assert len(commands) == 2
+    for command in commands:
+        tool, *flags = command.split()
+        subprocess.run([BIN / tool, *flags], cwd=tmp_path, check=True)
+        assert_close(np.load(tmp_path / "states.npy"), [STATES])
+        (tmp_path / "states.npy").unlink()
 
 
 def test_a_cpu_that_runs_none_of_them_is_told_what_it_lacks(fleet, monkeypatch):
