@@ -159,10 +159,14 @@ def padded_image(
 ) -> Tensor:
     before, after = (largest(image_shape(layout, 0, m, 0)) for m in (window.padding, window.after))
     if window.spread == (1, 1):
-        return linalg.surround(function, image, before, after, fill)
-    shape = image_shape(layout, image.shape[0], window.padded, window.channels)
-    steps = largest(image_shape(layout, 1, window.spread, 1))
-    return linalg.insert(function, image, function.zeros(shape, image.element), before, steps)
+        image = linalg.surround(function, image, before, after, fill)
+    else:
+        shape = image_shape(layout, image.shape[0], window.padded, window.channels)
+        steps = largest(image_shape(layout, 1, window.spread, 1))
+        image = linalg.insert(function, image, function.zeros(shape, image.element), before, steps)
+    # IREE removes a loop of one step, and then takes the window's size from the image's.
+    read = [window.span[i] if window.output[i] == 1 else window.padded[i] for i in (0, 1)]
+    return linalg.crop(function, image, image_shape(layout, image.shape[0], read, window.channels))
 
 
 def window_attributes(window: Window) -> list[str]:

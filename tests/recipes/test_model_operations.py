@@ -102,3 +102,15 @@ def test_loaded_weights_are_packed_once_and_followed_when_they_change(compiler):
     flags = benchmark_flags(operation, runtime_for(CPU, None), program.mlir)
     assert "--function=main_prepared" in flags
     assert "--input=50x30xf32=1" not in flags
+
+
+@pytest.mark.slow
+def test_windows_of_one_step_leave_the_rest_of_the_image_unread(compiler, runner):
+    names = [
+        "conv2d_nhwc_1..3x2x2x16_16x3x3_s2_p1_f32_const",
+        "conv2d_nchw_1x8x5x9_8x3x2_s4x2_f32",
+        "avg_pool2d_nhwc_1x4x4x8_3x3_s2_f32",
+    ]
+    operations = map(Operation.parse, names)
+    configs = {each: [DEFAULT_CONFIG, *one_of_each_form(each, CPU, 0)] for each in operations}
+    assert failures(compiler, runner, configs) == {}
