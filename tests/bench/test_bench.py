@@ -128,3 +128,32 @@ def test_compare_takes_the_drift_of_the_machine_out(own, machine, verdict):
     (change,) = changes(results(1, 1), results(own, machine))
     assert change.verdict == verdict
     assert change.is_regression(0.1) == (verdict in ("slower", "broken"))
+
+
+WIDE_TYPES = """
+import numpy as np, profiler
+
+def one_op(op, given, result, *arrays, expected=None):
+    types = given if given == result else f"{given} to {result}"
+    operands = "%x, %x" if given == result else "%x"
+    text = f'''func.func @f(%x: {given}) -> {result} {{
+      %y = arith.{op} {operands} : {types}
+      return %y : {result}
+    }}'''
+    return profiler.BenchmarkRunConfig(text, arrays or None, expected=expected)
+
+F64, F32, I64 = (f"tensor<64x{element}>" for element in ("f64", "f32", "i64"))
+fine, large = 1 + np.arange(64) * 2.0**-30, 2**60 + np.arange(64)
+def benchmark_f64(): return one_op("addf", F64, F64, fine, expected=2 * fine)
+def benchmark_made_up(): return one_op("addf", F64, F64)
+def benchmark_only_in(): return one_op("truncf", F64, F32, fine, expected=np.ones(64, 'f4'))
+def benchmark_only_out(): return one_op("extf", F32, F64, np.ones(64), expected=np.ones(64))
+def benchmark_scalar(): return one_op("addf", *["tensor<f64>"] * 2, fine[1], expected=2 * fine[1])
+def benchmark_i64(): return one_op("addi", I64, I64, large, expected=2 * large)
+"""
+
+
+def test_arguments_and_results_keep_their_64_bits(tmp_path):
+    (tmp_path / "benchmark_wide.py").write_text(WIDE_TYPES)
+    results = json.loads(cli(tmp_path, "bench", "--device=cpu", "--runs=1", "--json").stdout)
+    assert [each["reason"] for each in results["results"]] == [""] * 6

@@ -17,10 +17,10 @@ from ...core.errors import ProfilerError
 from ...models.graph.ir import first_diagnostic
 from ...models.importers.mlir_module import entry_point, inputs_of
 from ...models.rewriting.builds import elements_of
+from ...models.rewriting.f64 import f64_flags
 from ...models.samples import ModelWorkload, relative_error, sample_inputs
 from ...models.signature import Sizes
 from ...operations.cases import Case
-from ...recipes.programs import KEEP_F64
 from .discovery import PREFIX
 from .run_config import BenchmarkRunConfig
 
@@ -108,14 +108,8 @@ def _prepare(file: ModuleType, name: str) -> Prepared:
     )
     workload = ModelWorkload([arrays], [case] if case.expected else [])
     flops = None if config.flops is None else float(config.flops)
-    return Prepared(
-        mlir,
-        function,
-        (*[KEEP_F64] * ("f64" in elements), *map(str, flags)),
-        workload,
-        flops,
-        seconds,
-    )
+    flags = (*f64_flags(module), *map(str, flags))
+    return Prepared(mlir, function, flags, workload, flops, seconds)
 
 
 def _arrays(given: Any) -> list[Any]:
