@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ..core.arithmetic import ceil_div
 from ..core.elements import BYTES, is_float
 from ..core.sizes import Size
 from .builder import Index, conversion, signless
 from .loops import Loops, Values
 
 CACHE_LINE_BYTES = 64
+_SUM_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -250,6 +252,32 @@ class Vectors(Loops):
             whole = start + self.divide(stop - start, unrolling) * unrolling
         values = self.carry("k", (start, whole, unrolling), values, self.register, turn)
         return self.carry("k", (whole, stop, 1), values, self.register, step)
+
+    def summed(
+        self,
+        hint: str,
+        bounds: tuple[Index, Index, int],
+        most: int,
+        totals: Values,
+        step: Callable[[Index, Values], Values],
+    ) -> Values:
+        """Emit a loop of at `most` so many steps, which add to `totals`. A long one is summed in
+        blocks, and blocks of blocks, so that its rounding error does not grow with it."""
+
+        def in_blocks(start: Index, stop: Index, most: int, totals: Values) -> Values:
+            if most <= 2 * _SUM_BLOCK:
+                return self.carry(hint, (start, stop, bounds[2]), totals, self.register, step)
+            inner = max(_SUM_BLOCK, ceil_div(most, _SUM_BLOCK))
+
+            def block(first: Index, totals: Values) -> Values:
+                last = self.minimum(first + inner * bounds[2], stop)
+                sums = in_blocks(first, last, inner, [self.zeros()] * len(totals))
+                return list(map(self.add, totals, sums))
+
+            blocks = start, stop, inner * bounds[2]
+            return self.carry("block", blocks, totals, self.register, block)
+
+        return in_blocks(*bounds[:2], most, totals)
 
     def transpose_groups(self, rows: Sequence[str]) -> list[str]:
         """Transpose each square of `len(rows)` lanes, by shuffles that stay within 128 bits."""

@@ -3,7 +3,7 @@
 A register tile is a few neighbouring pixels of one row. Taps that fall in the padding are left out.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -29,9 +29,12 @@ from .sources.strips import zero_point
 
 # Wider windows are a loop, unless a part of them is padding.
 _WIDEST_UNROLLED = 11
+# A window with more taps sums each row by itself, which keeps its rounding error small.
+_LONGEST_SUM = 128
 # Sums of so many products of centred bytes are exact in f32.
 _MOST_QUANTIZED_TAPS = 2**24 // 255**2
 Windowed = Conv | Pool | QuantizedProduct
+_Step = Callable[[Index, Values], Values]
 
 
 class Channelwise(Recipe[Windowed]):
@@ -175,14 +178,25 @@ class _Kernel(LoopKernel):
                         totals[total] = self._add_tap(totals[total], pixel(source), weights[tap])
             return totals
 
+        def loop(
+            bounds: tuple[Index, Index, int], most: int, step: _Step, totals: Values
+        ) -> Values:
+            if self.takes_maximum:
+                return code.carry("tap", bounds, totals, code.register, step)
+            return code.summed("tap", bounds, most, totals, step)
+
         def one_row(ky: Index, totals: Values) -> Values:
             if columns <= _WIDEST_UNROLLED or window.padding[1] or window.after[1]:
                 return taps(ky, range(columns), totals)
-            loop = 0, columns, 1
-            return code.carry("kx", loop, totals, code.register, lambda kx, t: taps(ky, [kx], t))
+            return loop((0, columns, 1), columns, lambda kx, own: taps(ky, [kx], own), totals)
+
+        def summed_apart(ky: Index, totals: Values) -> Values:
+            return list(map(code.add, totals, one_row(ky, starts)))
 
         start = minus_infinity(code) if self.takes_maximum else code.zeros()
-        totals = code.carry("ky", bounds, [start] * (count * len(vectors)), code.register, one_row)
+        starts = [start] * (count * len(vectors))
+        is_long_sum = rows * columns > _LONGEST_SUM and not self.takes_maximum
+        totals = loop(bounds, rows, summed_apart if is_long_sum else one_row, starts)
         totals = [code.convert(total, "f32", self.element) for total in totals]
         self._finish(row * window.output[1] + x, count, vectors, totals)
 

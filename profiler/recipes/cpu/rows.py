@@ -153,7 +153,11 @@ class _RowProgram:
 
         def one_row(row: Index, sums: Values) -> Values:
             self.place = self.place[0], row
-            first, *others = code.carry("lane", (0, whole, count * lanes), sums, kind, turn)
+            bounds = 0, whole, count * lanes
+            if (step.attribute, step.element) == ("arith.addf", "f32"):
+                first, *others = code.summed("lane", bounds, whole // bounds[2], sums, turn)
+            else:
+                first, *others = code.carry("lane", bounds, sums, kind, turn)
             for lane, valid in code.split(self.length - whole):
                 first = add(first, whole + lane, valid)
             return [first, *others]
