@@ -24,63 +24,65 @@ def at_most(message: str) -> str:
 
 
 def safe_indices(shape: Sequence[str], element: str, count: int, allows_negative: bool) -> str:
-    """Take indices and `count` sizes, and return indices that are safe to use and a flag.
+    """Take a torch tensor of indices and `count` sizes, and return safe indices and a flag.
 
-    An index that is outside becomes 0, and a negative one is counted from the end. With several
-    sizes, the last axis of the indices has a coordinate for each.
+    Indices are clamped, and a negative one is counted from the end. With several sizes, the last
+    axis of the indices has a coordinate for each. The indices pass through torch's ops alone:
+    IREE infers sizes only through those, and broadcasts only a size that it knows to be 1.
     """
-    rank, kind = len(shape), f"tensor<{'x'.join([*shape, element])}>"
-    loops = ", ".join(f"d{axis}" for axis in range(rank))
-    same, scalar = f"affine_map<({loops}) -> ({loops})>", f"affine_map<({loops}) -> ()>"
-    dynamic = [axis for axis, size in enumerate(shape) if size == "?"]
-    sizes = "".join(
-        f"%axis{axis} = arith.constant {axis} : index\n"
-        f"%length{axis} = tensor.dim %indices, %axis{axis} : {kind}\n"
-        for axis in dynamic
-    )
-    check = "%limit0 = arith.addi %size0, %zero : i64\n"
-    for place in range(1, count):
-        check += f"""%along{place} = linalg.index {rank - 1} : index
-          %place{place} = arith.constant {place} : index
-          %is{place} = arith.cmpi eq, %along{place}, %place{place} : index
-          %limit{place} = arith.select %is{place}, %size{place}, %limit{place - 1} : i64
-        """
-    is_wide, limit = element == "i64", f"%limit{count - 1}"
-    wide, safe = ("%index", "%safe") if is_wide else ("%wide", "%narrow")
-    if not is_wide:
-        check += f"%wide = arith.extsi %index : {element} to i64\n"
-    check += f"""%is_negative = arith.cmpi slt, {wide}, %zero : i64
-      %shift = arith.select %is_negative, {limit if allows_negative else "%zero"}, %zero : i64
-      %shifted = arith.addi {wide}, %shift : i64
-      %is_before = arith.cmpi slt, %shifted, %zero : i64
-      %is_past = arith.cmpi sge, %shifted, {limit} : i64
-      %is_outside = arith.ori %is_before, %is_past : i1"""
-    limits = ", ".join(f"%size{place}: i64" for place in range(count))
-    return f"""func.func @guard(%indices: {kind}, {limits}) -> ({kind}, {FLAG}) {{
-      %zero = arith.constant 0 : i64
+    given, mask = (f"!torch.vtensor<[{','.join(shape)}],{each}>" for each in (f"s{element}", "i1"))
+    along = [str(count)] if count > 1 else []
+    bound = f"!torch.vtensor<[{''.join(along)}],s{element}>"
+    plain, plain_bound = (f"tensor<{'x'.join([*each, element])}>" for each in (shape, along))
+    lines = [f"%{name} = arith.constant {n} : {element}" for name, n in (("zero", 0), ("one", 1))]
+    for place in range(count):
+        narrow = "arith.bitcast" if element == "i64" else "arith.trunci"
+        lines += [
+            f"%limit{place} = {narrow} %size{place} : i64 to {element}",
+            f"%high{place} = arith.subi %limit{place}, %one : {element}",
+            f"%low{place} = arith.subi %zero, %{f'limit{place}' if allows_negative else 'zero'}"
+            f" : {element}",
+        ]
+    for name in ("low", "high", "limit"):
+        elements = ", ".join(f"%{name}{place}" for place in range(count))
+        lines += [
+            f"%{name}s = tensor.from_elements {elements} : {plain_bound}",
+            f"%{name} = torch_c.from_builtin_tensor %{name}s : {plain_bound} -> {bound}",
+        ]
+    loops = [f"d{axis}" for axis in range(len(shape))]
+    used = (loops, *[loops[-1:] if along else []] * 2, [])
+    maps = ", ".join(f"affine_map<({', '.join(loops)}) -> ({', '.join(each)})>" for each in used)
+    kinds, setup = ", ".join(['"reduction"'] * len(shape)), "\n".join(lines)
+    sizes = ", ".join(f"%size{place}: i64" for place in range(count))
+    return f"""func.func @guard(%indices: {given}, {sizes}) -> ({given}, {FLAG}) {{
+      {setup}
+      %int0 = torch.constant.int 0
+      %int1 = torch.constant.int 1
+      %raised = torch.aten.maximum %indices, %low : {given}, {bound} -> {given}
+      %clamped = torch.aten.minimum %raised, %high : {given}, {bound} -> {given}
+      %is_negative = torch.aten.lt.Scalar %clamped, %int0 : {given}, !torch.int -> {mask}
+      %shifted = torch.aten.add.Tensor %clamped, %limit, %int1
+          : {given}, {bound}, !torch.int -> {given}
+      %wrapped = torch.aten.where.self %is_negative, %shifted, %clamped
+          : {mask}, {given}, {given} -> {given}
+
       %clear = arith.constant 0 : i32
       %set = arith.constant 1 : i32
-      {sizes}
-      %empty = tensor.empty({", ".join(f"%length{axis}" for axis in dynamic)}) : {kind}
-      %result = linalg.generic {{indexing_maps = [{same}, {same}], {_loops("parallel", rank)}}}
-          ins(%indices : {kind}) outs(%empty : {kind}) {{
-        ^bb0(%index: {element}, %unused: {element}):
-          {check}
-          %safe = arith.select %is_outside, %zero, %shifted : i64
-          {"" if is_wide else f"%narrow = arith.trunci %safe : i64 to {element}"}
-          linalg.yield {safe} : {element}
-      }} -> {kind}
       %unset = tensor.empty() : {FLAG}
       %cleared = linalg.fill ins(%clear : i32) outs(%unset : {FLAG}) -> {FLAG}
-      %flag = linalg.generic {{indexing_maps = [{same}, {scalar}], {_loops("reduction", rank)}}}
-          ins(%indices : {kind}) outs(%cleared : {FLAG}) {{
-        ^bb0(%index: {element}, %so_far: i32):
-          {check}
+      %plain = torch_c.to_builtin_tensor %indices : {given} -> {plain}
+      %flag = linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}
+          ins(%plain, %lows, %highs : {plain}, {plain_bound}, {plain_bound})
+          outs(%cleared : {FLAG}) {{
+        ^bb0(%index: {element}, %least: {element}, %most: {element}, %so_far: i32):
+          %is_before = arith.cmpi slt, %index, %least : {element}
+          %is_past = arith.cmpi sgt, %index, %most : {element}
+          %is_outside = arith.ori %is_before, %is_past : i1
           %own = arith.select %is_outside, %set, %clear : i32
           %any = arith.ori %so_far, %own : i32
           linalg.yield %any : i32
       }} -> {FLAG}
-      return %result, %flag : {kind}, {FLAG}
+      return {"%wrapped" if allows_negative else "%clamped"}, %flag : {given}, {FLAG}
     }}"""
 
 
@@ -115,8 +117,3 @@ def first_flag(messages: Sequence[str]) -> str:
       {checks}
       return
     }}"""
-
-
-def _loops(kind: str, count: int) -> str:
-    kinds = ", ".join([f'"{kind}"'] * count)
-    return f"iterator_types = [{kinds}]"

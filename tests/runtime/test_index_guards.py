@@ -101,6 +101,21 @@ def test_a_table_that_is_too_short_is_refused(folder, rows, message):
         profiler.load(folder).run(GOOD | {"x": reals(rows, 5)})
 
 
+def test_a_size_of_one_that_only_iree_infers_still_broadcasts(tmp_path):
+    """BERT's positions are a slice, whose first size ONNX's inference does not find."""
+    nodes = [
+        node("Shape", "x", "length", start=1, end=2),
+        node("Slice", "positions zero length one", "used"),
+        node("Gather", "table used", "embedded"),
+        node("Add", "x embedded"),
+    ]
+    weights = {"positions": np.arange(8)[None], "table": reals(8, 4), "zero": [0], "one": [1]}
+    inputs, x = {"x": (np.float32, ["batch", "length", 4])}, reals(3, 5, 4)
+    path = onnx_model(tmp_path / "m.onnx", nodes, inputs, weights)
+    model = built(path, tmp_path, dims={"batch": (1, 4), "length": (1, 8)}).load()
+    np.testing.assert_array_equal(model(x), x + weights["table"][:5])
+
+
 def test_iree_s_own_tool_gets_the_error_too(folder, tmp_path):
     def run(feed):
         for name, array in feed.items():

@@ -1,6 +1,6 @@
 """Making a module refuse an index that is outside its table, and name the node.
 
-IREE's gathers and scatters trust their indices. A guard replaces a bad index by 0 and sets a flag,
+IREE's gathers and scatters trust their indices. A guard clamps a bad index and sets a flag,
 which is read at the end, so a call never waits midway. It is put in before lowering, which
 flattens coordinates and narrows indices, and so hides bad ones.
 """
@@ -121,7 +121,7 @@ def _literal(value: Value) -> list[int] | None:
 def _guard(op: Op, lookup: _Lookup, label: str, flags: _Flags) -> None:
     table, holder, operand = op.operands[0], lookup.holder, lookup.operand
     shape = _typed(table)[0]
-    if not shape or not lookup.axes or not _typed(holder.operands[operand])[1]:
+    if not shape or not lookup.axes or not _typed(holder.operands[operand])[1].startswith("si"):
         return
     axes = [axis % len(shape) for axis in lookup.axes]
     bounds = " by ".join(shape[axis] for axis in axes)
@@ -155,19 +155,16 @@ def _safe(
 ) -> tuple[Value, Value]:
     """Return indices that are safe to use, and the flag that says whether any was replaced."""
     shape, element = _typed(indices)
-    element = element.lstrip("su")
+    element = element.removeprefix("s")
     # An empty table has no index that is safe, so it may only be given none.
     is_given = _integer(1)
     for axis in range(len(shape)):
         is_given = _create("arith.minsi", is_given.type, is_given, _size(indices, axis))
     for axis in axes:
         _require(is_given, table, axis, message)
-    builtin = ir.Type.parse(f"tensor<{'x'.join([*shape, element])}>")
-    arguments = [_create("torch_c.to_builtin_tensor", builtin, indices)]
-    arguments += [_size(table, axis) for axis in axes]
     text = guards.safe_indices(shape, element, len(axes), lookup.allows_negative)
-    safe, flag = _insert(text, arguments)
-    return _create("torch_c.from_builtin_tensor", indices.type, safe), flag
+    safe, flag = _insert(text, [indices, *(_size(table, axis) for axis in axes)])
+    return safe, flag
 
 
 def _require(needed: Value, table: Value, axis: int, message: str) -> None:
