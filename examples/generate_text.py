@@ -18,11 +18,10 @@ import profiler
 LONGEST_PROMPT, NEW_TOKENS = 64, 64
 
 
-def generate(step, prompt: list[int], cache: list) -> list[int]:
+def generate(step, prompt: list[int]) -> list[int]:
     tokens, given = [], prompt
     for _ in range(NEW_TOKENS):
-        logits, *cache = step(np.array([given]), cache)
-        given = [int(logits[0, -1].argmax())]
+        given = [int(step(np.array([given]))[0, -1].argmax())]
         tokens += given
     return tokens
 
@@ -41,13 +40,18 @@ def main() -> None:
         profiler.tune_model(
             folder / "model.onnx", dims=dims, budget=options.budget, device="cpu", output_dir=folder
         )
-    model, prompt = profiler.load(folder), tokenizer(options.prompt).input_ids[-LONGEST_PROMPT:]
-    tokens = generate(lambda ids, cache: model(ids, *cache), prompt, decoder.empty_cache())
+    prompt = tokenizer(options.prompt).input_ids[-LONGEST_PROMPT:]
+    session = profiler.load(folder).session()
+    tokens = generate(lambda ids: session.run({"input_ids": ids})["logits"], prompt)
     print(options.prompt + tokenizer.decode(tokens))
-    with torch.no_grad():
-        eager = generate(
-            lambda ids, cache: decoder(torch.from_numpy(ids), cache), prompt, decoder.empty_cache()
-        )
+    cache = decoder.empty_cache()
+
+    @torch.no_grad()
+    def eager_step(ids: np.ndarray) -> torch.Tensor:
+        logits, *cache[:] = decoder(torch.from_numpy(ids), cache)
+        return logits
+
+    eager = generate(eager_step, prompt)
     print(
         f"\nAfter {len(prompt)} tokens, PyTorch gives "
         f"{'the same' if tokens == eager else 'other'} tokens."

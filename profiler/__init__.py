@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .models.result import Annotation, DispatchProfile, ModelOp, ModelProfile, ModelResult
     from .operations.base import Operation
     from .recipes.config import Config, Dispatch
-    from .runtime.model import LoadedModel, TensorInfo, load
+    from .runtime import LoadedModel, ModelSession, TensorInfo, load
     from .search.result import TuneResult
     from .workflows.bench.run_config import BenchmarkRunConfig
     from .workflows.compile import CompileResult
@@ -33,6 +33,7 @@ __all__ = [
     "ModelOp",
     "ModelProfile",
     "ModelResult",
+    "ModelSession",
     "Operation",
     "ProfileResults",
     "ProfilerError",
@@ -64,7 +65,7 @@ _HOMES = {
     "models.result": ("Annotation", "DispatchProfile", "ModelOp", "ModelProfile", "ModelResult"),
     "operations.base": ("Operation",),
     "recipes.config": ("Config", "Dispatch"),
-    "runtime.model": ("LoadedModel", "TensorInfo", "load"),
+    "runtime": ("LoadedModel", "ModelSession", "TensorInfo", "load"),
     "search.result": ("TuneResult",),
     "workflows.bench.run_config": ("BenchmarkRunConfig",),
     "workflows.compile": ("CompileResult",),

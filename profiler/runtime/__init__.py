@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from .errors import ProfilerError
 
 if TYPE_CHECKING:
-    from .model import LoadedModel, TensorInfo, load
+    from .inputs import TensorInfo
+    from .model import LoadedModel, load
+    from .session import ModelSession
 
-__all__ = ["LoadedModel", "ProfilerError", "TensorInfo", "load"]
+__all__ = ["LoadedModel", "ModelSession", "ProfilerError", "TensorInfo", "load"]
 
 
 def __getattr__(name: str) -> object:

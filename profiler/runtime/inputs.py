@@ -1,6 +1,7 @@
 """Checking a call's arrays against a function's inputs, and converting them to its types."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,17 @@ from .errors import ProfilerError, summary_of, unknown
 
 Ranges = Mapping[str, tuple[int, int]]
 _LARGEST_EXACT_FLOAT = 2**53
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """This describes an input or an output of a model."""
+
+    name: str
+    shape: tuple[int | str | None, ...] | None
+    """A dynamic dimension is its name, or None if it has none. Older folders lack outputs'."""
+    dtype: np.dtype[Any] | None
+    """This is None for an element type that numpy does not have."""
 
 
 def in_order(names: Sequence[str], arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

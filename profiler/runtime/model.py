@@ -2,20 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from .description import ModelDescription, default_output_name
 from .elements import NUMPY_TYPES, Array
 from .errors import ProfilerError, error_context, unknown
 from .folder import OutputFolder, read_folder
 from .gpu_process import GpuModule, open_module
-from .inputs import as_array, checked, in_order
+from .inputs import TensorInfo, as_array, checked, in_order
 from .module import Module, Traits
 from .placement import best_build, device_for
+from .session import ModelSession
 
 # A load that overlaps the folder's replacement may see the files change twice.
 _ATTEMPTS = 4
@@ -29,17 +27,6 @@ def load(
     On a CPU, `threads` defaults to the build's own count, or to the usable cores if they are fewer.
     """
     return LoadedModel(Path(output_dir), device, threads)
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """This describes an input or an output of a model."""
-
-    name: str
-    shape: tuple[int | str | None, ...] | None
-    """A dynamic dimension is its name, or None if it has none. Older folders lack outputs'."""
-    dtype: np.dtype[Any] | None
-    """This is None for an element type that numpy does not have."""
 
 
 class EntryPoint:
@@ -77,6 +64,13 @@ class EntryPoint:
         names += map(default_output_name, range(len(names), len(outputs)))
         return dict(zip(names, outputs, strict=False))
 
+    def session(self, state: Mapping[str, str] | None = None) -> ModelSession:
+        """Start a session, which feeds outputs back as the next call's inputs.
+
+        `state` has the output for each such input. By default they are paired by name.
+        """
+        return ModelSession(self.run, self.inputs, self.outputs, self._ranges, state)
+
     def _call(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         with error_context(self._name):
             if self._declared is not None:
@@ -97,7 +91,7 @@ class LoadedModel:
     """Calling it calls `main`, and each entry point is a method. Any thread may call it.
 
     Inputs are numpy arrays, by position or by name. One result comes back as an array, and
-    several as a list. `run`, `inputs` and `outputs` are those of `main`.
+    several as a list. `run`, `session`, `inputs` and `outputs` are those of `main`.
     """
 
     def __init__(self, folder: Path, device: str | None = None, threads: int | None = None) -> None:
@@ -105,8 +99,9 @@ class LoadedModel:
         self._entries = _open_current(folder, device, threads)
         main = self._entries["main"]
         self.run, self.inputs, self.outputs = main.run, main.inputs, main.outputs
+        self.session = main.session
         # A module's own function of one of these names comes first.
-        for name in self._entries.keys() & {"run", "inputs", "outputs"}:
+        for name in self._entries.keys() & {"run", "session", "inputs", "outputs"}:
             setattr(self, name, self._entries[name])
 
     @property

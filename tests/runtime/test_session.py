@@ -1,0 +1,109 @@
+"""Sessions, which feed a model's state back to it."""
+
+import numpy as np
+import pytest
+from model_support import assert_close, built, node, onnx_model, reals
+
+import profiler
+from profiler import ProfilerError
+from profiler.runtime.device import Device
+from profiler.runtime.session import state_pairs
+
+TABLE, IDS = (
+    reals(20, 16),
+    np.array([[3, 1, 4, 1, 5, 9, 2, 6, 5, 3], [2, 7, 1, 8, 2, 8, 1, 8, 2, 8]]),
+)
+CACHE = {"past_key_values.0.key": "present.0.key"}
+ZEROS = {"h_in": np.zeros((2, 16))}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """`y` sums the cache, and `total` is a recurrent sum of the same embeddings."""
+    nodes = [
+        node("Gather", "table ids", "new", name="embedding"),
+        node("Concat", "past_key_values.0.key new", "present.0.key", axis=1),
+        node("ReduceSum", "present.0.key one", "y", keepdims=0),
+        node("ReduceSum", "new one", "added", keepdims=0),
+        node("Add", "h_in added", "h_out"),
+        node("Neg", "h_out", "negated"),
+    ]
+    inputs = {
+        "ids": (np.int64, ["batch", "tokens"]),
+        "past_key_values.0.key": (np.float32, ["batch", "past", 16]),
+        "h_in": (np.float32, ["batch", 16]),
+    }
+    folder, outputs = tmp_path_factory.mktemp("decoder"), ["y", "present.0.key", "h_out", "negated"]
+    path = onnx_model(folder / "m.onnx", nodes, inputs, {"table": TABLE, "one": [1]}, outputs)
+    return built(path, folder, dims={"batch": (1, 2), "tokens": (1, 4), "past": (0, 7)}).load()
+
+
+def summed(ids):
+    return TABLE[ids].sum(1)
+
+
+def test_sessions_keep_their_own_state_and_never_copy_it(model, monkeypatch):
+    sessions, copied, copy_of = [model.session(), model.session()], [], Device.copy_of
+    assert [each.name for each in (*sessions[0].inputs, *sessions[0].outputs)] == [
+        "ids",
+        "y",
+        "negated",
+    ]
+    for start, stop in ((0, 4), (4, 5), (5, 7)):
+        for session, ids in zip(sessions, (IDS, IDS[1:]), strict=True):
+            outputs, expected = session.run({"ids": ids[:, start:stop]}), summed(ids[:, :stop])
+            assert_close(list(outputs.values()), [expected, -expected])
+            assert session.length == stop
+        monkeypatch.setattr(Device, "copy_of", lambda *a: copied.append(a[1].dtype) or copy_of(*a))
+    assert np.float32 not in copied
+
+
+def test_a_full_cache_or_a_bad_call_leaves_the_session_usable(model):
+    session = model.session(CACHE)
+    for start in (0, 4):
+        session.run({"ids": IDS[:, start : start + 4], **ZEROS})
+    with pytest.raises(
+        ProfilerError, match=r"cache is full: it holds 8 .* past was built for 0..7"
+    ):
+        session.run({"ids": IDS[:, :1], **ZEROS})
+    session.rewind(3)
+    for feed, cause in (
+        ({"ids": [[20], [0]], **ZEROS}, "its node 'embedding'"),
+        ({"ids": IDS[:, :1]}, "Missing: h_in"),
+        ({"past_key_values.0.key": 0}, "is state, which the session feeds"),
+    ):
+        with pytest.raises(ProfilerError, match=cause):
+            session.run(feed)
+    assert_close(session.run({"ids": IDS[:, 3:5], **ZEROS})["y"], [summed(IDS[:, :5])])
+    for length in (-1, 6, 1.5):
+        with pytest.raises(ProfilerError, match="cannot rewind to"):
+            session.rewind(length)
+
+
+def test_a_recurrent_state_can_be_reset_but_not_rewound(model):
+    session = model.session()
+    session.run({"ids": IDS[:, :3]})
+    with pytest.raises(ProfilerError, match="cannot rewind h_in"):
+        session.rewind(2)
+    session.reset()
+    assert_close(session.run({"ids": IDS[:1, :2]})["negated"], [-summed(IDS[:1, :2])])
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [
+        ({"h": "h_out"}, "unknown input 'h'"),
+        ({"h_in": "h"}, "unknown output 'h'"),
+        ({"ids": "y"}, "cannot be the next ids"),
+    ],
+)
+def test_a_pair_that_does_not_fit_is_refused(model, state, cause):
+    with pytest.raises(ProfilerError, match=cause):
+        model.session(state)
+
+
+def test_pairs_are_found_by_name(product):
+    pairs = {"past_key3": "present_key3", "past.1": "present.1", "c": "new_c", **CACHE}
+    assert state_pairs([*pairs, "x", "past_length"], [*pairs.values(), "y"]) == pairs
+    with pytest.raises(ProfilerError, match="of the inputs arg0 and the outputs output0"):
+        profiler.load(product).session()
