@@ -9,7 +9,16 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.program import PREPARE, PREPARED
 from ..core.target import Runtime
-from ..runtime.device import Context, Device, Driver, Launch, OpenModule, Values, joined, split
+from ..runtime.device import (
+    BufferList,
+    Context,
+    Device,
+    Driver,
+    Launch,
+    MappedModule,
+    to_buffer_list,
+    views_of,
+)
 from ..runtime.folder import ModuleFiles
 from .kernel import Kernel
 
@@ -27,16 +36,16 @@ class KernelDevice(Device):
     def module(self, kernel: Kernel) -> Context:
         files = ModuleFiles(kernel.module, kernel.parameters)
         if files not in self._contexts:
-            self._contexts[files] = self.load(OpenModule(files))
+            self._contexts[files] = self.load(MappedModule(files))
         return self._contexts[files]
 
     def function(self, kernel: Kernel, suffix: str = "") -> Launch:
         return self.module(kernel).function(kernel.function + suffix)
 
-    def packed(self, kernel: Kernel, operands: Values, constants: Sequence[int]) -> list[Any]:
+    def packed(self, kernel: Kernel, operands: BufferList, constants: Sequence[int]) -> list[Any]:
         """Run the kernel's packing function on the constant operands."""
-        views = split(operands)[constants[0] : constants[-1] + 1]
-        return split(self.function(kernel, PREPARE)(joined(views)))
+        views = views_of(operands)[constants[0] : constants[-1] + 1]
+        return views_of(self.function(kernel, PREPARE)(to_buffer_list(views)))
 
     def caller(
         self, kernel: Kernel, constants: Sequence[int] = ()
@@ -56,15 +65,17 @@ class KernelDevice(Device):
                 kept[:] = [
                     a if a.base is None and not a.flags.writeable else a.copy() for a in given
                 ]
-                ready[:] = split(prepare(self.upload(given)))
-            before, after = (split(self.upload(part)) for part in (arrays[:start], arrays[stop:]))
-            return self.download(launch(joined([*before, *ready, *after])))
+                ready[:] = views_of(prepare(self.upload(given)))
+            before, after = (
+                views_of(self.upload(part)) for part in (arrays[:start], arrays[stop:])
+            )
+            return self.download(launch(to_buffer_list([*before, *ready, *after])))
 
         return call
 
-    def poison(self, values: Values) -> None:
+    def poison(self, values: BufferList) -> None:
         """Overwrite results, or a kernel that writes nothing could reuse their buffers and pass."""
-        for view in split(values):
+        for view in views_of(values):
             commands = rt.HalCommandBuffer(self._device)
             if length := view.byte_length // 4 * 4:
                 commands.fill(view.get_buffer(), _POISON, 0, length)
@@ -83,6 +94,8 @@ def _is_same(given: Array, kept: Array) -> bool:
     return given is kept or np.array_equal(given.view(bits), kept.view(bits))
 
 
-def with_packed(operands: Values, packed: Sequence[Any], constants: Sequence[int]) -> Values:
-    views = split(operands)
-    return joined([*views[: constants[0]], *packed, *views[constants[-1] + 1 :]])
+def with_packed(
+    operands: BufferList, packed: Sequence[Any], constants: Sequence[int]
+) -> BufferList:
+    views = views_of(operands)
+    return to_buffer_list([*views[: constants[0]], *packed, *views[constants[-1] + 1 :]])

@@ -16,7 +16,7 @@ from ..core.arrays import Array
 from ..core.program import PREPARED
 from ..core.target import Runtime
 from ..operations.cases import Case
-from ..runtime.device import Launch, Values, joined, split
+from ..runtime.device import BufferList, Launch, to_buffer_list, views_of
 from ..runtime.options import without_preempting
 from .device import KernelDevice, with_packed
 from .kernel import HostRival, Kernel, Rival
@@ -36,12 +36,12 @@ class Worker:
         pin(runtime.cpus)
         self._device = KernelDevice(runtime)
         self._place_threads()
-        self._cases: list[tuple[Case, Values]] = []
-        self._operands: list[list[Values]] = []
+        self._cases: list[tuple[Case, BufferList]] = []
+        self._operands: list[list[BufferList]] = []
         """For each size, copies that are taken in turn."""
         self._size_seconds: list[float] = []
         self._host_rivals: dict[HostRival, Callable[[], object]] = {}
-        self._prepared: dict[str, list[list[Values]]] = {}
+        self._prepared: dict[str, list[list[BufferList]]] = {}
         self._callers: dict[object, Callable[[list[Array]], list[Array]]] = {}
         self._turn = 0
         self._evicts = False
@@ -61,15 +61,15 @@ class Worker:
         self._size_seconds = [0.0] * len(calls)
         weights, copies = list(workload.weights()), min(copies, _MAX_COLD_COPIES)
         for arrays in calls:
-            own, first = split(self._device.upload(arrays)), self._operands[:1]
+            own, first = views_of(self._device.upload(arrays)), self._operands[:1]
             self._operands.append([])
             for copy in range(copies):
                 for index in rotated:
                     if first and index in weights:
-                        own[index] = split(first[0][copy])[index]
+                        own[index] = views_of(first[0][copy])[index]
                     elif copy:
-                        (own[index],) = split(self._device.upload([arrays[index]]))
-                self._operands[-1].append(joined(own))
+                        (own[index],) = views_of(self._device.upload([arrays[index]]))
+                self._operands[-1].append(to_buffer_list(own))
 
     def load_module(self, kernel: Kernel) -> None:
         self._device.module(kernel)
@@ -81,8 +81,10 @@ class Worker:
         for case in self._workload.cases():
             for array in () if case.is_consumed else case.inputs:
                 if id(array) not in uploaded:
-                    (uploaded[id(array)],) = split(self._device.upload([array]))
-            kept = None if case.is_consumed else joined([uploaded[id(a)] for a in case.inputs])
+                    (uploaded[id(array)],) = views_of(self._device.upload([array]))
+            kept = (
+                None if case.is_consumed else to_buffer_list([uploaded[id(a)] for a in case.inputs])
+            )
             self._cases.append((case, kept))
 
     def verify(self, kernel: Rival) -> str:
@@ -136,7 +138,7 @@ class Worker:
             return launches
         return max(1, round(launches * geometric_mean(known) / known[size] / len(known)))
 
-    def _all_packed(self, kernel: Kernel) -> list[list[Values]]:
+    def _all_packed(self, kernel: Kernel) -> list[list[BufferList]]:
         """The sizes share their packed weights."""
         if not kernel.preparation:
             return self._operands
@@ -150,7 +152,7 @@ class Worker:
     def _timed_function(self, kernel: Kernel) -> Launch:
         return self._device.function(kernel, PREPARED if kernel.preparation else "")
 
-    def _with_packed(self, kernel: Kernel, operands: Values) -> Values:
+    def _with_packed(self, kernel: Kernel, operands: BufferList) -> BufferList:
         """The operands as the timed function takes them."""
         if not kernel.preparation:
             return operands
@@ -175,7 +177,7 @@ class Worker:
         spread_library_threads(self._runtime.cpus[:-1])
         pin(self._runtime.cpus[-1:])
 
-    def _time_cold(self, launch: Launch, copies: list[Values], launches: int) -> float:
+    def _time_cold(self, launch: Launch, copies: list[BufferList], launches: int) -> float:
         total = 0.0
         for _ in range(launches):
             if self._evicts and self._turn == 0:

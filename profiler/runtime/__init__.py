@@ -1,7 +1,7 @@
 """Loads and calls a model from the output folder of `tune-model`.
 
-This package needs only NumPy and IREE's runtime. Its imports are relative, and none leaves it, so
-that the same code can be installed alone as `profiler_runtime`.
+This package needs only NumPy, ml_dtypes and IREE's runtime. Its imports are relative, and none
+leaves it, so that the same code can be installed alone as `profiler_runtime`.
 """
 
 from importlib import import_module

@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class DescribedTarget:
-    """These are the fields of tuned JSON's `target` that decide where a build runs."""
+    """Of tuned JSON's `target`, only these fields decide where a build runs."""
 
     backend: str
     arch: str | None = None
@@ -43,7 +43,7 @@ class DescribedDispatch:
     config: dict[str, int | str] | None = None
     nodes: list[str] = field(default_factory=list)
     sizes: dict[str, list[tuple[int, list[str]]]] = field(default_factory=dict)
-    """Each dynamic size of the operation is a sum of factors times the model's dimensions."""
+    """Each dynamic size is a polynomial, whose terms are a coefficient and dimensions' names."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class DescribedBuild:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelDescription(DescribedBuild):
-    """This is the content of model.json, whose top level also describes the first build."""
+    """The top level of model.json describes the model, and also its first build."""
 
     format_version: int
     functions: dict[str, list[DescribedInput] | None]

@@ -36,9 +36,9 @@ _FROM_HAL = {int(hal): dtype for dtype, hal in _TO_HAL.items()} | {
 }
 _DEVICE_LOCAL, _DEFAULT_USAGE = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
 
-Values = Any
-"""Values are IREE's list of buffers on the device."""
-Launch = Callable[[Values], Values]
+BufferList = Any
+"""A BufferList is IREE's list of a call's arguments or results, which are on the device."""
+Launch = Callable[[BufferList], BufferList]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Context:
             raise LookupError(f"the module has no function {name}")
         invoke, new_list = self.state.invoke, rt.VmVariantList
 
-        def launch(arguments: Values) -> Values:
+        def launch(arguments: BufferList) -> BufferList:
             results = new_list(1)
             invoke(function, arguments, results)
             return results
@@ -63,8 +63,8 @@ class Context:
         return launch
 
 
-class OpenModule:
-    """This holds a module's files mapped for reading, so nothing needs their paths afterwards."""
+class MappedModule:
+    """A module's files are mapped for reading, so nothing needs their paths afterwards."""
 
     def __init__(self, files: ModuleFiles) -> None:
         self.path, self.code = files.module, mapped(files.module)
@@ -138,7 +138,7 @@ class Device:
     def after_fork(self) -> None:
         never_free(self)
 
-    def load(self, source: OpenModule) -> Context:
+    def load(self, source: MappedModule) -> Context:
         """Load a module, and run its initializers."""
         needed = [self._hal]
         if source.parameters:
@@ -147,8 +147,8 @@ class Device:
         module = rt.VmModule.wrap_buffer(self._instance, source.code)
         return Context(module, rt.VmContext(self._instance, [*needed, module]))
 
-    def upload(self, arrays: Sequence[Array]) -> Values:
-        return joined(list(map(self.copy_of, arrays)))
+    def upload(self, arrays: Sequence[Array]) -> BufferList:
+        return to_buffer_list(list(map(self.copy_of, arrays)))
 
     def copy_of(self, array: Array) -> Any:
         return self.allocator.allocate_buffer_copy(
@@ -159,9 +159,9 @@ class Device:
             hal_type(array),
         )
 
-    def download(self, values: Values) -> list[Array]:
+    def download(self, values: BufferList) -> list[Array]:
         """Copy results into arrays, since a buffer must not outlive its device."""
-        return [self._read(view) for view in split(values)]
+        return [self._read(view) for view in views_of(values)]
 
     def _read(self, view: Any) -> Array:
         dtype, buffer = numpy_type(view), view.get_buffer()
@@ -192,14 +192,14 @@ def numpy_type(view: Any) -> np.dtype[Any]:
     return _FROM_HAL[int(view.element_type)]
 
 
-def joined(views: Sequence[Any]) -> Values:
+def to_buffer_list(views: Sequence[Any]) -> BufferList:
     values = rt.VmVariantList(len(views))
     for view in views:
         values.push_ref(view)
     return values
 
 
-def split(values: Values) -> list[Any]:
+def views_of(values: BufferList) -> list[Any]:
     return [values.get_as_object(index, rt.HalBufferView) for index in range(len(values))]
 
 

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 
 class ProfilerError(Exception):
-    """This reports bad input or a missing requirement. The message names the cause and the cure."""
+    """Input was bad, or a requirement is missing. The message names the cause and the cure."""
 
     exit_status = 2
 
 
 class RefusedCallError(ProfilerError):
-    """A guard in the module refused a call's inputs. The module is still sound."""
+    """A guard refused a call. The module still runs, but may have updated its state."""
 
 
 def quoted(value: object, limit: int = 80) -> str:

@@ -1,7 +1,8 @@
 """Reading the output folder of `tune-model`, and checking that its files belong together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .description import (
@@ -12,7 +13,7 @@ from .description import (
     parse_description,
 )
 from .errors import ProfilerError, error_context
-from .files import digest_of, read_json, reading
+from .files import digest_of, mapped, read_json, reading
 
 DESCRIPTION_FILE, CONFIGS_FILE = "model.json", "tuned.json"
 WEIGHTS_FILE, MLIR_FILE = "weights.irpa", "tuned_model.mlir"
@@ -29,7 +30,7 @@ def build_files(arch: str) -> list[str]:
 
 @dataclass(frozen=True)
 class ModuleFiles:
-    """These are a compiled module and the files of its weights, each with its scope."""
+    """A compiled module needs the files of its weights, each under its scope."""
 
     module: Path
     parameters: tuple[tuple[str, Path], ...] = ()
@@ -102,4 +103,10 @@ def read_folder(folder: Path) -> OutputFolder:
     if not has_description and isinstance(data, dict):
         data["functions"] = {"main": None}
     with error_context(path):
-        return OutputFolder(folder, parse_description(data))
+        description = parse_description(data)
+    if description.has_state is None:  # An older folder does not say, but its MLIR may show it.
+        with suppress(ProfilerError):
+            description = replace(
+                description, has_state=mapped(folder / MLIR_FILE).find(b" mutable ") >= 0
+            )
+    return OutputFolder(folder, description)

@@ -39,7 +39,7 @@ class GpuModule:
     """Calls take turns in one process, which is replaced after a failure or a fork."""
 
     def __init__(self, files: ModuleFiles, options: DeviceOptions, traits: Traits) -> None:
-        self._setup, self._has_state = (files, options, traits), traits.has_state
+        self._setup, self._has_state = (files, options, traits), not traits.is_pure
         self._lock, self._was_called = threading.Lock(), False
         self._process = _Process(files, options, traits)
         watch_forks(self)

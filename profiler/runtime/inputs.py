@@ -16,13 +16,13 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """This describes an input or an output of a model."""
+    """An input or an output of a model has a name, a shape and a type."""
 
     name: str
     shape: tuple[int | str | None, ...] | None
-    """A dynamic dimension is its name, or None if it has none. Older folders lack outputs'."""
+    """A dynamic dimension is its name, or None. The shape is None for an older folder's output."""
     dtype: np.dtype[Any] | None
-    """This is None for an element type that numpy does not have."""
+    """The type is None for an element type that numpy does not have."""
 
 
 def in_order(names: Sequence[str], arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

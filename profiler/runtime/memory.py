@@ -5,10 +5,13 @@ from typing import Any
 
 # A cache smaller than this is not worth the page faults that refilling it would cost.
 _ALWAYS_KEPT_BYTES = 4 << 20
+# These shares of the largest call's memory may stay cached before a call. One with known shapes
+# reuses its buffers, unless their sizes depend on its values. One with new shapes adds its own.
+_SHARE_FOR_KNOWN_SHAPES, _SHARE_FOR_NEW_SHAPES = 2, 0.25
 
 
 class CacheLimit:
-    """This empties the cache as needed to keep it in proportion to the largest call."""
+    """The cache is emptied as needed to keep it in proportion to the largest call."""
 
     def __init__(self, allocator: Any) -> None:
         self._allocator = allocator
@@ -18,8 +21,7 @@ class CacheLimit:
 
     def before_call(self, shapes: Hashable) -> None:
         self._before_call = self._allocated()
-        # Known shapes reuse their buffers, unless the sizes of those depend on the inputs' values.
-        share = 2 if shapes in self._cached_shapes else 0.25
+        share = _SHARE_FOR_KNOWN_SHAPES if shapes in self._cached_shapes else _SHARE_FOR_NEW_SHAPES
         cached = self._before_call - self._after_trim
         if cached > max(share * self._largest_call, _ALWAYS_KEPT_BYTES):
             self._allocator.trim()

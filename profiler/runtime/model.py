@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +43,13 @@ class EntryPoint:
             TensorInfo(each.name, tuple(each.shape), NUMPY_TYPES.get(each.element))
             for each in self._declared or ()
         ]
-        self.outputs = [
-            TensorInfo(default_output_name(place), None, NUMPY_TYPES.get(element))
-            for place, element in enumerate(self._elements)
-        ]
-        for place, each in enumerate(description.outputs.get(name, [])[: len(self.outputs)]):
-            self.outputs[place] = TensorInfo(
-                each.name, tuple(each.shape), self.outputs[place].dtype
+        self.outputs = []
+        pairs = zip_longest(self._elements, description.outputs.get(name, []))
+        for place, (element, each) in enumerate(pairs):
+            label, shape = (
+                (each.name, tuple(each.shape)) if each else (default_output_name(place), None)
             )
+            self.outputs.append(TensorInfo(label, shape, NUMPY_TYPES.get(element)))
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         outputs = self._call(arrays, named)

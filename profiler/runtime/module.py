@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .device import Device, Driver, OpenModule
+from .device import Device, Driver, MappedModule
 from .elements import Array
 from .errors import ProfilerError, RefusedCallError, summary_of
 from .folder import ModuleFiles
@@ -13,7 +13,7 @@ from .forking import never_free, watch_forks
 from .limits import usable_cpu_count
 from .memory import CacheLimit
 from .options import DeviceOptions, without_preempting
-from .sharing import adopt, lend
+from .sharing import import_arrays, wrap_results
 
 # IREE puts the text of a failed assertion between its status and a stack trace.
 _ASSERTION = re.compile(r"FAILED_PRECONDITION; (.*?)(?:; \n|; $|$)", re.DOTALL)
@@ -33,32 +33,36 @@ class Traits:
 
 def lost_state_error() -> ProfilerError:
     return ProfilerError(
-        "this model has state, which was lost with the threads or the process that held it. "
-        "Load it again."
+        "the state that this model may have was lost with the threads or the process that held "
+        "it. Load it again."
     )
 
 
 class _Instance:
     """An instance is a device with the module loaded on it. One thread uses it at a time."""
 
-    def __init__(self, driver: Driver, module: OpenModule, traits: Traits) -> None:
+    def __init__(self, driver: Driver, module: MappedModule, traits: Traits) -> None:
         device = Device(driver)
         self._context = device.load(module)
         self._limit = CacheLimit(device.allocator)
         self._device = device
         # A module with state could keep an input's buffer, or later change a result's.
         self._shares_results = driver.options.is_cpu and traits.is_pure
-        self._lendable = traits.read_only_inputs if self._shares_results else {}
+        self._zero_copy_inputs = traits.read_only_inputs if self._shares_results else {}
         watch_forks(self)
 
     def call(self, function: str, arrays: list[Array]) -> list[Array]:
         device = self._device
         self._limit.before_call((function, *(array.shape for array in arrays)))
         try:
-            arguments, lent = lend(device, arrays, self._lendable.get(function, ()))
+            arguments, imported = import_arrays(
+                device, arrays, self._zero_copy_inputs.get(function, ())
+            )
             results = self._context.function(function)(arguments)
             return (
-                adopt(device, results, lent) if self._shares_results else device.download(results)
+                wrap_results(device, results, imported)
+                if self._shares_results
+                else device.download(results)
             )
         finally:
             self._limit.after_call()
@@ -75,21 +79,21 @@ class Module:
 
     def __init__(self, files: ModuleFiles, options: DeviceOptions, traits: Traits) -> None:
         self._options, self._traits = options, traits
-        # Two let a short call pass a long one, even on a single core.
+        # Allow at least two instances, so that a short call need not wait for a long one.
         self._most_instances = max(2, usable_cpu_count()) if traits.is_pure else 1
-        self._turns = threading.Semaphore(self._most_instances)
+        self._free_instances = threading.Semaphore(self._most_instances)
         self._creating = threading.Lock()
         self._was_called = self._lost_state = False
         self._idle: list[_Instance] = []
         self._driver: Driver | None = None
-        self._module = OpenModule(files)
+        self._module = MappedModule(files)
         self._idle.append(self._new_instance())
         watch_forks(self)
 
     def call(self, function: str, arrays: list[Array]) -> list[Array]:
         if self._lost_state:
             raise lost_state_error()
-        with self._turns:
+        with self._free_instances:
             try:
                 instance = self._idle.pop()
             except IndexError:
@@ -106,12 +110,12 @@ class Module:
                 self._idle.append(instance)
 
     def after_fork(self) -> None:
-        self._turns = threading.Semaphore(self._most_instances)
+        self._free_instances = threading.Semaphore(self._most_instances)
         self._creating = threading.Lock()
         self._driver = None
         if self._options.driver != "local-sync":  # Only that driver needs no threads to run.
             self._idle = []
-        self._lost_state = bool(self._traits.has_state) and self._was_called and not self._idle
+        self._lost_state = not self._traits.is_pure and self._was_called and not self._idle
 
     def _new_instance(self) -> _Instance:
         with self._creating:

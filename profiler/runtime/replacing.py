@@ -1,4 +1,4 @@
-"""Replacing all of an output folder's files at once, whenever the process may be killed.
+"""Replacing all of an output folder's files at once, safely against a kill but not a power cut.
 
 The folder itself stays, since it may be a mount point or hold the user's other files. The new
 files are written to a subfolder, and renaming that to INCOMING commits them: `load` reads from

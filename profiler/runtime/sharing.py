@@ -7,7 +7,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from .device import Device, Values, hal_type, joined, numpy_type, split
+from .device import BufferList, Device, hal_type, numpy_type, to_buffer_list, views_of
 from .elements import Array
 from .forking import never_free
 
@@ -21,7 +21,7 @@ Span = tuple[int, int]
 
 
 class _Bytes:
-    """This shows a span to numpy as writable bytes, and keeps the span's owner alive."""
+    """Numpy sees a span as writable bytes through this object, which keeps its owner alive."""
 
     def __init__(self, span: Span, owner: object) -> None:
         start, stop = span
@@ -35,7 +35,7 @@ class _Bytes:
 
 
 class _ResultBuffer:
-    """This keeps a result's buffer, and the device that the buffer must not outlive."""
+    """A result's buffer must not outlive its device, so the two are kept together."""
 
     def __init__(self, mapping: Array, device: Device) -> None:
         self._mapping, self._device, self._process = mapping, device, os.getpid()
@@ -47,12 +47,12 @@ class _ResultBuffer:
         del self._mapping
 
 
-def lend(
+def import_arrays(
     device: Device, arrays: Sequence[Array], places: Container[int]
-) -> tuple[Values, list[Span]]:
-    """Make arguments that use the own memory of the arrays at `places`, and list that memory.
+) -> tuple[BufferList, list[Span]]:
+    """Wrap the arrays at `places` without copying where that is possible, and copy the others.
 
-    The module must not write to them, and the arrays must outlive the call.
+    Return the arguments, and the spans that were wrapped. The arrays must outlive the call.
     """
     views, spans = [], []
     for place, array in enumerate(arrays):
@@ -64,18 +64,18 @@ def lend(
         buffer = device.allocator.import_host_allocation(memory, _MEMORY_TYPE, _USAGE)
         views.append(rt.HalBufferView(buffer, array.shape, hal_type(array)))
         spans.append(span)
-    return joined(views), spans
+    return to_buffer_list(views), spans
 
 
-def adopt(device: Device, results: Values, lent: Sequence[Span]) -> list[Array]:
+def wrap_results(device: Device, results: BufferList, imported: Sequence[Span]) -> list[Array]:
     """Wrap results as arrays. One that shares memory with an input or another result is copied."""
     arrays, spans = [], []
-    for view in split(results):
+    for view in views_of(results):
         mapping = view.map().asarray([view.byte_length], _BYTE)
         spans.append(span := _span(mapping))
         memory = np.asarray(_Bytes(span, _ResultBuffer(mapping, device)))
         arrays.append(memory.view(numpy_type(view)).reshape(view.shape))
-    for place in _overlapping([*spans, *lent]):
+    for place in _overlapping([*spans, *imported]):
         if place < len(arrays):
             arrays[place] = arrays[place].copy()
     return arrays

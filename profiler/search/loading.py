@@ -89,7 +89,7 @@ def caller(runtime: Runtime, kernel: Kernel, constants: Sequence[int] = ()) -> C
     if not constants:
         files = ModuleFiles(kernel.module, kernel.parameters)
         options = replace(runtime, pinned=False).options
-        return partial(open_module(files, options, Traits()).call, kernel.function)
+        return partial(open_module(files, options, Traits(has_state=False)).call, kernel.function)
     call = (_in_process if runtime.cpus else _in_worker)(runtime, kernel, constants)
     lock = threading.Lock()
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import profiler
+from profiler.runtime.folder import read_folder
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it holds x86-64 code")
 WEIGHTS = np.arange(64 * 24).reshape(64, 24) % 7 - 3
@@ -60,3 +61,10 @@ def test_a_file_that_is_cut_short_is_refused_though_no_size_was_recorded(folder,
         (folder / name).write_bytes(content[:size])
         with pytest.raises(profiler.ProfilerError, match=name):
             profiler.load(folder)
+
+
+def test_its_mlir_says_whether_it_has_state(folder):
+    assert read_folder(folder).description.has_state is None
+    for kind, has_state in (("private", False), ("private mutable", True)):
+        (folder / "tuned_model.mlir").write_text(f"util.global {kind} @total : tensor<4xi32>")
+        assert read_folder(folder).description.has_state is has_state

@@ -115,10 +115,18 @@ def test_only_an_input_that_is_unaligned_or_strided_is_copied(model, monkeypatch
             "%z = tensor.insert_slice %y into %copy[0, 0] [4, 4] [1, 1] : T into T",
             [1],
         ),
+        (
+            "",
+            "%zero = arith.constant 0.0 : f32\n"
+            "%part = tensor.splat %zero : tensor<13xf32>\n"
+            "%z = linalg.pack %part padding_value(%zero : f32) inner_dims_pos = [0] "
+            "inner_tiles = [4] into %y : tensor<13xf32> -> T",
+            [0],
+        ),
         ("{iree.abi.output = 0 : index}", "%z = tensor.cast %y : T to T", None),
     ],
 )
-def test_an_input_that_may_become_a_destination_is_not_lent(attribute, body, read_only):
+def test_an_input_that_may_become_a_destination_is_copied(attribute, body, read_only):
     text = f"""func.func @main(%x: T {attribute}, %y: T) -> T {{
       %empty = tensor.empty() : T
       {body}

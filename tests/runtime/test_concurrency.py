@@ -60,7 +60,7 @@ if not os.fork():
     sys.exit()
 os.wait()
 """
-    assert in_new_process(script, counter).startswith("2\nmain: this model has state, which was")
+    assert in_new_process(script, counter).startswith("2\nmain: the state that this model may")
 
 
 def test_the_threads_are_chosen_at_each_load(product):

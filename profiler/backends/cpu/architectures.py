@@ -8,7 +8,7 @@ from .host import TYPICAL_CACHES
 @dataclass(frozen=True)
 class Architecture:
     features: tuple[str, ...]
-    """These are spelled as in Linux's /proc/cpuinfo."""
+    """Features are spelled as in Linux's /proc/cpuinfo."""
     vector_bytes: int
     vector_registers: int
     cache_bytes: tuple[int, ...]

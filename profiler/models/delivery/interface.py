@@ -42,6 +42,8 @@ def _is_only_read(argument: Value) -> bool:
 
 
 def _only_reads(op: Op, operand: int) -> bool:
+    if op.name in ("linalg.pack", "linalg.unpack"):
+        return operand == 0
     if op.name.startswith(("linalg.", "iree_linalg_ext.")):  # The destinations come last.
         return bool(op.results) and operand < len(op.operands) - len(op.results)
     if op.name.startswith("tensor."):
