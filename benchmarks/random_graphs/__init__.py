@@ -1,0 +1,1 @@
+"""Seeded random ONNX graphs, built by us and compared with ONNX Runtime."""
