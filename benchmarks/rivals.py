@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import profiler
 from profiler.measure.verify import OperationWorkload, Workload
 
 
@@ -24,8 +25,20 @@ class Torch:
 
 
 @dataclass(frozen=True)
+class Loaded:
+    """An output folder, called as users call it."""
+
+    folder: Path
+
+    def prepare(self, workload: Workload) -> Callable[[], object]:
+        model = profiler.load(self.folder)
+        feed = dict(zip(model.functions["main"], workload.inputs(), strict=True))
+        return lambda: model.run(feed).values()
+
+
+@dataclass(frozen=True)
 class OnnxRuntime:
-    """With all its graph optimizations."""
+    """It runs with all its graph optimizations."""
 
     path: Path
     threads: int
@@ -44,7 +57,7 @@ class OnnxRuntime:
 
 @dataclass(frozen=True)
 class OpenVino:
-    """In f32, for the inputs' own shapes, and without copying inputs or outputs."""
+    """It runs in f32, for the inputs' own shapes, and without copying inputs or outputs."""
 
     path: Path
     threads: int

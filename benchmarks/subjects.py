@@ -91,6 +91,36 @@ class _First(torch.nn.Module):
         return self.model(x, **self.keywords)[0]
 
 
+def resnet50(folder: Path) -> Subject:
+    def build() -> torch.nn.Module:
+        return _First(
+            transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+        )
+
+    return _exported("resnet50", build, _normal(1, 3, 224, 224), folder)
+
+
+def detr(folder: Path) -> Subject:
+    class Detector(_First):
+        def forward(self, x):
+            found = self.model(x)
+            return found.logits, found.pred_boxes
+
+    def build() -> torch.nn.Module:
+        """Its own backbone needs timm and torchvision, so a classifier's takes its place."""
+        resnet = transformers.ResNetModel.from_pretrained("microsoft/resnet-50")
+        config = transformers.ResNetConfig(out_features=["stage4"])
+        model = transformers.DetrForObjectDetection.from_pretrained(
+            "facebook/detr-resnet-50",
+            config=transformers.DetrConfig(backbone_config=config, num_labels=91),
+        )
+        backbone = next(m for m in model.modules() if isinstance(m, transformers.ResNetBackbone))
+        backbone.load_state_dict(resnet.state_dict())
+        return Detector(model)
+
+    return _exported("detr", build, _normal(1, 3, 480, 640), folder)
+
+
 def whisper(folder: Path) -> Subject:
     def build() -> torch.nn.Module:
         return _First(transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder)
@@ -171,7 +201,10 @@ def _qdq(subject_of: Callable[[Path], Subject], folder: Path) -> Subject:
 
 
 GROUPS: dict[str, dict[str, Callable[[Path], Subject]]] = {
-    "float": {f.__name__: f for f in (minilm, resnet18, mobilenet, whisper, distilgpt2, smollm2)},
+    "float": {
+        f.__name__: f
+        for f in (minilm, resnet18, resnet50, mobilenet, detr, whisper, distilgpt2, smollm2)
+    },
     "dynamic": {f.__name__: f for f in (minilm_dynamic, smollm2_dynamic)},
     "quantized": {
         "minilm_int8": partial(minilm, file="model_quantized.onnx"),
