@@ -12,7 +12,15 @@ if TYPE_CHECKING:
     from .manifest import Manifest
     from .measure.measurement import Measurement
     from .measure.statistics import Speedup
-    from .models.result import Annotation, DispatchProfile, ModelOp, ModelProfile, ModelResult
+    from .models.result import (
+        Annotation,
+        DispatchProfile,
+        ModelChecks,
+        ModelOp,
+        ModelProfile,
+        ModelResult,
+        ModelTiming,
+    )
     from .operations.base import Operation
     from .recipes.config import Config, Dispatch
     from .runtime import LoadedModel, ModelSession, TensorInfo, load
@@ -30,10 +38,12 @@ __all__ = [
     "LoadedModel",
     "Manifest",
     "Measurement",
+    "ModelChecks",
     "ModelOp",
     "ModelProfile",
     "ModelResult",
     "ModelSession",
+    "ModelTiming",
     "Operation",
     "ProfileResults",
     "ProfilerError",
@@ -62,7 +72,15 @@ _HOMES = {
     "manifest": ("Manifest",),
     "measure.measurement": ("Measurement",),
     "measure.statistics": ("Speedup",),
-    "models.result": ("Annotation", "DispatchProfile", "ModelOp", "ModelProfile", "ModelResult"),
+    "models.result": (
+        "Annotation",
+        "DispatchProfile",
+        "ModelChecks",
+        "ModelOp",
+        "ModelProfile",
+        "ModelResult",
+        "ModelTiming",
+    ),
     "operations.base": ("Operation",),
     "recipes.config": ("Config", "Dispatch"),
     "runtime": ("LoadedModel", "ModelSession", "TensorInfo", "load"),

@@ -11,7 +11,6 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import require_extra
 from ..core.files import StrPath
-from ..executors.local import RunOptions
 from ..models.result import Annotation, ModelProfile, ModelResult
 from ..models.signature import DimValue
 from ..search.search import SearchOptions
@@ -40,7 +39,10 @@ def tune_model(
     cpu_arch: str | None = None,
     cuda_arch: str | None = None,
     threads: int | None = None,
-    budget: float = 240.0,
+    budget: float | None = None,
+    tuned: StrPath | None = None,
+    winograd: bool = True,
+    race_stock: bool = False,
     strategy: str = "default",
     seed: int = 0,
     cold: bool = False,
@@ -51,24 +53,27 @@ def tune_model(
     """Tune a whole model into `output_dir`, as `dispatch-profiler tune-model` does.
 
     `model` is a path, a `torch.export` program, or a `torch.nn.Module` with `example_inputs`.
+    It is built, checked and raced against its own runtime. A `budget` in seconds adds a search,
+    and a budget of 0 only builds.
     """
     require_bindings()
     from ..models.measuring.job import Listener
-    from ..workflows.models import tune_model_job
+    from ..workflows.models import Tuning, tune_model_job
 
     request = _request(
         model, example_inputs, dims, inputs, function, (flags, parameters or {}, external_weights)
     )
     target = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
-    options, run_options = SearchOptions(budget, strategy, seed), RunOptions("tune-model", cold)
+    search = SearchOptions(budget or 0, strategy, seed)
+    file = None if tuned is None else Path(tuned)
     names = [outputs] if isinstance(outputs, str) else list(outputs)
     return tune_model_job(
         replace(request, typical=typical, outputs=names),
         Path(output_dir),
-        options,
+        Tuning(None if budget is None else search, file, winograd, race_stock, cold),
         executor_options(generated_dir, jobs, scheduler, **target),
-        run_options,
         Listener(),
+        defers_stock=True,
     )
 
 

@@ -115,22 +115,33 @@ def print_lines(lines: Iterable[str]) -> None:
         print("\n".join(wrapped), flush=True)
 
 
+def table_lines(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1, width: int = sys.maxsize
+) -> list[str]:
+    """Lay out columns that are never cut short, with the first `left` aligned left.
+
+    A column that is all "-" is dropped. If the table is wider than `width`, the widest of the
+    left columns gets a line of its own above each row.
+    """
+    columns = [
+        [(cell.ljust if place < left else cell.rjust)(max(map(len, column))) for cell in column]
+        for place, column in enumerate(zip(header, *rows, strict=True))
+    ]
+    kept = [c for c in columns if {cell.strip() for cell in c[1:]} != {"-"}]
+    lefts = [column for column in columns[:left] if column in kept]
+    if sum(len(column[0]) + 2 for column in kept) - 2 <= width or not 0 < len(lefts) < len(kept):
+        return ["  ".join(cells).rstrip() for cells in zip(*kept, strict=True)]
+    apart = max(lefts, key=lambda column: len(column[0]))
+    kept.remove(apart)
+    return [
+        line.rstrip()
+        for above, *cells in zip(apart, *kept, strict=True)
+        for line in (above, "  ".join(["", *cells]))
+    ]
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """Print columns that are never cut short, with the first `left` aligned left. Where a terminal
-    is too narrow, the widest of those gets a line of its own above each row."""
-    lines = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    is_wide = sum(widths) + 2 * len(widths) - 2 > _columns() and left < len(widths)
-    apart = max(range(left), key=widths.__getitem__) if is_wide else None
-    for line in lines:
-        cells = [
-            cell.ljust(width) if column < left else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ]
-        if apart is not None:
-            print(cells.pop(apart).rstrip())
-        indent = "  " if is_wide else ""
-        print_lines([indent + "  ".join(cells).rstrip()])
+    print_lines(table_lines(header, rows, left, _columns()))
 
 
 def number(value: float | None, form: str, unit: str = "") -> str:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -50,6 +51,22 @@ COMMANDS: dict[str, Callable[..., None]] = {
 _PASS_FLAGS_ON = ("tune-model", "profile-model", "annotate")
 
 
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"dispatch-profiler {version('dispatch-profiler')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Declare the options that stand before a command."""
+
+
 def main(command: str | None = None) -> None:
     """Run the command that the arguments name, or `command` as a program of its own."""
     app = typer.Typer(
@@ -66,6 +83,7 @@ def main(command: str | None = None) -> None:
         }
         app.command(name, context_settings=settings)(as_command(COMMANDS[name]))
     if not command:
+        app.callback()(_options)
         kernelbench = typer.Typer(
             help="Convert, check and benchmark PyTorch kernels.", rich_markup_mode=None
         )

@@ -112,7 +112,7 @@ CompileTimeout = Annotated[
     float,
     Option("--compile-timeout", metavar="SECONDS", min=0.1, help="The limit for one config."),
 ]
-Verbose = Annotated[bool, Option("--verbose", help="Print each compiler command.")]
+Verbose = Annotated[bool, Option("--verbose", help="Print each compiler command, and all details.")]
 Dialect = Annotated[str, Option("--mlir-dialect", metavar="NAME", help="Only linalg.")]
 DefaultConfig = Annotated[
     bool, Option("--default-config", help="No effect: IREE's default is always included.")

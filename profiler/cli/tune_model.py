@@ -10,10 +10,10 @@ from .executor_flags import ExecutorFlags
 from .model_flags import COMPILER_FLAGS, EntryPoint, ExternalWeights, Inputs, ModelFlags, exactly
 
 if TYPE_CHECKING:
-    from ..models.result import ModelOp, ModelResult
+    from ..models.result import ModelOp
 
 
-_PRINTED_DISPATCHES = 12
+_NOTED_OPERATIONS = 12
 
 
 def tune_model(
@@ -38,11 +38,22 @@ def tune_model(
         ),
     ] = None,
     budget: Annotated[
-        float,
+        float | None,
         Option(
-            metavar="SECONDS", help="For the whole model, everything included. 0 measures nothing."
+            metavar="SECONDS",
+            help="Also search for faster kernels, within this time in all. 0 builds with no check.",
         ),
-    ] = 240,
+    ] = None,
+    tuned: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Reuse the plan in this tuned.json, as for new weights."),
+    ] = None,
+    winograd: Annotated[
+        bool, Option(help="Allow Winograd convolutions, which spread a NaN over a whole tile.")
+    ] = True,
+    race_stock: Annotated[
+        bool, Option("--race-stock", help="Also build and race all of IREE's own modes.")
+    ] = False,
     external_weights: ExternalWeights = False,
     output_dir: Annotated[
         Path, Option(metavar="DIR", help="Gets model.vmfb, its MLIR and flags, and tuned.json.")
@@ -51,74 +62,49 @@ def tune_model(
     seed: o.Seed = 0,
     cold: o.Cold = False,
 ) -> None:
-    """Tune a model's operations, apply the winners, and check and race the result.
+    """Build a model with fast kernels, check it, and race it against its own runtime.
 
     Example: dispatch-profiler tune-model model.onnx --dim batch_size=1 --output-dir=out
     """
     from ..toolchain.installation import require_bindings
 
     require_bindings()
-    from ..executors.local import RunOptions
     from ..models.measuring.job import Listener
     from ..models.signature import parse_typical
     from ..search.search import SearchOptions
-    from ..workflows.models import tune_model_job
-    from .console import print_lines, record
-    from .model_ops import print_ops, print_profile
+    from ..workflows.models import Tuning, tune_model_job
+    from .console import is_live, record
+    from .model_summary import print_details, print_summary
     from .search_progress import SearchDisplay
 
-    (request,) = exactly(
-        1, model_flags.request(words, inputs, function, external_weights), "one MODEL"
-    )
+    requests = model_flags.request(words, inputs, function, external_weights)
+    (request,) = exactly(1, requests, "one MODEL")
     names = [] if outputs is None else [name.strip() for name in outputs.split(",")]
     request = replace(request, typical=parse_typical(typical or ()), outputs=names)
-    options, executor = SearchOptions(budget, strategy, seed), executor_flags.options()
+    search = SearchOptions(budget or 0, strategy, seed)
+    tuning = Tuning(None if budget is None else search, tuned, winograd, race_stock, cold)
     with SearchDisplay() as display:
-        listener = Listener(display.step, _note_survey, display.show)
-        result = tune_model_job(
-            request, output_dir, options, executor, RunOptions("tune-model", cold), listener
+        # A log gets progress only where the wait may be long.
+        shows_progress = is_live() or budget or executor_flags.verbose
+        listener = (
+            Listener(display.step, _note_survey, display.show) if shows_progress else Listener()
         )
+        result = tune_model_job(request, output_dir, tuning, executor_flags.options(), listener)
+    gain = result.speedup_vs_baseline
     record(**{**asdict(result), "ops": [op.to_dict() for op in result.ops]})
     record(
         profile=result.profile and result.profile.to_dict(),
-        runtime_ms=result.runtime_ms if budget else None,
+        runtime_ms=result.runtime_ms if result.checks else None,
+        speedup_vs_baseline=gain and asdict(gain),
     )
-    print_ops(result.ops, "Applied" if result.beats_stock else "Tried, in a build that did not win")
-    if result.profile:
-        print_profile(result.profile, _PRINTED_DISPATCHES)
-    print_lines(_describe(result, output_dir))
+    print_summary(result)
+    if executor_flags.verbose:
+        print_details(result)
     raise Exit(1 if "tuned" in result.problems else 0)
 
 
 def _note_survey(ops: "Sequence[ModelOp]") -> None:
     from .console import is_live, note
 
-    for op in () if is_live() else ops[:_PRINTED_DISPATCHES]:
+    for op in () if is_live() else ops[:_NOTED_OPERATIONS]:
         note(f"  {op.share:6.1%} {op.count:4} × {op.name}")
-
-
-def _describe(result: "ModelResult", output_dir: Path) -> list[str]:
-    from .console import inconclusive, overrun
-
-    lines = [f"The {name} build is left out: {why}" for name, why in result.problems.items()]
-    lines += [f"Note: {remark}." for remark in result.notes]
-    if not result.budget:
-        return [*lines, f"took        {result.seconds:.1f} s", f"wrote       {output_dir}"]
-    winner = "the tuned model"
-    if not result.beats_stock:
-        winner = f"IREE's stock mode {result.winner}, since no tuned build beat it"
-    lines += [
-        f"winner      {winner}",
-        f"runtime     {result.runtime_ms:.4f} ms, outputs match those of {result.reference}",
-        f"vs default  {result.speedup_vs_default or '- (the default does not work)'}",
-    ]
-    if result.beats_stock and result.best_stock:
-        lines.append(f"vs stock    {result.speedup_vs_stock}, against {result.best_stock}")
-    times = ", ".join(f"{name} {ms:.4f} ms" for name, ms in result.builds_ms.items())
-    lines.append(f"finalists   {times}")
-    for label, ms in result.sizes_ms.get(result.winner, {}).items():
-        lines.append(f"            {ms:.4f} ms at {label}")
-    if not result.is_conclusive:
-        lines.append(inconclusive(result.tuned_vs_stock))
-    late = overrun(result.seconds, result.budget)
-    return [*lines, f"took        {result.seconds:.1f} s{late}", f"wrote       {output_dir}"]

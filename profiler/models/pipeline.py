@@ -5,26 +5,28 @@ import ─► match ─► plan ─► rewrite ─► compile ─► check ─�
                     └──────────────── search ◄──────────────┘
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 from ..core.errors import ProfilerError, error_context
 from ..executors.local import Executor, RunOptions
 from ..executors.session import Session
-from ..measure.evaluation import Evaluator
-from .checking.pieces import checked
+from .checking.pieces import PieceChecker
 from .delivery.tuned import TunedModel, deliver, deliver_unchecked
 from .matching.sites import find_sites
-from .measuring.baseline import enter_baselines
 from .measuring.contest import TUNED, Contest
 from .measuring.job import Job
-from .measuring.search import search
+from .measuring.profiling import profile_in
+from .measuring.search import Findings, search
+from .measuring.stock import check_builds
 from .model import refusal
-from .planning.configs import Configs, for_a_model, stored_winners
 from .planning.planner import Planner
 from .rewriting.builds import ModelBuilds, Rewritten
 
 
 def build_model(job: Job, executor: Executor, run_options: RunOptions) -> TunedModel:
-    """Tune a model, or with a budget of 0 build it from stored winners and the cost model."""
-    if job.options.budget:
+    """Tune a model, or with a budget of 0 only build it."""
+    if job.runs_anything:
         (tuned,) = executor.each(run_options, tune_model, [job])
         return tuned
     if job.source:
@@ -32,9 +34,7 @@ def build_model(job: Job, executor: Executor, run_options: RunOptions) -> TunedM
     compiler = executor.compiler.for_models()
     builds = ModelBuilds(job.model, job.folder, compiler, job.packaging)
     job.listener.step("Compiling the model")
-    stored = stored_winners(executor.workspace.store, executor.setting_for_lookup(run_options).key)
-    configs = Configs(builds.target, list(map(for_a_model, stored)), guesses=True)
-    ours = rewritten(builds, Planner.of(configs))
+    ours = rewritten(builds, job.known.planner(builds.target))
     (build,) = compiler.build([ours.program])
     if build.failure:
         raise ProfilerError(f"{job.model.name}: {refusal(job.model, build.reason)}")
@@ -42,35 +42,50 @@ def build_model(job: Job, executor: Executor, run_options: RunOptions) -> TunedM
 
 
 def tune_model(session: Session, job: Job) -> TunedModel:
+    """Build, check and race a model. If the job has a budget, search for better configs too."""
     contest = Contest(session, job)
-    builds, step = contest.builds, job.listener.step
+    checker, findings = PieceChecker(contest.session), Findings()
     with error_context(job.model.name):
-        step("Compiling IREE's default, and a draft")
-        draft = rewritten(builds, contest.planner(), is_final=False)
-        profile = enter_baselines(contest, draft)
-    findings = search(session, job, draft.plan, profile, contest.seconds_to_finish)
-    step("Checking each replacement")
-    ours = rewritten(builds, contest.planner(findings.entries), checker=session)
-    step("Compiling the tuned model")
-    if ours.program.evidence:
-        contest.enter({TUNED: ours.program})
-    step("Checking and racing the builds")
-    with error_context(job.model.name):
-        contest.check()
-        return deliver(contest, contest.race(), ours, findings)
+        with ThreadPoolExecutor(1) as pool:
+            source_run = pool.submit(contest.run_source)
+            job.listener.step("Checking each replacement")
+            ours = rewritten(contest.builds, contest.planner(), checker)
+            job.listener.step("Compiling the model")
+            contest.enter_tuned(ours.program)
+            source_run.result()
+        job.listener.step("Checking the model")
+        check_builds(contest)
+        if job.search and contest.tuned:
+            ours, findings = _searched(contest, checker, ours)
+        job.listener.step("Racing")
+        return deliver(contest, ours, findings)
 
 
 def rewritten(
     builds: ModelBuilds,
     planner: Planner,
-    *,
-    checker: Evaluator | None = None,
-    is_final: bool = True,
+    checker: PieceChecker | None = None,
+    name: str = "tuned_model",
 ) -> Rewritten:
     """Match, plan and rewrite. With a `checker`, a replacement that is wrong is left out."""
     graph = builds.graph()
     sites = [site for site in find_sites(graph, planner.fit) if planner.selects(site)]
     plan = planner.plan(sites)
     if checker:
-        plan = checked(checker, graph, sites, plan)
-    return builds.rewritten(graph, sites, plan, is_final=is_final)
+        plan = checker.checked(graph, sites, plan)
+    return builds.rewritten(graph, sites, plan, name)
+
+
+def _searched(
+    contest: Contest, checker: PieceChecker, draft: Rewritten
+) -> tuple[Rewritten, Findings]:
+    """Search, and take the new plan unless its build is wrong or is slower in the model."""
+    profile = profile_in(contest, contest.trials[TUNED], draft)
+    findings = search(contest, draft.plan, profile)
+    if not findings.changes(draft.plan):
+        return draft, findings
+    contest.job.listener.step("Building the model with the winners")
+    ours = rewritten(contest.builds, contest.planner(findings.entries), checker, "searched")
+    if contest.challenge(ours.program):
+        return ours, findings
+    return draft, replace(findings, entries=())

@@ -1,8 +1,10 @@
 """What annotating and tuning a model give back."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, astuple, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
 from ..core.target import Target
@@ -11,6 +13,8 @@ from ..recipes.config import Config
 
 if TYPE_CHECKING:
     from ..runtime.model import LoadedModel
+
+NOTHING_RUN = "nothing was run, so the build is neither verified nor timed"
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class ModelOp:
     reason: str = ""
     """This says why the config was not applied."""
     share: float | None = None
-    """This is the group's share of the model's time with the cost model's configs."""
+    """This is the group's share of the model's time."""
     default_ms: float | None = None
     """This is the time of one such op on its own, with IREE's default."""
     runtime_ms: float | None = None
@@ -91,29 +95,68 @@ class ModelProfile:
 
 
 @dataclass(frozen=True)
+class ModelTiming:
+    """The delivered build and the baseline were timed at these sizes, in the same rounds."""
+
+    sizes: str
+    """This is like `batch=2, length=32`, and is empty for a model with static shapes."""
+    runtime_ms: float
+    baseline_ms: float | None
+    speedup: Speedup | None
+
+
+@dataclass(frozen=True)
+class ModelChecks:
+    """This is what the delivered build was checked on."""
+
+    reference: str
+    samples: tuple[str, ...]
+    """The whole model was checked on each of these."""
+    error: float
+    """This is the largest difference from the reference, over its output's largest magnitude."""
+    tolerance: float
+    """A float could differ by this share of its own magnitude plus its output's typical one."""
+    replacements: int
+    """So many replaced ops were each checked against the ops that they replace."""
+    unchecked: Mapping[str, str]
+    """Each replaced op that only the whole model's check covers has the reason here."""
+
+
+class Deferred:
+    """This stands for the fields of a result that are measured only if they are read."""
+
+    def __init__(self, measure: Callable[[], "ModelResult"]) -> None:
+        self._measure = measure
+
+    @cached_property
+    def result(self) -> "ModelResult":
+        return self._measure()
+
+
+@dataclass(frozen=True)
 class ModelResult:
-    """Times and speed-ups are from the race of the whole builds."""
+    """Times and speed-ups are from races of whole builds."""
 
     target: Target
     winner: str
     """The winner is `tuned`, or the stock mode that it did not beat."""
     runtime_ms: float
     """With dynamic shapes this is a geometric mean. With a budget of 0 it is NaN."""
-    best_stock: str
+    best_stock: str = field(repr=False)
     """This is empty if none of IREE's own modes works."""
-    speedup_vs_default: Speedup | None
+    speedup_vs_default: Speedup | None = field(repr=False)
     """This is None if IREE's default does not work."""
-    speedup_vs_stock: Speedup | None
+    speedup_vs_stock: Speedup | None = field(repr=False)
     ops: tuple[ModelOp, ...] = field(repr=False)
     problems: Mapping[str, str]
     """Each build that did not compile, crashed or was wrong has its reason here."""
     compile_flags: tuple[str, ...] = field(repr=False)
     seconds: float
     budget: float
-    builds_ms: Mapping[str, float] = field(default_factory=dict)
+    builds_ms: Mapping[str, float] = field(default_factory=dict, repr=False)
     is_conclusive: bool = True
     """An inconclusive race left open whether the tuned build or a stock mode is faster."""
-    tuned_vs_stock: Speedup | None = None
+    tuned_vs_stock: Speedup | None = field(default=None, repr=False)
     """This compares the tuned build with the best stock mode, whichever won."""
 
     reference: str = ""
@@ -124,6 +167,27 @@ class ModelResult:
     """With dynamic shapes, each build has its time at each size that was timed."""
     notes: tuple[str, ...] = ()
     output_dir: Path | None = None
+    baseline: str = ""
+    """The winner was raced against this: the source's runtime, or else IREE's default."""
+    timings: tuple[ModelTiming, ...] = ()
+    checks: ModelChecks | None = field(default=None, repr=False)
+
+    def __getattribute__(self, name: str) -> Any:
+        value = object.__getattribute__(self, name)
+        return getattr(value.result, name) if isinstance(value, Deferred) else value
+
+    def deferring_stock(self, measure: Callable[[], "ModelResult"]) -> "ModelResult":
+        """Return a copy that calls `measure` when a figure of IREE's stock modes is first read."""
+        names = ["best_stock", "speedup_vs_default", "speedup_vs_stock", "tuned_vs_stock"]
+        names += ["builds_ms", "sizes_ms"] if self.sizes_ms else ["builds_ms"]
+        deferred: dict[str, Any] = dict.fromkeys(names, Deferred(measure))
+        return replace(self, **deferred)
+
+    @property
+    def speedup_vs_baseline(self) -> Speedup | None:
+        """Return the geometric mean over the timed sizes."""
+        gains = [astuple(each.speedup) for each in self.timings if each.speedup]
+        return Speedup(*map(geometric_mean, zip(*gains, strict=True))) if gains else None
 
     def load(self) -> "LoadedModel":
         """Load the model that was written, as `profiler.load` does."""

@@ -20,6 +20,9 @@ from .signature import Input, Point, sample_keys
 
 # How far apart two right answers may be, by the least precise type that a model computes in.
 RELATIVE_ERROR = {"bf16": 2**-4, "f16": 2**-7, "f32": 1e-4, "f64": 1e-10}
+# An input with so few floats may hold settings, such as scales, whose order matters.
+_MOST_SETTINGS = 16
+_NUDGE, _FACTORS = 2.0**-20, 65_537
 
 
 def read_npz(path: Path) -> dict[str, Array]:
@@ -38,7 +41,7 @@ def read_npz(path: Path) -> dict[str, Array]:
 
 
 def sample_inputs(
-    inputs: Sequence[Input], given: Mapping[str, Array], point: Point | None = None
+    inputs: Sequence[Input], given: Mapping[str, Array], point: Point | None = None, seed: int = 0
 ) -> list[Array]:
     """Make one call's inputs. A sample is cut short or repeated along its dynamic dimensions."""
     shapes = [each.sizes(point or {}) for each in inputs]
@@ -52,13 +55,50 @@ def sample_inputs(
     )
     if 8 * size > usable_memory():
         raise ProfilerError(f"its inputs take {size / 2**30:.1f} GiB. Use smaller dimensions.")
-    random, arrays = np.random.default_rng(0), []
+    random, arrays = np.random.default_rng(seed), []
     for each, shape, key in zip_longest(inputs, shapes, sample_keys(inputs, list(given))):
         array = fitted(each, given[key], {}) if key else np.zeros(0)
         if array.shape != shape and array.size:
             array = array[np.ix_(*map(np.mod, map(np.arange, shape), array.shape))]
         arrays.append(array if key and array.shape == shape else _made_up(each, shape, random))
     return arrays
+
+
+def varied(inputs: Sequence[Input], arrays: Sequence[Array]) -> list[Array]:
+    """Make another call from a sample, with padded masks, shorter lengths and shuffled floats.
+    Each input keeps to values that are likely to be as valid as the sample's."""
+    random, changed = np.random.default_rng(1), []
+    for each, array in zip(inputs, arrays, strict=True):
+        if _is_mask(each) and array.ndim:
+            kept = random.integers(1, max(2, array.shape[-1]), (*array.shape[:-1], 1))
+            array = np.where(np.arange(array.shape[-1]) < kept, array, np.zeros_like(array))
+        elif each.element in RELATIVE_ERROR and array.size > _MOST_SETTINGS:
+            array = random.permutation(array.ravel()).reshape(array.shape)
+        elif _holds_lengths(each, array):
+            array = random.integers(1, np.maximum(2, array), array.shape)
+        changed.append(np.asarray(array, NUMPY_TYPES[each.element]))
+    return changed
+
+
+def nudged(array: Array) -> Array:
+    """Move f32 values by a few of their last places, as another order of summing would.
+    Whole numbers stay, since they may be masks or counts."""
+    if array.dtype != np.float32:
+        return array
+    factors = 1 + _NUDGE * (2 * np.random.default_rng(array.size).random(_FACTORS, np.float32) - 1)
+    moved = array * np.resize(factors, array.shape)
+    return np.where(array == np.rint(array), array, moved)
+
+
+def _is_mask(wanted: Input) -> bool:
+    return "mask" in wanted.name.lower() or wanted.element == "i1"
+
+
+def _holds_lengths(wanted: Input, array: Array) -> bool:
+    """The lengths of a batch with no padding are all equal, whatever they are called."""
+    if array.dtype.kind != "i" or array.itemsize == 1 or not array.size or array.min() < 1:
+        return False
+    return "len" in wanted.name.lower() or (array.ndim <= 1 and array.min() == array.max())
 
 
 def fitted(wanted: Input, array: Array, sizes: Point) -> Array:
@@ -75,7 +115,7 @@ def fitted(wanted: Input, array: Array, sizes: Point) -> Array:
 def _made_up(wanted: Input, shape: tuple[int, ...], random: np.random.Generator) -> Array:
     """Integers are often masks or indices. Ones mask nothing; 0 and 1 index nearly any table."""
     dtype = NUMPY_TYPES[wanted.element]
-    if "mask" in wanted.name.lower() or wanted.element == "i1":
+    if _is_mask(wanted):
         return np.ones(shape, dtype)
     if wanted.element in RELATIVE_ERROR:
         return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype)
@@ -91,6 +131,8 @@ class ModelWorkload:
     timed: Sequence[Sequence[Array]]
     """There is a list of inputs for each timed size."""
     checks: Sequence[Case] = ()
+    varied: Sequence[Case] = ()
+    """These join the checks if the reference accepts their inputs."""
 
     def inputs(self) -> list[Array]:
         return list(self.timed[0])
@@ -118,6 +160,14 @@ class Reference:
         outputs = [[call[place] for place in places] for call in self.outputs]
         spreads = [[call[place] for place in places] for call in self.spreads]
         return replace(self, outputs=outputs, spreads=spreads)
+
+
+def sample_point(inputs: Sequence[Input], given: Mapping[str, Array]) -> Point:
+    """Return the sizes that the samples give the dynamic dimensions."""
+    point: Point = {}
+    for each, key in zip(inputs, sample_keys(inputs, list(given)), strict=False):
+        fitted(each, given[key], point)
+    return point
 
 
 def relative_error(elements: Iterable[str]) -> float:

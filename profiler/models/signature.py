@@ -143,18 +143,18 @@ def point_at(
 
 def timed_points(inputs: Sequence[Input], typical: Sequence[Mapping[str, int]] = ()) -> list[Point]:
     points = [point_at(inputs, 0.5, each) for each in typical]
-    return _distinct(points or [point_at(inputs, share) for share in _TIMED_SHARES])
+    return distinct_points(points or [point_at(inputs, share) for share in _TIMED_SHARES])
 
 
 def checked_points(inputs: Sequence[Input], timed: Sequence[Point]) -> list[Point]:
     """List the timed points, both ends, and each range's top with the others at their bottom."""
     bottom = point_at(inputs, 0)
-    return _distinct(
+    return distinct_points(
         [*timed, bottom, *(bottom | {each: each.high} for each in bottom), point_at(inputs, 1)]
     )
 
 
-def _distinct(points: Iterable[Point]) -> list[Point]:
+def distinct_points(points: Iterable[Point]) -> list[Point]:
     return [dict(each) for each in dict.fromkeys(tuple(point.items()) for point in points)]
 
 

@@ -3,8 +3,8 @@
 Importers and other runtimes can crash, so a file's are kept in a child process.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -14,11 +14,30 @@ from ..core.child import ChildError
 from ..core.errors import ProfilerError, error_context, require_extra, summary_of
 from ..core.helper import Helper
 from .model import Model, format_of
-from .samples import Reference
+from .samples import ModelWorkload, Reference
 from .signature import Sizes
 
 _PATIENCE_SECONDS = 1800
 _PACKAGES = {"onnx": ("onnx", "onnx_ir"), "torch": ("torch",)}
+_RUNTIMES = {"onnx": "ONNX Runtime", "torch": "PyTorch"}
+
+
+@dataclass(frozen=True)
+class SourceRival:
+    """A model's own runtime, which the worker times beside our build."""
+
+    kind: str
+    path: Path
+    threads: int
+    outputs: tuple[int, ...] = ()
+    """If any places are given, only those outputs are asked for."""
+
+    def prepare(self, workload: ModelWorkload) -> Callable[[], object]:
+        module = import_module(f".importers.{self.kind}.timing", __package__)
+        call: Callable[[], object] = module.timed_call(
+            self.path, self.threads, workload.inputs(), self.outputs
+        )
+        return call
 
 
 class Source:
@@ -67,8 +86,28 @@ class Source:
         whole: Reference = self._call("it does not run", "reference", calls)
         return whole.only(self._places) if self._places else whole
 
+    def nudged_outputs(self, calls: Sequence[Sequence[Array]]) -> Sequence[Sequence[Array]]:
+        """Run the model with its weights moved by a few of their last places."""
+        whole = Reference("", self._call("it does not run", "nudged_outputs", calls))
+        return (whole.only(self._places) if self._places else whole).outputs
+
     def node_values(self, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
         return list(self._call("it does not run", "node_values", arrays))
+
+    @property
+    def runtime(self) -> str:
+        """Name what users run the source in, which is nothing for MLIR."""
+        return _RUNTIMES.get(self._kind, "")
+
+    def rival(self, folder: Path, threads: int) -> SourceRival:
+        """A program that is in memory reaches the worker through a file in `folder`."""
+        if isinstance(self._given, Path):
+            return SourceRival(self._kind, self._given.absolute(), threads, tuple(self._places))
+        try:
+            import_module("torch").export.save(self._given, folder / "source.pt2")
+        except Exception as error:  # It pickles the user's own types.
+            raise ProfilerError(f"torch.export cannot save it ({summary_of(error)})") from error
+        return SourceRival(self._kind, folder / "source.pt2", threads)
 
     def _call(self, failure: str, name: str, *arguments: Any) -> Any:
         request = (self._kind, name, self._given, *arguments)

@@ -40,6 +40,9 @@ class TunedEntry(TunedConfig):
     speedup_vs_stock: float | None = None
     speedup_vs_stock_interval: list[float] | None = None
     numpy_ms: float | None = None
+    is_share_of_model: bool = Field(
+        default=False, description="It was not timed alone: `runtime_ms` is its share of a model's."
+    )
 
 
 class TunedTarget(BaseModel):
@@ -100,10 +103,14 @@ class Entry:
     """Only verified configs are options."""
 
 
-def parse_tuned(data: object) -> tuple[Target, list[Entry]]:
+def tuned_document(data: object) -> TunedDocument:
     if isinstance(data, dict):
         refuse_newer("it", data.get("format_version"), FORMAT_VERSION)
-    document = validated(TunedDocument, data)
+    return validated(TunedDocument, data)
+
+
+def parse_tuned(data: object) -> tuple[Target, list[Entry]]:
+    document = tuned_document(data)
     return target_of(document.target), [parse_entry(each) for each in document.entries]
 
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..backends.registry import BACKENDS
 from ..core.errors import ProfilerError
+from ..core.target import Target
 from ..executors.local import Executor, RunOptions
 from ..executors.options import ExecutorOptions
 from ..models.delivery.tuned import TunedModel
 from ..models.measuring.job import Job, Stopwatch
 from ..models.pipeline import build_model
+from ..models.planning.known import Known
 from ..models.result import ModelResult
 from ..results.store import Setting
+from ..search.search import SearchOptions
 
 _LEAST_BUDGET_SECONDS = 1.0
 
@@ -24,13 +27,14 @@ class Member:
     executor: Executor
     setting: Setting
     is_measured: bool
+    known: Known = field(default_factory=Known)
 
 
 @contextmanager
 def open_fleet(
-    options: ExecutorOptions, run_options: RunOptions, measures: bool
+    options: ExecutorOptions, run_options: RunOptions, measures: bool, target: Target | None = None
 ) -> Iterator[list[Member]]:
-    """Open each target that the flags name. To be measured, at least one has to run here."""
+    """Open `target`, or else each that the flags name. To be measured, one has to run here."""
     given = options.target_flags.get("cpu_arch")
     names = [given]
     if given and "," in given:
@@ -41,7 +45,7 @@ def open_fleet(
     with ExitStack() as stack:
         for name in names:
             own = replace(options, target_flags={**options.target_flags, "cpu_arch": name})
-            executor = stack.enter_context(own.open())
+            executor = stack.enter_context(own.open(target))
             try:
                 setting = executor.setting(run_options) if measures else None
             except ProfilerError as error:
@@ -57,16 +61,18 @@ def open_fleet(
 def build_fleet(job: Job, members: Sequence[Member], run_options: RunOptions) -> list[TunedModel]:
     """Build those that cannot be measured first, and share the rest of the budget evenly."""
     if len(members) == 1:
-        return [build_model(job, members[0].executor, run_options)]
+        return [build_model(replace(job, known=members[0].known), members[0].executor, run_options)]
     # Weights are named for their content, so one file holds once what the builds have in common.
     packaging, built = replace(job.packaging, keeps_weights_outside=True), dict[int, TunedModel]()
     for place, member in sorted(enumerate(members), key=lambda pair: pair[1].is_measured):
         job.listener.step(f"Building for {member.executor.target.arch}")
         share = max(job.seconds_left / (len(members) - len(built)), _LEAST_BUDGET_SECONDS)
+        options = job.options and replace(job.options, budget=share)
         own = replace(
             job,
             folder=job.folder / f"build{place}",
-            options=replace(job.options, budget=share if member.is_measured else 0),
+            options=options if member.is_measured else SearchOptions(0),
+            known=member.known,
             stopwatch=Stopwatch(),
             packaging=packaging,
         )
@@ -77,13 +83,13 @@ def build_fleet(job: Job, members: Sequence[Member], run_options: RunOptions) ->
 
 def fleet_result(results: Sequence[ModelResult]) -> ModelResult:
     """Return the first measured build's result, with a note on each other build."""
-    shown = next((each for each in results if each.budget), results[0])
+    shown = next((each for each in results if each.checks), results[0])
     notes = [f"these results are for {shown.target.arch}"] if len(results) > 1 else []
     for each in results:
         if each is shown:
             continue
         outcome = "was not run, so it is neither verified nor timed"
-        if each.budget:
+        if each.checks:
             outcome = f"({each.winner}) takes {each.runtime_ms:.4f} ms and matches {each.reference}"
         notes.append(f"the {each.target.arch} build {outcome}")
         notes += [

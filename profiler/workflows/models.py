@@ -2,24 +2,32 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError, quoted
 from ..core.files import StrPath, check_writable, read_text, temporary_folder
+from ..core.target import Target
 from ..executors.local import RunOptions
 from ..executors.options import ExecutorOptions
 from ..models.delivery.folder import OUTPUT_FILES, write_folder
+from ..models.delivery.record import origin_of
 from ..models.measuring.job import Job, Listener, Stopwatch
+from ..models.pipeline import build_model
+from ..models.planning.config_files import read_tuned
+from ..models.planning.known import Known, stored_winners
 from ..models.result import ModelResult
-from ..models.rewriting.builds import Packaging
+from ..models.rewriting.builds import DEFAULT, Packaging
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
 from ..models.weights import IMPORTED, PREPARED_SCOPE
+from ..results.tuned_json import TunedEntry
 from ..search.search import SearchOptions
-from .fleet import build_fleet, fleet_result, open_fleet
+from .fleet import Member, build_fleet, fleet_result, open_fleet
 
 _MAX_FLAG_FILE_BYTES = 1 << 20
 _OUR_FLAG = "--iree-hal-dump-executable-configurations-to"
@@ -96,37 +104,124 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
         check_writable(output, inputs)
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """This says how much work a model gets, and from which configs it starts."""
+
+    search: SearchOptions | None = None
+    """Without this nothing is searched, and with a budget of 0 nothing is run."""
+    tuned: Path | None = None
+    allows_winograd: bool = True
+    races_stock: bool = False
+    cold: bool = False
+
+    def __post_init__(self) -> None:
+        budget = self.search.budget if self.search else None
+        if self.tuned and budget:
+            raise ProfilerError("--tuned reuses a plan with no search. Drop it, or drop --budget.")
+        if self.races_stock and budget == 0:
+            raise ProfilerError("--budget=0 runs nothing. Drop it, or drop --race-stock.")
+
+
 def tune_model_job(
     request: ModelRequest,
     output_dir: Path,
-    options: SearchOptions,
-    executor_options: ExecutorOptions,
-    run_options: RunOptions,
+    tuning: Tuning,
+    where: ExecutorOptions,
     listener: Listener,
+    *,
+    defers_stock: bool = False,
 ) -> ModelResult:
+    """With `defers_stock`, the result races the stock modes if it is asked for their figures."""
     stopwatch, outputs = Stopwatch(), [output_dir / name for name in OUTPUT_FILES]
-    check_outputs(outputs, [*request.files, *executor_options.workspace.kept_files()])
+    check_outputs(outputs, [*request.files, *where.workspace.kept_files()])
+    run_options = RunOptions("tune-model", tuning.cold)
+    measures = not tuning.search or tuning.search.budget > 0
+    given, target = _given_plan(tuning.tuned, where)
     with (
-        open_fleet(executor_options, run_options, measures=bool(options.budget)) as members,
+        open_fleet(where, run_options, measures, target) as members,
         temporary_folder() as folder,
         Source(request.source, request.outputs) as source,
     ):
+        if tuning.tuned and given and given.measured_on != members[0].executor.target:
+            check_outputs(outputs, [tuning.tuned])  # The new file would not hold its entries.
+        for place, member in enumerate(members):
+            known = given or _known_before(output_dir, member)
+            known = replace(known, allows_winograd=tuning.allows_winograd)
+            members[place] = replace(member, known=known)
         listener.step("Importing the model")
-        model = source.model(folder, request.sizes, request.function)
-        check_outputs(outputs, model.files)
-        job = Job(
-            model,
-            folder,
-            options,
-            stopwatch,
-            replace(request.packaging, allows_bytecode=True),
-            source,
-            request.samples,
-            request.typical,
-            listener,
-        )
+        job = _job(request, source, folder, tuning.search, stopwatch)
+        job = replace(job, listener=listener, races_baseline=True, races_stock=tuning.races_stock)
+        check_outputs(outputs, job.model.files)
         builds = build_fleet(job, members, run_options)
         settings = [member.setting for member in members]
-        write_folder(output_dir, model, list(zip(builds, settings, strict=True)))
+        origin = origin_of(request.source, job.model, settings[0].iree_version)
+        write_folder(output_dir, job.model, list(zip(builds, settings, strict=True)), origin)
     result = fleet_result([each.result for each in builds])
-    return replace(result, seconds=stopwatch.seconds, budget=options.budget, output_dir=output_dir)
+    result = replace(result, seconds=stopwatch.seconds, budget=job.budget, output_dir=output_dir)
+    if not (defers_stock and measures) or DEFAULT in (*result.builds_ms, *result.problems):
+        return result
+    entries = next(each.entries for each in builds if each.result.target == result.target)
+    plan = Known(entries, result.target, tuning.allows_winograd)
+    if isinstance(request.source, Path):
+        request = replace(request, source=request.source.absolute())
+    racing = partial(_race_stock, request, origin["source"], plan, result, where, run_options)
+    return result.deferring_stock(racing)
+
+
+def _job(
+    request: ModelRequest,
+    source: Source,
+    folder: Path,
+    search: SearchOptions | None,
+    stopwatch: Stopwatch,
+) -> Job:
+    model = source.model(folder, request.sizes, request.function)
+    packaging = replace(request.packaging, allows_bytecode=True)
+    return Job(
+        model, folder, search, stopwatch, packaging, source, request.samples, request.typical
+    )
+
+
+def _given_plan(path: Path | None, where: ExecutorOptions) -> tuple[Known | None, Target | None]:
+    """The file also gives the target, unless the flags name a fleet."""
+    if not path:
+        return None, None
+    if "," in (where.target_flags.get("cpu_arch") or ""):
+        return read_tuned(path, {**where.target_flags, "cpu_arch": "host"})[0], None
+    return read_tuned(path, where.target_flags)
+
+
+def _known_before(output_dir: Path, member: Member) -> Known:
+    """Take the store's winners, and the entries that an earlier run left in the output folder."""
+    executor, earlier = member.executor, list[TunedEntry]()
+    for path in sorted(output_dir.glob("tuned*.json")):
+        with suppress(ProfilerError):
+            known, _ = read_tuned(path, {})
+            earlier += known.entries if known.measured_on == executor.target else ()
+    return Known(earlier).updated(stored_winners(executor.workspace.store, member.setting.key))
+
+
+def _race_stock(
+    request: ModelRequest,
+    hashes: object,
+    plan: Known,
+    earlier: ModelResult,
+    where: ExecutorOptions,
+    run_options: RunOptions,
+) -> ModelResult:
+    """Build an earlier result's model again, and race it with all of IREE's stock modes."""
+    with (
+        where.open(earlier.target) as executor,
+        temporary_folder() as folder,
+        Source(request.source, request.outputs) as source,
+    ):
+        job = _job(request, source, folder, None, Stopwatch())
+        is_file = isinstance(request.source, Path)
+        if is_file and origin_of(request.source, job.model, "")["source"] != hashes:
+            raise ProfilerError(
+                f"{request.source} has changed since it was built, so IREE's stock modes cannot "
+                "be raced against that build. Pass race_stock=True to race them at once."
+            )
+        job = replace(job, known=plan, races_stock=True, delivered=earlier.winner)
+        return build_model(job, executor, run_options).result

@@ -20,8 +20,8 @@ from ..models.measuring.profiling import described_dispatches, profile_of
 from ..models.model import MAIN, Model, format_of, refusal
 from ..models.result import ModelProfile
 from ..models.rewriting.builds import ModelBuilds
-from ..models.samples import fitted, sample_inputs
-from ..models.signature import Input, Point, one_call, point_at, ranges_of, sample_keys
+from ..models.samples import sample_inputs, sample_point
+from ..models.signature import Input, one_call, point_at, ranges_of
 from ..models.sources import Source
 from ..runtime.description import DescribedDispatch
 from ..runtime.folder import read_folder
@@ -91,9 +91,7 @@ def _call(
     if inputs is None:
         return list(request.samples.values()), {}
     given = one_call(request.dims, "A model that is already built")
-    point: Point = {}
-    for each, key in zip(inputs, sample_keys(inputs, list(request.samples)), strict=False):
-        fitted(each, request.samples[key], point)
+    point = sample_point(inputs, request.samples)
     named = {name: point[each] for name, each in ranges_of(inputs).items() if each in point}
     point = point_at(inputs, 0.5, named | given)
     return sample_inputs(inputs, request.samples, point), {

@@ -20,6 +20,7 @@ from ..executors.local import Executor, RunOptions
 from ..models.importers.torch.program import declared_inputs, to_numpy, to_tensor
 from ..models.measuring.job import Job, Stopwatch
 from ..models.pipeline import build_model
+from ..models.planning.known import Known, stored_winners
 from ..models.rewriting.builds import Packaging
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
@@ -41,6 +42,7 @@ class Options(BaseModel):
     threads: int | None = None
     generated_dir: Path = Path()
     flags: list[str] = []
+    winograd: bool = True
 
 
 def backend(
@@ -250,5 +252,8 @@ def _build(
         model = replace(source.model(folder, Sizes(ranges)), name="a torch.compile graph")
         search = SearchOptions(options.budget if options.tune else 0)
         job = Job(model, folder, search, stopwatch, Packaging(options.flags), source)
-        tuned = build_model(job, executor, RunOptions("torch.compile"))
+        run_options = RunOptions("torch.compile")
+        winners = stored_winners(executor.workspace.store, executor.setting(run_options).key)
+        known = Known(winners, allows_winograd=options.winograd)
+        tuned = build_model(replace(job, known=known), executor, run_options)
     return caller(executor.runtime, tuned.kernel)

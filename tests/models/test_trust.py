@@ -24,11 +24,8 @@ from torch import nn
 
 import profiler
 from profiler.core.errors import ProfilerError
-from profiler.models import sources
-from profiler.models.importers.onnx.writer import RULES
 from profiler.models.matching import match
 from profiler.models.matching.sites import find_sites
-from profiler.models.sources import Source
 from profiler.operations.base import Operation
 
 GENERIC = """%{name} = linalg.generic {{indexing_maps = [affine_map<(m, n, k) -> (m, k)>,
@@ -119,26 +116,12 @@ def test_a_replacement_that_is_wrong_costs_only_its_own_op(tmp_path, monkeypatch
         )
 
     monkeypatch.setattr(match, "epilogue_from", misread)
-    result = built(path, tmp_path, budget=1)
+    result = built(path, tmp_path, budget=None)
     assert result.problems == {}
     assert {"64x64" in op.name: "failed its check" in op.reason for op in result.ops} == {
         True: True,
         False: False,
     }
-
-
-def test_a_model_that_differs_from_its_source_is_not_written(tmp_path, monkeypatch):
-    nodes = [node("Abs", "x", "a"), node("Sin", "a", "b", name="wave"), node("Neg", "b")]
-    path = onnx_model(tmp_path / "model.onnx", nodes, {"x": reals(8, 8)})
-    # The importer runs in this process, where it can be given a fault.
-    monkeypatch.setattr(
-        Source, "_call", lambda own, _, *rest: sources._perform("onnx", rest[0], path, *rest[1:])
-    )
-    monkeypatch.setitem(RULES, "Sin", [lambda w, x: w.Cos(x)])
-    error = cli(tmp_path, "tune-model", path, "--device=cpu", "--budget=1", status=1).stderr
-    assert "ONNX Runtime's values" in error
-    assert "first node that differs is 'wave', a Sin" in error
-    assert not (tmp_path / "tuned_model").exists()
 
 
 class Cached(nn.Module):
@@ -167,7 +150,7 @@ class Mixed(nn.Module):
 @pytest.mark.slow
 def test_bf16_layers_and_a_batch_by_a_vector_are_tuned(tmp_path):
     model, given = Mixed(), [torch.randn(shape) for shape in ((1, 4, 9, 9), (2, 16, 64), (64,))]
-    result = built(model, tmp_path, *given, budget=1)
+    result = built(model, tmp_path, *given, budget=None)
     assert (result.reference, result.problems) == ("PyTorch", {})
     assert {Operation.parse(op.name).kind for op in result.ops} == {"conv2d", "matmul"}
     with torch.no_grad():

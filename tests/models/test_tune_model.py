@@ -48,7 +48,7 @@ def test_an_onnx_model_is_tuned_into_a_folder_that_rebuilds(tmp_path):
     command = ["tune-model", "model.onnx", "--device=cpu", "--output-dir=out"]
     assert "--dim batch=SIZE" in cli(tmp_path, *command, status=2).stderr
     assert not out.exists()
-    report = cli(tmp_path, *command, "--dim", "batch=2", "--budget=1").stdout
+    report = cli(tmp_path, *command, "--dim", "batch=2").stdout
     name = "matmul_64x256x256_f32t_f32t_f32t_const_bias_relu"
     assert name in report
     assert [

@@ -1,8 +1,8 @@
 """Checking each piece against the ops that it replaces, as they are written."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from ...core.elements import is_float
 from ...core.program import with_flags
 from ...core.sizes import value_at
 from ...measure.evaluation import Evaluator
+from ...measure.trial import Trial
 from ...operations.cases import Case, random_array
+from ...recipes.config import Config
 from ...recipes.programs import KEEP_F64, Piece, emit_piece
 from ..graph.graph import Graph
 from ..graph.interpreter import Interpreter
@@ -19,46 +21,63 @@ from ..graph.ir import Value, element_of
 from ..matching.match import Match
 from ..matching.sites import Site
 from ..matching.step_functions import STEP_FUNCTIONS
-from ..planning.plan import Plan
+from ..planning.plan import Part, Plan
 from ..rewriting.pieces import piece_of
 from ..samples import ModelWorkload, relative_error
+from ..signature import Point, distinct_points
 
 # This share of a step function's inputs may round to its other side.
 _FLIPS = 0.002
-# A dynamic size is checked this far into its range: past a register tile, and a multiple of none.
-_CHECKED_SIZE = 19
+# A dynamic size is checked past a register tile, at a multiple of none, and at its lowest.
+_STEPS_UP = (19, 0)
 
 
-def checked(evaluator: Evaluator, graph: Graph, sites: Sequence[Site], plan: Plan) -> Plan:
-    """Return the plan without the replacements that fail, so that each costs only its own op."""
-    keys, matches = {}, {}
-    for place, (site, part) in enumerate(zip(sites, plan.parts, strict=True)):
-        if site.match and part.config and part.is_replaced:
-            keys[place] = piece_of(graph, site.match), part.config
-            matches[keys[place]] = site.match
-    flags = with_flags(plan.flags, [KEEP_F64])
-    programs = {
-        key: replace(
-            emit_piece(*key, evaluator.target, stands_alone=True), flags=flags, evidence=()
-        )
-        for key in matches
-    }
-    parts = list(plan.parts)
-    for trial in evaluator.build(programs):
-        with suppress(NotImplementedError):  # Then the whole model's check has to do.
-            cases = _cases(graph, matches[trial.label], trial.label[0])
-            evaluator.runner.use(ModelWorkload([cases[0].inputs], cases))
-            evaluator.verify([trial])
+class PieceChecker:
+    """Remembers its results, so that a second plan costs only its new pieces."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self._outcomes: dict[tuple[Piece, Config], Callable[[Part], Part]] = {}
+
+    def checked(self, graph: Graph, sites: Sequence[Site], plan: Plan) -> Plan:
+        """Return the plan without the replacements that fail, so that each costs only its op."""
+        keys, matches = {}, {}
+        for place, (site, part) in enumerate(zip(sites, plan.parts, strict=True)):
+            if site.match and part.config and part.is_replaced:
+                keys[place] = piece_of(graph, site.match), part.config
+                matches[keys[place]] = site.match
+        flags, target = with_flags(plan.flags, [KEEP_F64]), self._evaluator.target
+        programs = {
+            key: replace(emit_piece(*key, target, stands_alone=True), flags=flags, evidence=())
+            for key in matches
+            if key not in self._outcomes
+        }
+        for trial in self._evaluator.build(programs):
+            self._outcomes[trial.label] = self._outcome(graph, matches[trial.label], trial)
+        parts = list(plan.parts)
         for place, key in keys.items():
-            if key == trial.label and not trial.is_running:
-                reason = f"its replacement failed its check: {trial.reason}"
-                parts[place] = parts[place].left_alone(reason)
-    return replace(plan, parts=tuple(parts))
+            parts[place] = self._outcomes[key](parts[place])
+        return replace(plan, parts=tuple(parts))
+
+    def _outcome(
+        self, graph: Graph, match: Match, trial: Trial[tuple[Piece, Config]]
+    ) -> Callable[[Part], Part]:
+        """Check a piece, and return what to do to each part that it replaces."""
+        unchecked, piece = "", trial.label[0]
+        try:
+            points = [{v: min(v.high, v.low + up) for v in piece.variables} for up in _STEPS_UP]
+            cases = [c for at in distinct_points(points) for c in _cases(graph, match, piece, at)]
+            self._evaluator.runner.use(ModelWorkload([cases[0].inputs], cases))
+            self._evaluator.verify([trial])
+        except NotImplementedError as error:
+            unchecked = f"the interpreter cannot evaluate {error}"
+        if trial.is_running:
+            return partial(replace, unchecked=unchecked)
+        return partial(Part.left_alone, reason=f"its replacement failed its check: {trial.reason}")
 
 
-def _cases(graph: Graph, match: Match, piece: Piece) -> list[Case]:
+def _cases(graph: Graph, match: Match, piece: Piece, point: Point) -> list[Case]:
     """Integers take their whole range. Whole numbers land exactly on a step function's steps."""
-    point = {each: min(each.high, each.low + _CHECKED_SIZE) for each in piece.variables}
     bases = [view.base for view in match.operands]
     random, cases = np.random.default_rng(4), list[Case]()
     has_step = any(step.op in STEP_FUNCTIONS for step in piece.epilogue.steps)

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import zip_longest
+from math import inf, sqrt
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -17,9 +16,22 @@ from ...measure.verify import mismatch, widened
 from ...operations.cases import Case
 from ..model import MAIN, Model
 from ..rewriting.builds import DEFAULT, ModelBuilds, Packaging
-from ..samples import ModelWorkload, Reference, relative_error, sample_inputs
-from ..signature import Sizes, checked_points, point_label, timed_points
+from ..samples import ModelWorkload, Reference, relative_error, sample_inputs, sample_point, varied
+from ..signature import (
+    Input,
+    Point,
+    Sizes,
+    checked_points,
+    distinct_points,
+    point_label,
+    timed_points,
+)
 from ..sources import Source
+
+_MASKED = 1e30
+_SENSITIVITIES_ALLOWED, _LOOSEST_TOLERANCE, _JUMP = 5, 1e-2, 0.05
+# Errors under this share of the tolerance are rounding. A node is blamed for at least this growth.
+_NOISE_SHARE, _LEAST_GROWTH, _CLEAR_GROWTH = 0.01, 4.0, 10.0
 
 
 class WrongModelError(ProfilerError):
@@ -32,26 +44,89 @@ def workloads_for(
     builds: ModelBuilds, samples: Mapping[str, Array], typical: Sequence[Mapping[str, int]]
 ) -> dict[str, ModelWorkload]:
     """Make the inputs of each entry point, with no expected outputs yet."""
-    relative, workloads = relative_error(builds.elements), {}
-    samples = samples or builds.model.named_examples
-    for name, inputs in builds.model.entries.items():
-        timed = timed_points(inputs, typical if name == MAIN else ())
-        checks = []
-        for point in checked_points(inputs, timed):
-            label = "the sample inputs" if name == MAIN else f"the sample inputs of {name}"
-            if point:
-                label += f" at {point_label(inputs, point)}"
-            arrays = sample_inputs(inputs, samples if name == MAIN else {}, point)
-            checks.append(Case(label, arrays, (), relative=relative))
-        workloads[name] = ModelWorkload([case.inputs for case in checks[: len(timed)]], checks)
-    return workloads
+    relative, model = relative_error(builds.elements), builds.model
+    main = _workload(model.inputs, samples or model.named_examples, typical, relative, "")
+    return {
+        name: main if name == MAIN else _workload(inputs, {}, (), relative, f" of {name}")
+        for name, inputs in model.entries.items()
+    }
+
+
+def _workload(
+    inputs: Sequence[Input],
+    given: Mapping[str, Array],
+    typical: Sequence[Mapping[str, int]],
+    relative: float,
+    owner: str,
+) -> ModelWorkload:
+    def case(kind: str, point: Point, arrays: Sequence[Array]) -> Case:
+        sizes = f" at {point_label(inputs, point)}" if point else ""
+        return Case(f"{kind} inputs{owner}{sizes}", arrays, (), relative=relative)
+
+    timed = timed_points(inputs, typical)
+    points = checked_points(inputs, timed)
+    with suppress(ProfilerError):  # Samples whose sizes disagree are cut or repeated to fit.
+        points = distinct_points([*points, timed[0] | sample_point(inputs, given)])
+    checks = [case("the sample", point, sample_inputs(inputs, given, point)) for point in points]
+    other = varied(inputs, sample_inputs(inputs, given, timed[-1], seed=1))
+    timed_inputs = [each.inputs for each in checks[: len(timed)]]
+    return ModelWorkload(timed_inputs, checks, [case("varied", timed[-1], other)])
+
+
+def with_reference(workload: ModelWorkload, source: Source) -> tuple[ModelWorkload, str]:
+    """Expect the source's outputs, and name the runtime that gave them, if it has one."""
+    try:
+        reference = source.reference([c.inputs for c in (*workload.checks, *workload.varied)])
+    except ProfilerError:  # The model may refuse inputs that we varied.
+        reference = source.reference([case.inputs for case in workload.checks])
+    return (expecting(workload, reference), reference.runtime) if reference else (workload, "")
 
 
 def expecting(workload: ModelWorkload, reference: Reference) -> ModelWorkload:
-    triples = zip_longest(workload.checks, reference.outputs, reference.spreads, fillvalue=())
-    return replace(
-        workload, checks=[replace(cast(Case, c), expected=e, spread=s) for c, e, s in triples]
-    )
+    """Give each case its expected outputs. A varied case that has none is dropped."""
+    spreads = reference.spreads or [()] * len(reference.outputs)
+    triples = zip((*workload.checks, *workload.varied), reference.outputs, spreads, strict=False)
+    checks = [replace(case, expected=outputs, spread=spread) for case, outputs, spread in triples]
+    return replace(workload, checks=checks, varied=())
+
+
+def with_sensitivity(cases: Sequence[Case], moved: Sequence[Sequence[Array]]) -> list[Case]:
+    """Widen each case's tolerance as far as the reference's own sensitivity to rounding calls for.
+
+    `moved` has its outputs after a nudge. One run may move little by chance, so each case's figure
+    is averaged with the largest. A jump comes from a step function, and says nothing of rounding.
+    """
+    found = [max(map(_movement, own, c.expected)) for c, own in zip(cases, moved, strict=True)]
+    found = [each if each < _JUMP else 0 for each in found]
+    needed = [_SENSITIVITIES_ALLOWED * sqrt(each * max(found)) for each in found]
+    return [
+        replace(case, relative=max(case.relative, min(own, _LOOSEST_TOLERANCE)))
+        for case, own in zip(cases, needed, strict=True)
+    ]
+
+
+def _movement(output: Array, expected: Array) -> float:
+    """Return the relative tolerance at which an f32 output would just pass."""
+    if expected.dtype != np.float32 or output.shape != expected.shape:
+        return 0.0
+    is_ordinary = abs(expected) < _MASKED
+    sizes = abs(expected[is_ordinary])
+    typical = np.percentile(sizes[sizes > 0], 90) if sizes.any() else 1
+    apart = abs(output[is_ordinary] - expected[is_ordinary]) / (sizes + typical)
+    return float(np.nan_to_num(apart, nan=np.inf).max(initial=0))
+
+
+def largest_error(outputs: Sequence[Array], expected: Sequence[Array]) -> float:
+    """Return the largest difference, as a share of the largest magnitude in its output."""
+    errors = [0.0]
+    for output, wanted in zip(outputs, expected, strict=True):
+        if wanted.dtype.kind in "ub" and output.itemsize == wanted.itemsize:
+            output = output.view(wanted.dtype)  # IREE's integers have no sign.
+        own, theirs = output.astype(np.float64), wanted.astype(np.float64)
+        is_ordinary = abs(theirs) < _MASKED
+        apart = abs(own[is_ordinary] - theirs[is_ordinary]).max(initial=0)
+        errors.append(apart / (abs(theirs[is_ordinary]).max(initial=0) or 1))
+    return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
 
 
 def check_informative(workload: ModelWorkload) -> None:
@@ -63,26 +138,27 @@ def check_informative(workload: ModelWorkload) -> None:
         )
 
 
-def first_difference(
+def source_of_error(
     source: Source, model: Model, case: Case, evaluator: Evaluator, folder: Path
 ) -> str:
-    """Name the first node whose value is not the source's in a sentence, which may be empty."""
-    sizes = Sizes(
-        samples={
-            each.name: array.shape for each, array in zip(model.inputs, case.inputs, strict=True)
-        }
-    )
+    """Describe the first node at which the error leaps, or else the one where it grows most. Later
+    nodes only pass it on or magnify it. Return an empty string if the nodes cannot be compared."""
+    shapes = {each.name: array.shape for each, array in zip(model.inputs, case.inputs, strict=True)}
+    culprit, largest_growth = "", _LEAST_GROWTH
     with suppress(ProfilerError, KernelError):
-        exposing = source.model(folder, sizes, exposes_nodes=True)
-        program = ModelBuilds(
-            exposing, folder, evaluator.compiler, Packaging(can_read_files=False)
-        ).stock()[DEFAULT]
-        (trial,) = evaluator.build({DEFAULT: program})
+        exposing = source.model(folder, Sizes(samples=shapes), exposes_nodes=True)
+        builds = ModelBuilds(exposing, folder, evaluator.compiler, Packaging(can_read_files=False))
+        (trial,) = evaluator.build({DEFAULT: builds.stock()[DEFAULT]})
         outputs = evaluator.runner.call(trial.kernel, list(case.inputs)) if trial.is_running else []
+        error_so_far = _NOISE_SHARE * relative_error(builds.elements) or 1e-12
+        spread = [max(case.spread)] if case.spread else ()
         for (node, expected), output in zip(source.node_values(case.inputs), outputs, strict=False):
-            own = replace(
-                case, expected=[expected], spread=[max(case.spread)] if case.spread else ()
-            )
-            if mismatch(own, [output]):
-                return f" The first node that differs is {node}."
-    return ""
+            is_wrong = bool(mismatch(replace(case, expected=[expected], spread=spread), [output]))
+            error = largest_error([output], [expected]) if output.shape == expected.shape else inf
+            # A NaN that should not be there, or is missing, is wrong with no error to measure.
+            if error / error_so_far > largest_growth or (is_wrong and not culprit):
+                culprit, largest_growth = node, error / error_so_far
+            if is_wrong or largest_growth > _CLEAR_GROWTH:
+                break
+            error_so_far = max(error_so_far, error)
+    return culprit

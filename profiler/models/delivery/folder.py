@@ -1,7 +1,7 @@
 """Writing the output folder of `tune-model`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -30,7 +30,12 @@ from .tuned import TunedModel
 OUTPUT_FILES = (*BUILD_FILES, DESCRIPTION_FILE, WEIGHTS_FILE)
 
 
-def write_folder(folder: Path, model: Model, builds: Sequence[tuple[TunedModel, Setting]]) -> None:
+def write_folder(
+    folder: Path,
+    model: Model,
+    builds: Sequence[tuple[TunedModel, Setting]],
+    origin: Mapping[str, object],
+) -> None:
     """Write a model's builds, which are for different targets. The first has the plain names."""
     contents: dict[str, Path | str] = {}
     described: list[dict[str, object]] = []
@@ -55,11 +60,13 @@ def write_folder(folder: Path, model: Model, builds: Sequence[tuple[TunedModel, 
             dispatches=dict(tuned.dispatches),
         )
         # The file has all of the target, of which the runtime reads only a part.
-        described.append(asdict(build) | {"target": described_target(target).model_dump()})
+        stated = {"target": described_target(target).model_dump()}
+        checks = tuned.result.checks
+        described.append(asdict(build) | stated | {"checked": checks and asdict(checks)})
     if prepared:
         contents[WEIGHTS_FILE] = loaded[WEIGHTS_FILE] = _merged(prepared)
     document = asdict(_description(model, builds[0][0], loaded))
-    document |= described[0] | {"other_builds": described[1:]}
+    document |= described[0] | {"other_builds": described[1:], **origin}
     contents[DESCRIPTION_FILE] = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
     replace_files(folder, contents)
 

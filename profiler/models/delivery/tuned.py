@@ -1,7 +1,8 @@
 """The deliver stage: the build that is handed over, and the result that describes it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan
 from pathlib import Path
 
@@ -9,18 +10,23 @@ from ...core.program import Program, Status
 from ...measure.kernel import Kernel
 from ...measure.measurement import WorkloadResult
 from ...measure.trial import Trial
-from ...measure.verdict import Verdict
-from ...results.tuned_json import TunedEntry
+from ...operations.base import Operation
+from ...recipes.config import Dispatch
+from ...recipes.programs import program_for
+from ...results.store import as_exported
+from ...results.tuned_json import TunedEntry, parse_entry
 from ...runtime.description import DescribedDispatch
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
 from ..checking.references import WrongModelError
+from ..measuring.baseline import race_baseline
 from ..measuring.contest import TUNED, Contest
 from ..measuring.job import Job
 from ..measuring.profiling import described_dispatches, profile_in
-from ..measuring.search import Findings
+from ..measuring.search import Findings, shares_of
 from ..model import MAIN
-from ..result import ModelResult
+from ..planning.plan import Plan
+from ..result import NOTHING_RUN, ModelChecks, ModelOp, ModelProfile, ModelResult
 from ..rewriting.builds import DEFAULT, Rewritten
 
 
@@ -30,7 +36,7 @@ class TunedModel:
     kernel: Kernel
     program: Program
     dispatches: Mapping[str, DescribedDispatch]
-    entries: Sequence[TunedEntry] = ()
+    entries: Sequence[TunedEntry]
 
 
 def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Build) -> TunedModel:
@@ -47,18 +53,26 @@ def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Buil
         compile_flags=program.flags,
         seconds=job.stopwatch.seconds,
         budget=0,
-        notes=("nothing was run, so the build is neither verified nor timed",),
+        notes=(NOTHING_RUN,),
     )
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
-    return TunedModel(result, kernel, program, described_dispatches(job.model, build, ours))
+    dispatches = described_dispatches(job.model, build, ours)
+    entries = job.known.worth_keeping(ours.plan, compiler.target)
+    return TunedModel(result, kernel, program, dispatches, entries)
 
 
-def deliver(
-    contest: Contest, verdict: Verdict[str], ours: Rewritten, findings: Findings
-) -> TunedModel:
-    job, trials, winner, stock = contest.job, contest.trials, verdict.winner, verdict.best_stock
+def deliver(contest: Contest, ours: Rewritten, findings: Findings) -> TunedModel:
+    job, trials, verdict = contest.job, contest.trials, contest.race()
+    winner, stock = trials.get(job.delivered, verdict.winner), verdict.best_stock
     final = winner if winner.label == TUNED else _packaged(contest, winner.label)
+    sizes_ms = contest.times_by_size()
+    baseline, timings = race_baseline(contest, final) if job.races_baseline else ("", [])
+    if timings and timings[0].sizes:
+        sizes_ms.setdefault(winner.label, {each.sizes: each.runtime_ms for each in timings})
+    profile = profile_in(contest, final, ours)
+    entries = job.known.updated(findings.entries).worth_keeping(ours.plan, contest.session.target)
     ops = ours.outcomes(trials[TUNED].build if TUNED in trials else None)
+    checks = _checks(contest, final, ours.plan)
     result = ModelResult(
         target=contest.session.target,
         winner=winner.label,
@@ -66,22 +80,89 @@ def deliver(
         best_stock=stock.label if stock else "",
         speedup_vs_default=winner.speedup_over(trials.get(DEFAULT)),
         speedup_vs_stock=winner.speedup_over(stock),
-        ops=tuple(findings.with_times(ops)),
+        ops=tuple(_with_times(ops, ours.plan, profile, entries, findings)),
         problems={name: trial.reason for name, trial in trials.items() if not trial.is_running},
         compile_flags=winner.program.flags,
-        budget=job.options.budget,
+        budget=job.budget,
         builds_ms={name: t.timing.seconds * 1e3 for name, t in trials.items() if t.timing.samples},
         is_conclusive=verdict.is_conclusive,
         tuned_vs_stock=verdict.tuned_vs_stock,
-        reference=contest.reference or "IREE's untuned build",
-        sizes_ms=contest.times_by_size(),
-        profile=profile_in(contest, final, ours),
+        reference=checks.reference,
+        sizes_ms=sizes_ms,
+        profile=profile,
         notes=tuple(contest.notes),
         seconds=job.stopwatch.seconds,
+        baseline=baseline,
+        timings=tuple(timings),
+        checks=checks,
     )
     _store(contest, result, winner)
+    if contest.tuned:
+        entries = _with_plan(entries, result)
     dispatches = described_dispatches(job.model, final.build, ours)
-    return TunedModel(result, final.kernel, final.program, dispatches, findings.entries)
+    return TunedModel(result, final.kernel, final.program, dispatches, entries)
+
+
+def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:
+    replaced = [part for part in plan.parts if part.is_replaced and final.label == TUNED]
+    return ModelChecks(
+        reference=contest.reference or "IREE's untuned build",
+        samples=tuple(case.label for each in contest.workloads.values() for case in each.checks),
+        error=contest.largest_error(final),
+        tolerance=max(case.relative for case in contest.workloads[MAIN].checks),
+        replacements=sum(not part.unchecked for part in replaced),
+        unchecked={part.name: part.unchecked for part in replaced if part.unchecked},
+    )
+
+
+def _with_times(
+    ops: Sequence[ModelOp],
+    plan: Plan,
+    profile: ModelProfile | None,
+    entries: Sequence[TunedEntry],
+    findings: Findings,
+) -> list[ModelOp]:
+    """Add each op's share of the model's time, and the times that it had on its own."""
+    operations = [part.operation for part in plan.parts if part.operation]
+    shares = {op.name: share for op, share in shares_of(operations, profile).items()}
+    counts = Counter(each.name for each in operations)
+    parsed = (parse_entry(entry) for entry in entries if not entry.is_share_of_model)
+    times = {(e.operation.name, o.config): o.runtime_ms for e in parsed for o in e.options}
+    timed = []
+    for op in ops:
+        if op.config and op.config.is_stock:
+            op = replace(op, applied=False, reason="nothing beat IREE's own choice")
+        if op.name in shares:
+            op = replace(
+                op,
+                share=shares[op.name] * op.count / counts[op.name],
+                default_ms=findings.default_ms.get(op.name),
+                runtime_ms=times.get((op.name, op.config)) if op.config else None,
+            )
+        timed.append(op)
+    return sorted(timed, key=lambda op: -(op.share or 0))
+
+
+def _with_plan(entries: Sequence[TunedEntry], result: ModelResult) -> list[TunedEntry]:
+    """Add an entry for each op that was checked and not searched, so that the plan is whole."""
+    by_name = {entry.operation: entry for entry in entries}
+    searched = {entry.operation for entry in entries if not entry.is_share_of_model}
+    whole_ms = result.profile.runtime_ms if result.profile else result.runtime_ms
+    for op in reversed(result.ops):
+        if op.applied and op.config and op.share and op.name not in searched:
+            dispatch = Dispatch(Operation.parse(op.name), op.config)
+            program = as_exported(program_for(dispatch, result.target))
+            by_name[op.name] = TunedEntry(
+                operation=op.name,
+                config=op.config.to_dict(),
+                verified=True,
+                runtime_ms=op.share * whole_ms / op.count,
+                is_share_of_model=True,
+                function=program.function,
+                mlir=program.mlir,
+                compile_flags=list(program.flags),
+            )
+    return list(by_name.values())
 
 
 def _packaged(contest: Contest, mode: str) -> Trial[str]:

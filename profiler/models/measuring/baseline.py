@@ -1,91 +1,76 @@
-"""Opening a contest: the expected outputs, IREE's stock builds, and a profile of the draft."""
+"""The race that a user cares about: the delivered build against what they run today."""
 
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from statistics import geometric_mean
 
 from ...core.errors import ProfilerError
-from ...core.program import Status
+from ...measure.evaluation import Rounds
+from ...measure.statistics import MIN_ROUNDS
+from ...measure.timing import Timing
 from ...measure.trial import Trial
-from ..checking.references import WrongModelError, check_informative, expecting, first_difference
-from ..model import MAIN, refusal
-from ..result import ModelProfile
-from ..rewriting.builds import DEFAULT, Rewritten
+from ..model import MAIN
+from ..result import ModelTiming
+from ..rewriting.builds import DEFAULT
+from ..samples import ModelWorkload
+from ..signature import point_label, timed_points
 from .contest import Contest
-from .profiling import profile_in
 
-_DRAFT = "draft"
-# IREE's other modes are left out if each would take longer to build than this, and than this
-# share of the budget, while the draft is already so many times faster than the default.
-_LONG_BUILD_SECONDS, _LONG_BUILD_SHARE, _FAR_AHEAD = 8, 0.05, 1.5
+_MOST_ROUNDS, _SECONDS = 15, 1.5
+# A round that takes longer than this is run only a few times.
+_LONG_ROUND_SECONDS, _FEW_ROUNDS = 0.7, 3
 
 
-def enter_baselines(contest: Contest, draft: Rewritten) -> ModelProfile | None:
-    """Check the stock builds against the source, and return the draft's profile."""
-    job, stock = contest.job, contest.builds.stock()
-    programs = {DEFAULT: stock.pop(DEFAULT)}
-    if draft.program.evidence:
-        programs[_DRAFT] = draft.program
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run_source, contest)
-        contest.enter(programs)
-        running.result()
-    drafted, default = contest.trials.pop(_DRAFT, None), contest.trials[DEFAULT]
-    contest.take_reference()
-    contest.check()
-    profile = profile_in(contest, drafted, draft, 0.5) if drafted and drafted.is_running else None
-    if stock and drafted and _can_skip_other_modes(contest, drafted, default):
-        contest.notes.append(f"IREE's modes {' and '.join(stock)} were not built, to save time")
-    elif stock:
-        job.listener.step("Compiling IREE's other modes")
-        contest.enter(stock)
-        contest.take_reference()
-        contest.check()
-    # What IREE cannot build, or gets wrong, may lie in the ops that we replace.
-    if not contest.running() and not (contest.reference and drafted and contest.is_right(drafted)):
-        raise failure_of(contest)
-    check_informative(contest.workloads[MAIN])
-    return profile
+def race_baseline(contest: Contest, winner: Trial[str]) -> tuple[str, list[ModelTiming]]:
+    """Race the winner at each timed size, and return the baseline's name and the times.
+
+    A winner that had no other race gets its samples from this one.
+    """
+    session, job = contest.session, contest.job
+    baseline, timings, samples = _baseline(contest, winner), [], []
+    points = timed_points(job.model.inputs, job.typical)
+    for point, arrays in zip(points, contest.workloads[MAIN].timed, strict=True):
+        ours = _untimed(winner)
+        theirs = _untimed(baseline) if baseline else None
+        field = [ours, theirs] if theirs else [ours]
+        session.runner.use(ModelWorkload([arrays]))
+        with session.exclusive():
+            for trial in field:
+                session.calibrate(trial)
+            is_long = sum(trial.timing.sample_cost for trial in field) > _LONG_ROUND_SECONDS
+            deadline = session.clock() + _SECONDS / len(points)
+            session.race(
+                field, Rounds(_FEW_ROUNDS if is_long else MIN_ROUNDS, _MOST_ROUNDS, deadline)
+            )
+        if not ours.is_running:
+            raise ProfilerError(f"its {winner.label} build failed while timed: {ours.reason}")
+        if theirs and not theirs.is_running:
+            contest.notes.append(f"{theirs.label} could not be timed: {theirs.reason}")
+            baseline = None
+        speedup = ours.speedup_over(theirs)
+        baseline_ms = theirs.timing.seconds * 1e3 if theirs and speedup else None
+        label = point_label(job.model.inputs, point)
+        timings.append(ModelTiming(label, ours.timing.seconds * 1e3, baseline_ms, speedup))
+        samples.append(ours.timing.samples)
+    if not winner.timing.samples:
+        winner.timing.samples = [geometric_mean(each) for each in zip(*samples, strict=False)]
+    if not baseline:
+        return "", [replace(each, baseline_ms=None, speedup=None) for each in timings]
+    return baseline.label, timings
 
 
-def _can_skip_other_modes(contest: Contest, draft: Trial[str], default: Trial[str]) -> bool:
-    long_build = max(_LONG_BUILD_SECONDS, _LONG_BUILD_SHARE * contest.job.options.budget)
-    if not default.is_running or default.build.seconds <= long_build:
-        return False
-    contest.session.calibrate(draft)
-    return draft.is_running and _FAR_AHEAD * draft.timing.call_seconds < default.timing.call_seconds
+def _baseline(contest: Contest, winner: Trial[str]) -> Trial[str] | None:
+    job, default = contest.job, contest.trials.get(DEFAULT)
+    if job.source and contest.can_race_source:
+        try:
+            rival = job.source.rival(job.folder, contest.session.target.threads)
+            return Trial.of(contest.reference, rival)
+        except ProfilerError as error:
+            contest.notes.append(f"{contest.reference} could not be timed: {error}")
+    if default and default.is_running and winner.label != DEFAULT:
+        return replace(default, label="IREE's default")
+    return None
 
 
-def run_source(contest: Contest) -> None:
-    """Make the source's outputs those that `main` is expected to give."""
-    source, workload = contest.job.source, contest.workloads[MAIN]
-    if not source:
-        return
-    try:
-        with source:
-            reference = source.reference([case.inputs for case in workload.checks])
-    except ProfilerError as error:
-        contest.notes.append(
-            f"it is not checked against its source, since {str(error).rstrip('.')}"
-        )
-        return
-    if reference:
-        contest.workloads[MAIN] = expecting(workload, reference)
-        contest.reference = reference.runtime
-
-
-def failure_of(contest: Contest) -> ProfilerError:
-    """Explain why no build works."""
-    job, trials = contest.job, list(contest.trials.values())
-    wrong = next((trial for trial in trials if trial.status == Status.WRONG), None)
-    if wrong and job.source and contest.reference:
-        job.listener.step("Looking for the first node that differs")
-        case = contest.failing_case(wrong)
-        node = first_difference(job.source, job.model, case, contest.session, job.folder / "nodes")
-        return WrongModelError(
-            f"IREE does not give {contest.reference}'s values, so no model was written: "
-            f"{wrong.reason}.{node}"
-        )
-    if trials[0].build.failure:
-        return ProfilerError(refusal(job.model, trials[0].reason))
-    return ProfilerError(
-        f"it fails on the sample inputs: {trials[0].reason}. Give it valid ones with --inputs."
-    )
+def _untimed(trial: Trial[str]) -> Trial[str]:
+    """Each size needs a calibration of its own."""
+    return replace(trial, timing=Timing(trial.timing.rival))

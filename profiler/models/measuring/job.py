@@ -8,6 +8,7 @@ from pathlib import Path
 from ...core.arrays import Array
 from ...search.search import Observer, SearchOptions
 from ..model import Model
+from ..planning.known import Known
 from ..result import ModelOp
 from ..rewriting.builds import Packaging
 from ..sources import Source
@@ -38,7 +39,8 @@ class Job:
     model: Model
     folder: Path
     """The folder has to last as long as the result's files are needed."""
-    options: SearchOptions
+    options: SearchOptions | None
+    """Without options, the model is checked and raced, and nothing is searched."""
     stopwatch: Stopwatch
     packaging: Packaging = field(default_factory=Packaging)
     source: Source | None = None
@@ -46,7 +48,25 @@ class Job:
     samples: Mapping[str, Array] = field(default_factory=dict)
     typical: Sequence[Mapping[str, int]] = ()
     listener: Listener = field(default_factory=Listener)
+    known: Known = field(default_factory=Known)
+    races_baseline: bool = False
+    races_stock: bool = False
+    """All of IREE's stock modes are then built and raced, whatever that costs."""
+    delivered: str = ""
+    """If an earlier job delivered this build, the result describes it, whichever wins now."""
+
+    @property
+    def runs_anything(self) -> bool:
+        return self.options is None or self.options.budget > 0
+
+    @property
+    def search(self) -> SearchOptions | None:
+        return self.options if self.runs_anything else None
+
+    @property
+    def budget(self) -> float:
+        return self.options.budget if self.options else 0.0
 
     @property
     def seconds_left(self) -> float:
-        return self.options.budget - self.stopwatch.seconds
+        return self.budget - self.stopwatch.seconds

@@ -66,9 +66,7 @@ def _described_sizes(
     }
 
 
-def profile_in(
-    contest: Contest, trial: Trial[str], rewritten: Rewritten, seconds: float = 1.0
-) -> ModelProfile | None:
+def profile_in(contest: Contest, trial: Trial[str], rewritten: Rewritten) -> ModelProfile | None:
     """Profile a build at the largest size that is timed, if it runs on this machine's CPU."""
     session, job, runtime = contest.session, contest.job, contest.session.runner.runtime
     if not session.runner.is_local or not runtime.cpus:
@@ -77,7 +75,7 @@ def profile_in(
     sizes = {name: point[each] for name, each in ranges_of(job.model.inputs).items()}
     known = described_dispatches(job.model, trial.build, rewritten)
     ceilings = best_ceilings(session.store.workloads(session.run.setting))
-    arrays, seconds = contest.workloads[MAIN].timed[-1], min(seconds, job.options.budget / 100)
+    arrays, seconds = contest.workloads[MAIN].timed[-1], min(1.0, job.budget / 100)
     with suppress(ProfilerError), session.exclusive():
         return profile_of(trial.kernel, arrays, runtime, known, sizes, ceilings, seconds)
     return None

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ...core.sizes import value_at, variables_of
 from ...executors.session import Session
@@ -10,16 +10,17 @@ from ...generators.configs import first_guesses
 from ...generators.sweep import Problem
 from ...measure.evaluation import Rounds
 from ...operations.base import Operation
-from ...recipes.config import DEFAULT_CONFIG, Config, Dispatch
+from ...recipes.config import DEFAULT_CONFIG, Config, Dispatch, parse_config
 from ...recipes.programs import program_for
-from ...results.store import Phase
-from ...results.tuned_json import TunedEntry, parse_entry
-from ...results.winners import best_entry
+from ...results.store import Phase, Record
+from ...results.tuned_json import TunedEntry
+from ...results.winners import best_entry, best_of
 from ...search.search import Observer, Search, SearchOptions
 from ...search.tuned import Tuned, described
 from ..planning.plan import Plan
 from ..result import ModelOp, ModelProfile
 from ..signature import timed_points
+from .contest import Contest
 from .job import Job
 
 # Less than this is gone before the default, a batch of candidates and the final race have run.
@@ -27,78 +28,73 @@ _SHORTEST_SEARCH = 5.0
 # A stored search is continued only if it can get this many times the time that it had.
 _WORTH_CONTINUING = 2.0
 _SURVEY_ROUNDS, _SURVEY_SECONDS = 5, 0.25
-
-
 _SECONDS_A_GUESS, _SURVEY_SHARE, _MOST_GUESSES = 0.3, 0.45, 8
-# Each operation takes about this long to check in the model, and to time with a borrowed config.
-_SECONDS_TO_CHECK, _SECONDS_TO_BORROW = 0.3, 0.5
-
-
-@dataclass(frozen=True)
-class FirstLook:
-    default_seconds: float
-    """This is 0 where IREE's default does not work."""
-    entry: TunedEntry | None
+# This many operations are surveyed between two looks at the clock.
+_SURVEY_GROUP = 3
+_SECONDS_TO_BORROW = 1.0
+# An operation with less of the model's time than this has nothing to give.
+_SMALLEST_SHARE = 0.005
 
 
 @dataclass(frozen=True)
 class Findings:
-    """The best configs of a model's operations, and their times in and outside the model."""
+    """These are the best configs of the operations that a search reached."""
 
-    entries: Sequence[TunedEntry]
-    shares: Mapping[Operation, float]
-    counts: Mapping[Operation, int]
-    looks: Mapping[Operation, FirstLook]
+    entries: Sequence[TunedEntry] = ()
+    default_ms: Mapping[str, float] = field(default_factory=dict)
+    """IREE's default takes this long for each operation on its own."""
 
-    def with_times(self, ops: Sequence[ModelOp]) -> list[ModelOp]:
-        by_name, timed = {operation.name: operation for operation in self.counts}, []
-        entries = map(parse_entry, self.entries)
-        times = {(e.operation.name, o.config): o.runtime_ms for e in entries for o in e.options}
-        for op in ops:
-            if op.config and op.config.is_stock:
-                op = replace(op, applied=False, reason="nothing beat IREE's own choice")
-            if operation := by_name.get(op.name):
-                op = replace(
-                    op,
-                    share=self.shares[operation] * op.count / self.counts[operation],
-                    default_ms=self.looks[operation].default_seconds * 1e3,
-                    runtime_ms=times.get((op.name, op.config)) if op.config else None,
-                )
-            timed.append(op)
-        return sorted(timed, key=lambda op: -(op.share or 0))
+    def changes(self, plan: Plan) -> bool:
+        winners = {entry.operation: parse_config(entry.config) for entry in self.entries}
+        return any(winners.get(part.name, part.config) != part.config for part in plan.parts)
 
 
-def search(
-    session: Session, job: Job, draft: Plan, profile: ModelProfile | None, reserved_seconds: float
-) -> Findings:
+def search(contest: Contest, draft: Plan, profile: ModelProfile | None) -> Findings:
     """Time a few guesses for each operation, and then search where the draft's time goes."""
+    session, job = contest.session, contest.job
+    assert job.search
+    seconds = job.seconds_left - contest.seconds_to_finish
+    if seconds < _SHORTEST_SEARCH:
+        contest.notes.append("the budget left no time for a search")
+        return Findings()
     operations = [part.operation for part in draft.parts if part.operation]
     counts = Counter(each.canonical() for each in operations)
-    shares = _shares_of(operations, profile)
+    shares = {op: s for op, s in shares_of(operations, profile).items() if s >= _SMALLEST_SHARE}
     job.listener.survey(
         [ModelOp(op.name, counts[op], None, False, share=shares[op]) for op in shares]
     )
     job.listener.step("Timing the model's operations")
-    options = replace(job.options, typical=_typical_sizes(operations, job))
-    seconds = job.seconds_left - reserved_seconds - _SECONDS_TO_CHECK * len(counts)
+    options = replace(job.search, typical=_typical_sizes(operations, job))
     deadline = session.clock() + seconds
-    spare = max(0, _SURVEY_SHARE * seconds / _SECONDS_A_GUESS - 2 * len(counts))
+    spare = max(0, _SURVEY_SHARE * seconds / _SECONDS_A_GUESS - 2 * len(shares))
     guesses = {
-        op: first_guesses(op, session.target, min(_MOST_GUESSES, 1 + round(spare * shares[op])))
-        for op in counts
+        op: first_guesses(op, session.target, min(_MOST_GUESSES, 1 + round(spare * share)))
+        for op, share in shares.items()
     }
-    looks = _survey(session, guesses, options)
-    leaders = _pooled({op: shares[op] for op in counts if guesses[op]})
-    deadline -= _SECONDS_TO_BORROW * (len(counts) - len(leaders))
-    searches = list(spend(session, leaders, options, deadline, job.listener.search))
+    surveyed = _survey(session, guesses, options, deadline)
+    leaders = _pooled({op: shares[op] for op in shares if guesses[op]})
+    searching_ends = deadline - _SECONDS_TO_BORROW * (len(shares) - len(leaders))
+    searches = list(spend(session, leaders, options, searching_ends, job.listener.search))
     found = {each.result.operation: each.entry for each in searches}
     winners = {each.result.operation.without_epilogue(): each.result.config for each in searches}
-    borrowed = {op: winners.get(op.without_epilogue()) for op in counts if op not in found}
-    looks |= _survey(
-        session, {op: [c] for op, c in borrowed.items() if c and not c.is_stock}, options
-    )
-    entries = [entry for op in counts if (entry := found.get(op) or looks[op].entry)]
-    return Findings(entries, shares, counts, looks)
+    # A borrowed winner has to beat the operation's own best guess in the same rounds.
+    rematches = {
+        op: list(dict.fromkeys([borrowed, *_best_config(surveyed.get(op, ()))]))
+        for op in shares
+        if op not in found and (borrowed := winners.get(op.without_epilogue()))
+        if not borrowed.is_stock
+    }
+    surveyed |= _survey(session, rematches, options, deadline)
+    entries = (found.get(op) or best_entry(session.store, surveyed.get(op, ())) for op in shares)
+    default_seconds = {op.name: records[0].measurement.seconds for op, records in surveyed.items()}
+    default_ms = {name: each * 1e3 for name, each in default_seconds.items() if each}
+    return Findings(list(filter(None, entries)), default_ms)
+
+
+def _best_config(records: Sequence[Record]) -> list[Config]:
+    best = best_of(records)
+    configs = [best.measurement.dispatch.config] if best else []
+    return [config for config in configs if not config.is_stock]
 
 
 def _typical_sizes(
@@ -114,27 +110,32 @@ def _typical_sizes(
 
 
 def _survey(
-    session: Session, guesses: Mapping[Operation, Sequence[Config]], options: SearchOptions
-) -> dict[Operation, FirstLook]:
-    """Time IREE's default and a few guesses, so that no op goes without a verified config."""
-    target, looks = session.target, {}
-    dispatches = [
-        Dispatch(op, config) for op, own in guesses.items() for config in (DEFAULT_CONFIG, *own)
-    ]
-    everyone = session.build({each: program_for(each, target) for each in dispatches})
-    for operation in guesses:
-        trials = [trial for trial in everyone if trial.label.operation == operation]
-        session.runner.use(options.workload(operation))
-        with session.exclusive():
-            session.race(trials, Rounds(1, _SURVEY_ROUNDS, session.clock() + _SURVEY_SECONDS))
-            for trial in sorted(trials, key=lambda e: e.timing.seconds if e.is_running else 0):
-                session.verify([trial])
-                if trial.is_running and not trial.label.config.is_stock:
-                    break
-        records = session.save(Phase.SEARCH, trials)
-        default_seconds = records[0].measurement.seconds or 0
-        looks[operation] = FirstLook(default_seconds, best_entry(session.store, records))
-    return looks
+    session: Session,
+    guesses: Mapping[Operation, Sequence[Config]],
+    options: SearchOptions,
+    deadline: float,
+) -> dict[Operation, list[Record]]:
+    """Time IREE's default and some guesses for each operation in turn, while there is time.
+    The default's record comes first."""
+    operations, surveyed, group_seconds = list(guesses), {}, 0.0
+    for start in range(0, len(operations), _SURVEY_GROUP):
+        group, began = operations[start : start + _SURVEY_GROUP], session.clock()
+        if began + group_seconds > deadline:
+            break
+        dispatches = [Dispatch(op, each) for op in group for each in (DEFAULT_CONFIG, *guesses[op])]
+        everyone = session.build({each: program_for(each, session.target) for each in dispatches})
+        for operation in group:
+            trials = [trial for trial in everyone if trial.label.operation == operation]
+            session.runner.use(options.workload(operation))
+            with session.exclusive():
+                session.race(trials, Rounds(1, _SURVEY_ROUNDS, session.clock() + _SURVEY_SECONDS))
+                for trial in sorted(trials, key=lambda e: e.timing.seconds if e.is_running else 0):
+                    session.verify([trial])
+                    if trial.is_running and not trial.label.config.is_stock:
+                        break
+            surveyed[operation] = session.save(Phase.SEARCH, trials)
+        group_seconds = session.clock() - began
+    return surveyed
 
 
 def _pooled(weights: Mapping[Operation, float]) -> dict[Operation, float]:
@@ -176,7 +177,7 @@ def spend(
         del waiting[0]
 
 
-def _shares_of(
+def shares_of(
     operations: Sequence[Operation], profile: ModelProfile | None
 ) -> dict[Operation, float]:
     """Return each operation's share of the time, the largest first. One that the profile lacks,

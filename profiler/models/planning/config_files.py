@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ...backends.registry import backend_of, conflicts, resolve_target
 from ...core.errors import ProfilerError, error_context
-from ...core.json_text import validated
+from ...core.json_text import read_json, validated
 from ...core.target import Target
 from ...recipes.shark import OptionsFile
-from ...results.tuned_json import Entry, parse_tuned
+from ...results.tuned_json import Entry, parse_tuned, tuned_document
 from ..matching.sites import Site
 from .configs import Configs
+from .known import Known
 from .legacy import fit_as_written, legacy_plan
 from .planner import Planner
 
@@ -46,6 +48,15 @@ def parse_configs(name: str, data: object, flags: Mapping[str, Any]) -> ConfigFi
         if wanted.backend != legacy.backend:
             raise ProfilerError(f"its options are for {legacy.backend}, not for {wanted}.")
         return ConfigFile(name, wanted, legacy=legacy)
+
+
+def read_tuned(path: Path, flags: Mapping[str, Any]) -> tuple[Known, Target]:
+    """Read a tuned.json to plan from, and return it with the target to build for."""
+    data = read_json(path)
+    file = parse_configs(str(path), data, flags)
+    if file.legacy:
+        raise ProfilerError(f"{path} holds SHARK Studio's options, which only `annotate` takes.")
+    return Known(tuned_document(data).entries, file.measured_on), file.target
 
 
 def _wanted_target(stated: Target, flags: Mapping[str, Any]) -> Target:

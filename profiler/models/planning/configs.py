@@ -2,24 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from math import inf
-from pathlib import Path
 
 from ...core.target import Target
 from ...generators.configs import nearest_config, ranked_candidates
 from ...operations.base import Operation
-from ...results.store import Store
-from ...results.tuned_json import Entry, Timed, TunedEntry, parse_entry
-from ...results.winners import best_entry, exportable
+from ...results.tuned_json import Entry, Timed
 from ..matching.match import Match
 from ..matching.sites import Fit
 from .plan import is_exact
 
 # A config is borrowed from a shape up to this far away, in doublings of its sizes.
 _FURTHEST_BORROWED = 5.0
-_STOCK_HANDICAP = 1.5
 
 
 @dataclass(frozen=True)
@@ -44,18 +40,19 @@ class Configs:
         guesses: bool = False,
         measured_on: Target | None = None,
         memory_bytes: float = inf,
+        only_exact: bool = False,
     ) -> None:
         """An operation that cannot be verified within `memory_bytes` gets no config."""
         self.target, self.guesses, self._borrows = target, guesses, borrows
         self._elsewhere = measured_on if measured_on != target else None
-        self._memory_bytes = memory_bytes
+        self._memory_bytes, self._only_exact = memory_bytes, only_exact
         self._by_shape: dict[Operation, list[Entry]] = defaultdict(list)
         for entry in entries:
             self._by_shape[entry.operation.as_in_models()].append(entry)
         self._offer = cache(self._offer_for)
 
     def offer(self, operation: Operation, *, only_exact: bool = False) -> Offer | None:
-        return self._offer(operation.canonical(), only_exact)
+        return self._offer(operation.canonical(), only_exact or self._only_exact)
 
     def fit(self, match: Match) -> Fit:
         if match.operation.verification_bytes > self._memory_bytes:
@@ -100,21 +97,3 @@ def _most_like(operation: Operation, entries: Sequence[Entry]) -> list[Timed]:
 
     best = max(map(likeness, entries), default=None)
     return [option for entry in entries if likeness(entry) == best for option in entry.options]
-
-
-def stored_winners(store_path: Path, setting: str) -> list[TunedEntry]:
-    if not store_path.is_file():
-        return []
-    with Store(store_path) as store:
-        groups = (exportable(store.records(setting, each)) for each in store.operations(setting))
-        return [entry for records in groups if (entry := best_entry(store, records))]
-
-
-def for_a_model(stated: TunedEntry) -> Entry:
-    """An op that is left to IREE costs its neighbours their layout, so IREE has to win clearly."""
-    entry = parse_entry(stated)
-    options = (
-        replace(o, runtime_ms=o.runtime_ms * _STOCK_HANDICAP) if o.config.is_stock else o
-        for o in entry.options
-    )
-    return replace(entry, options=tuple(options))

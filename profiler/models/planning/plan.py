@@ -26,6 +26,8 @@ class Part:
     """This says where the config is from, if it was not measured on this operation and target."""
     reason: str = ""
     """This says why the part is left to IREE, if it has no config."""
+    unchecked: str = ""
+    """This says why its replacement could not be checked on its own."""
 
     @classmethod
     def at(cls, site: Site) -> Self:

@@ -14,7 +14,6 @@ from ...core.errors import error_context
 from ...core.program import Program, with_flags
 from ...emitters.guards import KEEP_GUARDS
 from ...recipes.programs import KEEP_F64
-from ...runtime.folder import MLIR_FILE, WEIGHTS_FILE
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
 from ..graph.graph import Graph
@@ -134,9 +133,7 @@ class ModelBuilds:
         program = self._program(graph.module, "labelled", flags, (), False)
         return Rewritten(program, Plan(tuple(flags), tuple(map(Part.at, sites))))
 
-    def rewritten(
-        self, graph: Graph, sites: Sequence[Site], plan: Plan, *, is_final: bool
-    ) -> Rewritten:
+    def rewritten(self, graph: Graph, sites: Sequence[Site], plan: Plan, name: str) -> Rewritten:
         """Put the plan's pieces in the place of their sites. This uses the graph up."""
         replaced = {
             place: (site.match, part.config)
@@ -155,7 +152,7 @@ class ModelBuilds:
             guard_ranges(graph, self.model.entries)
             tidy(graph.module)
         evidence = dict.fromkeys(text for each in pieces for text in each.evidence)
-        program = self._program(graph.module, "draft", flags, list(evidence), is_final)
+        program = self._program(graph.module, name, flags, list(evidence), True)
         return Rewritten(program, plan, dict(zip(replaced, pieces, strict=True)))
 
     def _flags(self, flags: Sequence[str]) -> tuple[str, ...]:
@@ -182,10 +179,8 @@ class ModelBuilds:
             weights.move_to_prepared(module)
         elif is_final or not (is_large or packaging.keeps_weights_outside):
             weights.embed(module)
-        files = weights.files_for(
-            module, self._folder / (WEIGHTS_FILE if is_final else f"{name}.irpa")
-        )
-        path = self._folder / (MLIR_FILE if is_final else f"{name}.mlirbc")
+        path = self._folder / f"{name}.{'mlir' if is_final else 'mlirbc'}"
+        files = weights.files_for(module, path.with_name(f"{path.name}.irpa"))
         held_bytes = (
             self._source.stat().st_size if packaging.keeps_weights_outside else self.weight_bytes
         )

@@ -20,11 +20,11 @@ from ..mlir_module import load_weight, saved
 from .files import expose_nodes, fed_inputs, load
 from .inference import forget_sizes
 from .lowering import is_weight, lower
-from .reference import node_values, reference
+from .reference import node_values, nudged_outputs, reference
 from .rules.quantizing import NIBBLES
 from .writer import array_of
 
-__all__ = ["import_model", "node_values", "reference"]
+__all__ = ["import_model", "node_values", "nudged_outputs", "reference"]
 
 # IREE lowers the ops of this opset and later ones.
 _OLDEST_OPSET = 17

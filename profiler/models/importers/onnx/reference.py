@@ -12,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 from ....core.arrays import Array
 from ....core.errors import ProfilerError, summary_of
 from ....measure.verify import distance
-from ...samples import Reference
+from ...samples import Reference, nudged
 from .files import expose_nodes, fed_inputs, load
 from .writer import array_of
 
@@ -53,6 +53,15 @@ def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
     # A short call may see no rounding flip by chance, so the calls share what they saw.
     allowed = np.maximum(_SPREADS_ALLOWED * spreads.max(0), _LEAST_SPREAD).tolist()
     return Reference(name, outputs, [allowed] * len(calls))
+
+
+def nudged_outputs(path: Path, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    """Runs the model with its weights moved by a few of their last places."""
+    model = load(path)[0]
+    for value in model.graph.initializers.values():
+        if (array := array_of(value)) is not None and array.size > 4:
+            value.const_value = ir.tensor(nudged(array), value.dtype)
+    return _run(model, calls)[1]
 
 
 def node_values(path: Path, arrays: Sequence[Array]) -> list[tuple[str, Array]]:

@@ -18,7 +18,7 @@ from ....core.errors import ProfilerError, quoted, summary_of
 from ....core.sizes import Polynomial, fits
 from ....emitters.builder import tensor_type
 from ...model import Model, chosen_outputs
-from ...samples import Reference
+from ...samples import Reference, nudged
 from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
 from ..mlir_module import load_weight, saved
@@ -53,7 +53,7 @@ def to_tensor(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
-def _program_of(source: Path | ExportedProgram) -> ExportedProgram:
+def program_of(source: Path | ExportedProgram) -> ExportedProgram:
     return _loaded(source) if isinstance(source, Path) else source
 
 
@@ -77,7 +77,7 @@ def import_model(
     wanted: Sequence[str] = (),
 ) -> Model:
     """The model keeps the examples that the program was exported with, if they still fit."""
-    program = _program_of(source)
+    program = program_of(source)
     nodes, fixed = _tensor_inputs(program), sizes.fix(declared_inputs(program))
     examples = [leaf for leaf in tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
     shown = [node.name for node in _shown_nodes(program)] if exposes_nodes else []
@@ -110,20 +110,40 @@ def _output_names(program: ExportedProgram) -> list[str]:
 
 
 def reference(source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]) -> Reference:
-    program = _program_of(source)
-    module, outputs = program.module(check_guards=False), []
+    program = program_of(source)
+    return Reference("PyTorch", _outputs(program, program.module(check_guards=False), calls))
+
+
+def nudged_outputs(
+    source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]
+) -> list[list[Array]]:
+    """Runs the program with its weights moved by a few of their last places."""
+    program = program_of(source)
+    module = program.module(check_guards=False)
+    moved = {name: to_tensor(nudged(to_numpy(each))) for name, each in module.named_parameters()}
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return torch.func.functional_call(module, moved, arguments, keywords)
+
+    return _outputs(program, call, calls)
+
+
+def _outputs(
+    program: ExportedProgram, module: Any, calls: Sequence[Sequence[Array]]
+) -> list[list[Array]]:
+    outputs = []
     for arrays in calls:
-        arguments, keywords = _call_of(program, [to_tensor(array.copy()) for array in arrays])
+        arguments, keywords = call_of(program, [to_tensor(array.copy()) for array in arrays])
         with torch.no_grad():
             leaves = tree_leaves(module(*arguments, **keywords))
         outputs.append([to_numpy(torch.as_tensor(leaf)) for leaf in leaves if leaf is not None])
-    return Reference("PyTorch", outputs)
+    return outputs
 
 
 def node_values(source: Path | ExportedProgram, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-    program = _program_of(source)
+    program = program_of(source)
     nodes = _shown_nodes(program)
-    arguments, keywords = _call_of(program, list(map(to_tensor, arrays)))
+    arguments, keywords = call_of(program, list(map(to_tensor, arrays)))
     with torch.no_grad():
         values = _module_of(program, [node.name for node in nodes])(*arguments, **keywords)
     return [
@@ -150,7 +170,7 @@ def _module_of(program: ExportedProgram, shown: Sequence[str]) -> Any:
     return module
 
 
-def _call_of(program: ExportedProgram, tensors: Sequence[Any]) -> tuple[Any, Any]:
+def call_of(program: ExportedProgram, tensors: Sequence[Any]) -> tuple[Any, Any]:
     given, values = iter(tensors), (node.meta.get("val") for node in _user_inputs(program))
     leaves = [next(given) if torch.is_tensor(value) else value for value in values]
     arguments, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
@@ -274,7 +294,7 @@ def _specialized(
     try:
         return torch.export.export(
             _module_of(program, shown),
-            *_call_of(program, tensors),
+            *call_of(program, tensors),
             dynamic_shapes=dynamic if point else None,
         )
     except (RuntimeError, AssertionError) as error:
