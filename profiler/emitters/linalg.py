@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..core.arithmetic import ceil_div
 from ..core.elements import is_float
-from ..core.sizes import Shape, Size, count_of, highest, largest, variables_of
+from ..core.sizes import Polynomial, Shape, Size, Variable, count_of, highest, largest, variables_of
 from .builder import Function, Tensor, names_of, signless, tensor_type, types_of
 from .layouts import Layout
 
@@ -226,15 +226,38 @@ def reshape(function: Function, source: Tensor, shape: Sequence[Size]) -> Tensor
 
 
 def laid_out(function: Function, source: Tensor, layout: Layout, shape: Shape) -> Tensor:
-    """Copy out the dense tensor that `layout` sees in `source`, which it permutes or broadcasts."""
+    """Copy out the dense tensor that `layout` sees in `source`."""
     sizes, order = [size for size, _ in layout.flat], layout.storage_order(count_of(source.shape))
-    assert order is not None
-    if not layout.is_dense:
+    if order is None:
+        source = _part(function, reshape(function, source, [count_of(source.shape)]), layout)
+    elif not layout.is_dense:
         source = reshape(function, source, [sizes[place] for place in order])
         loops = [f"d{place}" for place in range(len(sizes))]
         reads = ", ".join(loops[place] for place in order)
         source = gather(function, source, sizes, ", ".join(loops), reads)
     return reshape(function, source, shape)
+
+
+def _part(function: Function, flat: Tensor, layout: Layout) -> Tensor:
+    """Copy the elements that a layout slices out of a vector. Its strides may be dynamic."""
+    sizes, element = [size for size, _ in layout.flat], signless(flat.element)
+    into, loops = function.empty(sizes, flat.element), [f"d{n}" for n in range(len(sizes))]
+    result, kinds = function.fresh("part"), ", ".join(['"parallel"'] * len(sizes))
+    header = (
+        f"{result} = linalg.generic {{{indexing_maps(loops, [loops])}, iterator_types = [{kinds}]}}"
+        f" outs({into.name} : {into.type}) {{\n^bb0({function.fresh('unused')}: {element}):"
+    )
+    with function.nested(header, f"}} -> {into.type}"):
+        place = layout.offset
+        for loop, (_, stride) in enumerate(layout.flat):
+            place += (
+                Polynomial.of(Variable(function.value("i", f"linalg.index {loop} : index")))
+                * stride
+            )
+        read = f"tensor.extract {flat.name}[{function.index(place)}] : {flat.type}"
+        function.line(f"linalg.yield {function.value('read', read)} : {element}")
+    function.defined.append(Tensor(result, tuple(sizes), flat.element))
+    return function.defined[-1]
 
 
 def gather(

@@ -82,7 +82,9 @@ class EntryPoint:
                 inputs = [as_array(str(place), each) for place, each in enumerate(arrays)]
             outputs = self._module.call(self._name, inputs)
         for place, element in enumerate(self._elements):
-            if element.startswith("ui"):  # IREE's integers have no sign.
+            if (
+                element.startswith(("i", "ui")) and element in NUMPY_TYPES
+            ):  # IREE's integers have no sign.
                 outputs[place] = outputs[place].view(NUMPY_TYPES[element])
         return outputs
 

@@ -32,6 +32,8 @@ class Value(Protocol):
 
     def replace_all_uses_with(self, other: "Value") -> None: ...
 
+    def replace_all_uses_except(self, other: "Value", user: "Op") -> None: ...
+
 
 class Op(Protocol):
     """An operation of any dialect. Its hash changes with its operands, and a value's does not."""

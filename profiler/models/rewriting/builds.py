@@ -33,9 +33,10 @@ from ..planning.plan import Part, Plan
 from ..result import ModelOp
 from ..weights import Weights
 from .alignment import copy_sliced_operands
+from .broadcasts import guard_sizes
 from .constants import fold_constants
 from .editor import tidied, tidy
-from .miscompiled import avoid_false_rotations
+from .miscompiled import avoid_miscompilation, separate_pads
 from .pieces import put_pieces
 from .ranges import guard_ranges, with_known_sizes
 from .tables import narrow_tables
@@ -93,19 +94,24 @@ class ModelBuilds:
         self._folder, self._packaging = folder, packaging
         self._source = folder / "simplified.mlirbc"
         module = _in_linalg(model, folder, compiler)
-        avoid_false_rotations(module)
-        save_bytecode(module, self._source)
+        avoid_miscompilation(module, model)
         self.weights = Weights([*model.parameters, *packaging.parameters])
+        if not model.is_as_written:
+            guard_sizes(self._graph_of(module))
+        save_bytecode(module, self._source)
         self.elements = elements_of(module)
         self.weight_bytes = self._source.stat().st_size + sum(
             p.stat().st_size for _, p in model.parameters
         )
         self._prepared: Path | None = None
 
+    def _graph_of(self, module: Module) -> Graph:
+        shapes = {name: [each.shape for each in own] for name, own in self.model.entries.items()}
+        return Graph(module, self.weights, shapes)
+
     def graph(self) -> Graph:
         """Return a fresh graph that is ready to be matched."""
-        shapes = {name: [each.shape for each in own] for name, own in self.model.entries.items()}
-        graph = Graph(parse_file(self._prepared or self._source), self.weights, shapes)
+        graph = self._graph_of(parse_file(self._prepared or self._source))
         if self._prepared:
             return graph
         graph = with_known_sizes(graph)
@@ -171,6 +177,7 @@ class ModelBuilds:
         is_final: bool,
     ) -> Program:
         packaging, weights = self._packaging, self.weights
+        separate_pads(module)
         if self.model.alias:
             twin = functions_of(module)[MAIN].clone(ir.InsertionPoint(module.body))
             ir.SymbolTable.set_symbol_name(twin, self.model.alias)
@@ -208,7 +215,12 @@ def _in_linalg(model: Model, folder: Path, compiler: Compiler) -> Any:
 
 def elements_of(module: Module) -> set[str]:
     """Return the element types that a module computes in."""
-    return {element_of(v) for op in ops_of_functions(module) for v in op.results if _is_data(op, v)}
+    kinds = [each.attributes["function_type"].value for each in functions_of(module).values()]
+    crossing = [each for kind in kinds for each in (*kind.inputs, *kind.results)]
+    inside = {
+        element_of(v) for op in ops_of_functions(module) for v in op.results if _is_data(op, v)
+    }
+    return inside | {str(each.element_type) for each in crossing if isinstance(each, ir.ShapedType)}
 
 
 def _is_data(op: Op, value: Value) -> bool:

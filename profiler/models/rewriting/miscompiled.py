@@ -3,11 +3,144 @@
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects import arith
 
-from ..graph.ir import body_of, defining_op, name_of_producer, ops_of_functions, producer
+from ..graph.ir import (
+    Module,
+    Op,
+    Value,
+    body_arguments,
+    body_of,
+    defining_op,
+    element_of,
+    name_of_producer,
+    ops_of_functions,
+    parse_file,
+    predicate_of,
+    producer,
+    run_passes,
+    splat_literal,
+    users_of,
+)
+from ..graph.scalars import scalar_of
+from ..graph.sizes import RESHAPES
+from ..model import Model
+from .scalar_math import Scalar, replacement_for
+
+_HALVES = ("f16", "bf16")
+_EXPONENTS_THAT_IREE_KNOWS = (-2, -1, 0, 1, 2, 3)
 
 
-def avoid_false_rotations(module: Any) -> None:
+def avoid_miscompilation(module: Module, source: Model) -> None:
+    """Rewrite a module that was lowered from `source`."""
+    is_from_torch = bool(source.node_types) or any(
+        op.name.startswith("torch.") for op in ops_of_functions(parse_file(source.path))
+    )
+    _avoid_false_rotations(module)
+    if any(_is_inexact(op) for op in ops_of_functions(module) if op.name.startswith("math.")):
+        run_passes(module, "convert-elementwise-to-linalg")
+    with module.context:
+        for op in ops_of_functions(module):
+            if op.name.startswith("linalg.") and len(op.regions):
+                _widen_accumulator(op)
+                for inner in body_of(op):
+                    with inner.location, ir.InsertionPoint(inner):
+                        if is_from_torch and inner.name == "arith.select":
+                            _keep_nans(inner)
+                        elif _is_inexact(inner):
+                            _replace_function(inner)
+
+
+def separate_pads(module: Module) -> None:
+    """IREE fuses a pad of a pad into the dispatch before them, which it then cannot compile."""
+    for op in [each for each in ops_of_functions(module) if each.name == "tensor.pad"]:
+        source = op.operands[0]
+        while name_of_producer(source) in RESHAPES:
+            source = defining_op(source).operands[0]
+        if name_of_producer(source) == "tensor.pad":
+            with module.context, op.location, ir.InsertionPoint(op):
+                source = op.operands[0]
+                barrier = ir.Operation.create("util.optimization_barrier", [source.type], [source])
+            op.operands[0] = barrier.result
+
+
+def _number(value: Value, user: Op) -> float | None:
+    """Return the constant that a value in the body of a linalg op stands for, if it is one."""
+    owner = user.parent
+    if owner.name.startswith("linalg.") and value in (arguments := body_arguments(owner)):
+        value = owner.operands[arguments.index(value)]
+    literal = splat_literal(value)
+    return None if literal is None else float(scalar_of(literal, element_of(value)))
+
+
+def _is_inexact(op: Op) -> bool:
+    if not len(op.results) or not replacement_for(op.name, element_of(op.results[0]) == "f64"):
+        return False
+    is_f64 = element_of(op.result) == "f64"
+    if is_f64 and "f64" not in map(element_of, (*op.parent.operands, *op.parent.results)):
+        return isinstance(op.result.type, ir.ShapedType)  # IREE demotes a stray scalar.
+    if "pow" in op.name and (exponent := _number(op.operands[1], op)) is not None:
+        is_plain = op.name == "math.fpowi" or exponent in _EXPONENTS_THAT_IREE_KNOWS
+        return not is_plain and (is_f64 or exponent % 1 == 0)
+    return True
+
+
+def _replace_function(op: Op) -> None:
+    element = element_of(op.result)
+    compute = replacement_for(op.name, element == "f64")
+    assert compute
+    operands = (
+        Scalar(each).op("arith.extf", to="f32") if element_of(each) in _HALVES else Scalar(each)
+        for each in op.operands
+    )
+    result = compute(*operands)
+    narrowed = result.op("arith.truncf", to=element) if element in _HALVES else result
+    op.result.replace_all_uses_with(narrowed.value)
+    op.erase()
+
+
+def _keep_nans(select: Op) -> None:
+    """The torch dialect's clamp, maximum and minimum are lowered to selects that drop a NaN."""
+    condition, *choices = select.operands
+    compare = producer(condition)
+    if compare is None or compare.name != "arith.cmpf" or set(compare.operands) != set(choices):
+        return
+    order = predicate_of(compare)[1:]
+    if order not in ("lt", "gt"):
+        return
+    are_constant = [_number(each, select) is not None for each in choices]
+    if any(are_constant):  # Then a NaN only has to fail the comparison, or to pass it.
+        word = ("O" if are_constant[0] else "U") + order.upper()
+        select.operands[0] = arith.cmpf(arith.CmpFPredicate[word], *compare.operands)
+    else:
+        is_maximum = (order == "gt") == (choices[0] == compare.operands[0])
+        extreme = arith.maximumf if is_maximum else arith.minimumf
+        select.result.replace_all_uses_with(extreme(*choices))
+        select.erase()
+    if not users_of(condition):
+        compare.erase()
+
+
+def _widen_accumulator(op: Op) -> None:
+    """Sum halves in f32. In f16, a sum of ones stops at 2048."""
+    if len(op.operands) != 2 or len(op.results) != 1 or element_of(op.result) not in _HALVES:
+        return
+    total, add = body_arguments(op)[-1], producer(body_of(op)[-1].operands[0])
+    if add is None or add.name != "arith.addf" or users_of(total) != [add]:
+        return
+    narrow, f32 = op.result.type, ir.F32Type.get()
+    with op.location, ir.InsertionPoint(op):
+        wide = ir.RankedTensorType.get(narrow.shape, f32)
+        op.operands[1] = arith.extf(wide, op.operands[1])
+        place = 1 - list(add.operands).index(total)
+        add.operands[place] = arith.extf(f32, add.operands[place], ip=ir.InsertionPoint(add))
+        for value, kind in ((total, f32), (add.result, f32), (op.result, wide)):
+            value.set_type(kind)
+        rounded = arith.TruncFOp(narrow, op.result, ip=ir.InsertionPoint.after(op))
+        op.result.replace_all_uses_except(rounded.result, rounded.operation)
+
+
+def _avoid_false_rotations(module: Any) -> None:
     """IREE takes `concat(-slice, slice)` of one tensor for a swap of its halves, wherever the
     slices start and whatever their strides. A product with -1 is not taken for that."""
     for op in [each for each in ops_of_functions(module) if each.name == "tensor.concat"]:

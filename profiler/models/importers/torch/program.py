@@ -23,7 +23,7 @@ from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
 from ..mlir_module import load_weight, saved
 from .decompositions import decomposed
-from .unsigned import with_wide_bytes
+from .widening import with_wider_types
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -217,7 +217,7 @@ def _imported(
     """Returns the module and each node's op. Large weights go to `weights`, if that is given."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = with_wide_bytes(decomposed(program))
+        program = with_wider_types(decomposed(program))
     graph, signature = program.graph, program.graph_signature
     if weights is not None:
         _refuse_state(program)

@@ -6,12 +6,12 @@ from functools import partial
 from math import prod
 
 from ....core.elements import BITS
-from ....core.sizes import highest, largest, variables_of
+from ....core.sizes import count_of, highest, largest, variables_of
 from ....emitters.epilogue import IDENTITIES
 from ....operations.pool import Pool
 from ....operations.window import Window
 from ...graph.expressions import SOFTMAX, Expressions, Node, reduction_of
-from ...graph.graph import Graph, View
+from ...graph.graph import Graph, LoopNest, View
 from ...graph.ir import Op, body_arguments, body_of, element_of
 from ..dequantizing import Quantized, quantized_in, through_dequantizing
 from ..match import Match, Reading
@@ -20,6 +20,7 @@ from ..regions import Start, fuse, is_reduction
 from ..windows import holds, sliding_of
 
 _IS_MAXIMUM = {"arith.maximumf": True, "arith.addf": False}
+_LONGEST_PLAIN_SUM = 4096
 
 
 def pool_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
@@ -34,16 +35,16 @@ def pool_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
         sliding = sliding_of(graph, op, nest, partial(holds, graph, IDENTITIES[combiner]))
         window = replace(sliding.window, groups=1)
         images, image, frame = sliding.images, sliding.image, sliding.frame
-    else:
-        kept = [loop for loop in range(len(nest.sizes)) if loop not in nest.reduced]
-        is_over_image = len(nest.sizes) == 4 and nest.reduced in ([1, 2], [2, 3])
-        if not is_over_image or len(op.operands) != 2 or variables_of(nest.sizes[1:]):
+    elif len(op.operands) == 2 and (axes := _image_axes(nest, combiner)):
+        layout = nest.views[0].layout.grouped(axes)
+        if variables_of(layout.shape[1:]):
             return
-        layout = nest.views[0].layout.grouped([loop] for loop in (0, *nest.reduced, kept[1]))
         (images, *_), (_, height, width, channels) = layout.shape, largest(layout.shape)
         window = Window(highest(images), (height, width), channels, (height, width))
         image = View(op.operands[0], layout)
-        frame = nest.views[-1].layout.grouped([[], [0], kept[1:]])
+        frame = nest.views[-1].layout.grouped([[], axes[0], axes[3]])
+    else:
+        return
     if window.spread == (1, 1) and graph.is_whole(image):
         element, start, takes_maximum = "f32", None, _IS_MAXIMUM[combiner]
         stored = quantized_in(Expressions(graph, through_dequantizing(graph)).of(image))
@@ -53,6 +54,20 @@ def pool_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
                 element, image = stored.element, stored.values
         fusion = fuse(graph, op, frame, combiner, taken, start)
         yield fusion.match(Pool.of(window, images, element, takes_maximum=takes_maximum), image)
+
+
+def _image_axes(nest: LoopNest, combiner: str) -> list[list[int]] | None:
+    """Return the loops that are a reduction's images, rows, columns and channels. Any long sum is
+    read as a pool, since IREE would add its terms in order and lose precision."""
+    reduced = nest.reduced
+    kept = [loop for loop in range(len(nest.sizes)) if loop not in reduced]
+    if len(nest.sizes) == 4 and reduced in ([1, 2], [2, 3]):
+        return [[0], reduced[:1], reduced[1:], kept[1:]]
+    terms = highest(count_of(nest.sizes[loop] for loop in reduced))
+    if combiner != "arith.addf" or terms <= _LONGEST_PLAIN_SUM:
+        return None
+    outer = [loop for loop in kept if loop < reduced[0]]
+    return [outer, reduced, [], kept[len(outer) :]]
 
 
 def _after_pooling(stored: Quantized, terms: int) -> Start | None:
