@@ -72,8 +72,8 @@ def test_standard_onnx_that_iree_cannot_import_gives_the_source_s_values(tmp_pat
 
 
 def test_an_op_of_another_domain_is_named_with_its_cure(tmp_path):
-    nodes = [node("Attention", "x x x", domain="com.microsoft", name="layer 1")]
-    with pytest.raises(ProfilerError, match=r"'layer 1' is a com\.microsoft\.Attention.*Export"):
+    nodes = [node("Mystery", "x x x", domain="com.microsoft", name="layer 1")]
+    with pytest.raises(ProfilerError, match=r"'layer 1', a com\.microsoft\.Mystery.*Export"):
         built(onnx_model(tmp_path / "model.onnx", nodes, {"x": reals(2, 2)}), tmp_path)
 
 

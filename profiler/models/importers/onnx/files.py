@@ -14,13 +14,17 @@ def load(path: Path) -> tuple[ir.Model, list[Path]]:
     proto = load_model(path, format="protobuf", load_external_data=False)
     if not proto.graph.output:
         raise ProfilerError("it holds no ONNX graph.")
-    for place, node in enumerate(proto.graph.node):
-        node.name = node.name or f"{node.op_type}_{place}"
     tensors = filter(
         external_data_helper.uses_external_data, external_data_helper._get_all_tensors(proto)
     )
     files = [_read_external(tensor, path.parent) for tensor in tensors]
-    return ir.serde.deserialize_model(proto), list(dict.fromkeys(files))
+    model = ir.serde.deserialize_model(proto)
+    for place, node in (
+        *enumerate(model.graph),
+        *enumerate(model.graph.all_nodes(), len(model.graph)),
+    ):
+        node.name = node.name or f"{node.op_type}_{place}"
+    return model, list(dict.fromkeys(files))
 
 
 def _read_external(tensor: TensorProto, folder: Path) -> Path:

@@ -9,13 +9,14 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from ....core.arrays import Array
-from .writer import array_of, static_shape
+from .known import is_random
+from .writer import array_of, nodes_within, static_shape
 
 _LARGEST_FOLDED = 64
 _FOLDED = """Abs Add And Cast CastLike Ceil Concat ConstantOfShape Div Equal Expand Flatten Floor
     Gather Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Range
-    Reciprocal ReduceProd Reshape Size Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze
-    Where"""
+    Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Reshape Round Slice Split Sqrt Squeeze
+    Sub Tile Transpose Unsqueeze Where"""
 _FOLDED_OPS = frozenset(_FOLDED.split())
 
 
@@ -32,6 +33,10 @@ def infer_node(node: ir.Node, opset: int) -> None:
         for name, value in inputs.items()
         if value.const_value is not None and value.const_value.size <= _LARGEST_FOLDED
     }
+    if not onnx.defs.has(
+        node.op_type, opset
+    ):  # A rule may write an op that is newer than the model.
+        opset = onnx.defs.onnx_opset_version()
     errors = (onnx.defs.SchemaError, onnx.checker.ValidationError)
     with suppress(onnx.shape_inference.InferenceError, *errors):
         found = onnx.shape_inference.infer_node_outputs(
@@ -85,13 +90,29 @@ def folded(node: ir.Node, opset: int) -> list[Array] | None:
         axes = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
         shape = static_shape(node.inputs[0], axes)
         return None if shape is None else [np.array(shape, np.int64)]
+    if node.op_type == "Size" and (shape := static_shape(node.inputs[0])) is not None:
+        return [np.array(prod(shape), np.int64)]
     inputs = [value for value in node.inputs if value is not None]
     if node.op_type not in _FOLDED_OPS or any(value.const_value is None for value in inputs):
         return None
     shapes = map(static_shape, (*inputs, *node.outputs))
     if any(shape is None or prod(shape) > _LARGEST_FOLDED for shape in shapes):
         return None
-    evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset})
-    with np.errstate(all="ignore"):
-        results = evaluator.run(None, {value.name: array_of(value) for value in inputs})
-    return list(map(np.asarray, results))
+    return evaluated(node, opset)
+
+
+def evaluated(node: ir.Node, opset: int) -> list[Array] | None:
+    """Computes a node's results with ONNX's reference implementation, if its inputs are known."""
+    arrays = {value.name: array_of(value) for value in node.inputs if value is not None}
+    if node.domain or nodes_within(node) or is_random(node):
+        return None
+    if any(array is None for array in arrays.values()):
+        return None
+    try:
+        evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset})
+        with np.errstate(all="ignore"):
+            results = evaluator.run(None, arrays)
+    except Exception:  # Its errors have no type in common.
+        return None
+    are_tensors = all(isinstance(each, np.ndarray | np.generic) for each in results)
+    return list(map(np.asarray, results)) if are_tensors else None

@@ -12,9 +12,10 @@ from onnx_ir.passes import common as passes
 from ....core.arrays import Array
 from ....core.errors import ProfilerError, quoted
 from ...weights import SMALLEST_SET_ASIDE
-from .inference import contradicts, folded, forget_sizes, infer_node, refine
-from .rules.functions import expanded
-from .writer import RULES, UnsupportedError, Writer, nodes_within
+from .inference import contradicts, evaluated, folded, forget_sizes, infer_node, refine
+from .known import is_known, is_random, objection_to
+from .rules.functions import function_body
+from .writer import EVERY_OP, RULES, UnsupportedError, Writer, discard, full_name, nodes_within
 
 _signature = cache(inspect.signature)
 
@@ -38,41 +39,55 @@ def is_weight(tensor: ir.TensorProtocol) -> bool:
     return is_number and tensor.nbytes >= SMALLEST_SET_ASIDE
 
 
+def _last_resort(writer: Writer) -> Sequence[Value]:
+    """Replaces a node that has no rule and that IREE is not known to lower rightly."""
+    if (arrays := evaluated(writer.node, writer.opset)) is not None:
+        return list(map(writer.constant, arrays))
+    if (results := function_body(writer)) is not None:
+        return results
+    raise objection_to(writer.node, writer.opset)
+
+
 class _Lowering:
     def __init__(self, model: ir.Model) -> None:
         self._model, self.opset = model, model.opset_imports.get("", 0)
         self.refusals: list[str] = []
-        self._names = (f"lowered/{number}" for number in count())
+        self._numbers = count()
         self._written: dict[object, Sequence[Value]] = {}
         self._changed: set[Value] = set()
-        self._op_types = {node.name: node.op_type for node in model.graph.all_nodes()}
+        self._op_types = {node.name: full_name(node) for node in model.graph.all_nodes()}
 
     def run_pass(self) -> bool:
         """Visits every node, and returns whether any was replaced."""
-        self.refusals, self._written, self._changed = [], {}, set()
+        self.refusals, self._written, self._changed, has_replaced = [], {}, set(), False
         passes.RemoveUnusedNodesPass()(self._model)
         for node in self._model.graph.all_nodes():
             self._visit(node)
-        return bool(self._changed)
+            has_replaced |= node.graph is None
+        return has_replaced
+
+    def new_name(self) -> str:
+        return f"lowered/{next(self._numbers)}"
 
     def add(self, node: ir.Node, before: ir.Node) -> Sequence[Value]:
         """Inserts a node unless an equal one was written, and returns its lowered results."""
-        attributes = [repr(each) for each in node.attributes.values()]
-        key = (before.graph, node.op_type, node.meta.get("is_final"), *node.inputs, *attributes)
+        is_unique = nodes_within(node) or is_random(node)
+        form = [node] if is_unique else [repr(each) for each in node.attributes.values()]
+        key = (before.graph, node.op_type, node.meta.get("is_final"), *node.inputs, *form)
         if key in self._written and len(self._written[key]) == len(node.outputs):
             node.resize_inputs(0)
             return self._written[key]
         for inner in (node, *nodes_within(node)):
             inner.name = before.name
             for value in inner.outputs:
-                value.name = next(self._names)
+                value.name = self.new_name()
         before.prepend(node)
         infer_node(node, self.opset)
         self._written[key] = self._visit(node)
         return self._written[key]
 
     def constant(self, array: Array, user: ir.Node) -> Value:
-        tensor = ir.Tensor(array, name=next(self._names))
+        tensor = ir.Tensor(array, name=self.new_name())
         kind = ir.TensorType(tensor.dtype)
         value = Value(name=tensor.name, type=kind, shape=tensor.shape, const_value=tensor)
         if is_weight(tensor):
@@ -93,23 +108,17 @@ class _Lowering:
         try:
             results = None if node.meta.get("is_final") else self._replacement(node)
         except UnsupportedError as error:
-            op_type = self._op_types.get(node.name, node.op_type)
+            op_type = self._op_types.get(node.name, full_name(node))
+            through = "" if op_type == full_name(node) else f"it needs a {node.op_type}, and "
             self.refusals.append(
-                f"its node {quoted(node.name)}, a {op_type}, cannot be imported: {error}."
+                f"its node {quoted(node.name)}, a {op_type}, cannot be imported: {through}{error}"
             )
-            return list(node.outputs)
+            results = None
         if results is None:
-            if node.domain:
-                self.refusals.append(
-                    f"its node {quoted(node.name)} is a {node.domain}.{node.op_type}, which is not "
-                    "standard ONNX, and IREE cannot take it. Export the model without ONNX "
-                    "Runtime's graph optimizations or custom ops."
-                )
             return list(node.outputs)
         pairs = zip(node.outputs, results, strict=False)
         replaced = [self._replace(node, old, new) if new else old for old, new in pairs]
-        if node.graph is not None:
-            node.graph.remove(node, safe=True)
+        discard(node)
         return replaced
 
     def _replacement(self, node: ir.Node) -> Sequence[Value | None] | None:
@@ -117,32 +126,25 @@ class _Lowering:
         if (arrays := folded(node, self.opset)) is not None:
             return [writer.constant(array) for array in arrays]
         attributes = {name: each.value for name, each in node.attributes.items()}
-        name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-        outer_writer = ir.set_value_magic_handler(writer)
-        try:
-            for rule in RULES.get(name, ()):
+        names = [full_name(node)] if node.domain else [EVERY_OP, node.op_type]
+        with writer:
+            for rule in (each for name in names for each in RULES.get(name, ())):
                 try:
                     _signature(rule).bind(writer, *node.inputs, **attributes)
                 except TypeError as error:
                     raise UnsupportedError(f"its form is not known ({error})") from None
                 if (results := rule(writer, *node.inputs, **attributes)) is not None:
                     return [results] if isinstance(results, Value) else results
-            return expanded(writer)
-        finally:
-            ir.set_value_magic_handler(outer_writer)
+            return None if is_known(node, self.opset) else _last_resort(writer)
 
     def _replace(self, node: ir.Node, old: Value, new: Value) -> Value:
         if contradicts(old.shape, new.shape):  # ONNX's inference is wrong for some pools.
             shape = new.shape
             forget_sizes(self._model.graph)
             new.shape = shape
-        if old.is_graph_output():  # An output needs a node of its own graph.
-            copy = ir.node("Identity", [new], name=node.name)
-            copy.meta["is_final"] = True
-            result = copy.outputs[0]
-            result.name, result.type, result.shape = old.name, new.type, new.shape
-            node.prepend(copy)
-            new = result
+        if old.is_graph_output():
+            new = Writer(self, node).copy(new, like=new)
+            new.name = old.name
         new.type = new.type or old.type
         if new.const_value is None:
             refine(new, old.shape)

@@ -4,25 +4,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
-from iree.compiler import ir as mlir
-from iree.compiler.extras import onnx_importer
 from onnx_ir.passes import common as passes
 
-from ....core.arrays import Array
-from ...graph.ir import functions_of, users_of
-from ...model import MAIN, Model, chosen_outputs
+from ....core.errors import ProfilerError, quoted
+from ...model import Model, chosen_outputs
 from ...signature import Input, Sizes, axis_name
-from ..mlir_module import load_weight, saved
 from .files import expose_nodes, fed_inputs, load
 from .inference import forget_sizes
+from .known import TYPES, type_refusal
 from .lowering import is_weight, lower
 from .reference import node_values, nudged_outputs, reference
 from .rules.quantizing import NIBBLES
-from .writer import array_of
+from .to_mlir import saved_as_mlir
 
 __all__ = ["import_model", "node_values", "nudged_outputs", "reference"]
 
@@ -39,6 +35,7 @@ def import_model(
     wanted: Sequence[str],
 ) -> Model:
     model, files = load(path)
+    _refuse_other_types("input", fed_inputs(model.graph))
     inputs = _fix_shapes(model.graph, sizes)
     if exposes_nodes:
         expose_nodes(model.graph)
@@ -46,6 +43,7 @@ def import_model(
     outputs = chosen_outputs([each.name or "" for each in results], wanted)
     model.graph.outputs.clear()
     model.graph.outputs.extend(results[place] for place in outputs.values())
+    _refuse_other_types("output", model.graph.outputs)
     for step in (passes.RemoveInitializersFromInputsPass(), passes.InlinePass()):
         step(model)
     node_types = {node.name or "": node.op_type for node in model.graph.all_nodes()}
@@ -53,14 +51,19 @@ def import_model(
     _set_weights_aside(model)
     model = _upgraded(model)
     lower(model)
-    model.graph.name = MAIN
-    info = onnx_importer.ModelInfo(ir.to_proto(model))
-    module = info.create_module(mlir.Context())
-    onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
-    weights = _load_weights(module, list(map(array_of, model.graph.inputs)))
-    return replace(
-        saved(module, weights, folder, inputs, node_types), files=tuple(files), outputs=outputs
-    )
+    imported = saved_as_mlir(model, folder, inputs, node_types)
+    return replace(imported, files=tuple(files), outputs=outputs)
+
+
+def _refuse_other_types(role: str, values: Sequence[ir.Value]) -> None:
+    for value in values:
+        if value.type is not None and not isinstance(value.type, ir.TensorType):
+            raise ProfilerError(
+                f"its {role} {quoted(value.name)} is a {value.type}, and a build takes and gives "
+                "only tensors. Export the model with tensors in its place."
+            )
+        if value.dtype and value.dtype not in TYPES:
+            raise ProfilerError(f"its {role} {quoted(value.name)}: {type_refusal(value.dtype)}")
 
 
 def _fix_shapes(graph: ir.Graph, sizes: Sizes) -> list[Input]:
@@ -97,37 +100,27 @@ def _widen_nibbles(model: ir.Model) -> None:
 
 
 def _set_weights_aside(model: ir.Model) -> None:
-    passes.LiftSubgraphInitializersToMainGraphPass()(model)
-    for name, value in list(model.graph.initializers.items()):
-        if value.const_value is not None and is_weight(value.const_value):
-            model.graph.inputs.append(model.graph.initializers.pop(name))
+    for graph in model.graphs():
+        for name, value in list(graph.initializers.items()):
+            if value.const_value is not None and is_weight(value.const_value):
+                model.graph.inputs.append(graph.initializers.pop(name))
+    passes.NameFixPass()(model)  # Two subgraphs may have used one name.
 
 
 def _upgraded(model: ir.Model) -> ir.Model:
-    if model.opset_imports.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
+    opset = model.opset_imports.get("", _OLDEST_OPSET)
+    # The converter would drop the batch from the inputs of the oldest Scan.
+    if opset < _OLDEST_OPSET and not (opset < 9 and any(n.op_type == "Scan" for n in model.graph)):
         with suppress(RuntimeError):  # Some ops have no upgrade, and may be taken as they are.
             proto = onnx.version_converter.convert_version(ir.to_proto(model), _OLDEST_OPSET)
             upgraded = ir.serde.deserialize_model(proto)
             for old, new in zip(model.graph.inputs, upgraded.graph.inputs, strict=False):
                 new.const_value = old.const_value
+            for node in upgraded.graph.all_nodes():
+                if node.op_type == "Resize" and opset < 11:  # The converter gives it new defaults.
+                    node.attributes.add(
+                        ir.AttrString("coordinate_transformation_mode", "asymmetric")
+                    )
+                    node.attributes.add(ir.AttrString("nearest_mode", "simple"))
             return upgraded
     return model
-
-
-def _load_weights(module: Any, arrays: Sequence[Array | None]) -> list[Array]:
-    """Makes parameters of the arguments that have an array, and returns those that are used."""
-    function, used = functions_of(module)[MAIN], list[Array]()
-    block = function.regions[0].blocks[0]
-    with module.context, mlir.Location.unknown(), mlir.InsertionPoint.at_block_begin(block):
-        for place, array in reversed(list(enumerate(arrays))):
-            if array is None:
-                continue
-            argument = block.arguments[place]
-            if users_of(argument):
-                argument.replace_all_uses_with(load_weight(module, len(used), argument.type))
-                used.append(array)
-            block.erase_argument(place)
-        results = function.attributes["function_type"].value.results
-        kind = mlir.FunctionType.get([argument.type for argument in block.arguments], results)
-        function.attributes["function_type"] = mlir.TypeAttr.get(kind)
-    return used

@@ -1,5 +1,9 @@
 """Rules that replace ONNX ops, in a file for each family. Importing a file registers its rules."""
 
-from . import arithmetic, attention, functions, indexing, quantized, quantizing, windows
+from importlib import import_module
 
-__all__ = ["arithmetic", "attention", "functions", "indexing", "quantized", "quantizing", "windows"]
+# An op's rules are tried in this order, so those that change its types come first.
+_FAMILIES = """empty halves integers arithmetic attention contrib control detection indexing norms
+    pools products quantized quantizing recurrent reductions resampling shapes signals windows"""
+for _family in _FAMILIES.split():
+    import_module(f"{__name__}.{_family}")

@@ -8,25 +8,17 @@ from onnx_ir import Value
 
 from ..writer import UnsupportedError, Writer, array_of, nodes_within
 
-# IREE knows the ops that are older than this opset, but for these.
-_FIRST_UNKNOWN_OPSET = 23
-_EXPANDED = ("GroupNormalization", "MeanVarianceNormalization", "AffineGrid", "CenterCropPad")
-
-
-def expanded(w: Writer) -> list[Value] | None:
-    op = w.node.op_type
-    is_known = onnx.defs.has(op, _FIRST_UNKNOWN_OPSET - 1, "") and op not in _EXPANDED
-    return None if w.node.domain or is_known else function_body(w)
-
 
 def function_body(w: Writer) -> list[Value] | None:
     """Writes the body of the node's function, if ONNX has one, and returns its results."""
-    if not onnx.defs.has(w.node.op_type, w.opset, ""):
+    if not onnx.defs.has(w.node.op_type, w.opset, w.node.domain):
         return None
-    schema = onnx.defs.get_schema(w.node.op_type, w.opset)
+    schema = onnx.defs.get_schema(w.node.op_type, w.opset, w.node.domain)
     if not (proto := _definition(w, schema)):
         return None
-    function = ir.serde.deserialize_function(onnx.FunctionProto.FromString(proto))
+    definition = onnx.FunctionProto.FromString(proto)
+    del definition.output[len(w.node.outputs) :]  # It lists optional ones that it does not compute.
+    function = ir.serde.deserialize_function(definition)
     attributes = {
         name: ir.serde.deserialize_attribute(each.default_value)
         for name, each in schema.attributes.items()
@@ -50,26 +42,37 @@ def inline(w: Writer, graph: ir.Graph, inputs: Sequence[Value | None]) -> list[V
     def copy_of(value: Value | None) -> Value | None:
         return value and values.get(value, value)
 
+    def copied(attribute: ir.Attr) -> ir.Attr:
+        if attribute.type != ir.AttributeType.GRAPH:
+            return attribute
+        return ir.AttrGraph(
+            attribute.name, attribute.as_graph().clone(allow_outer_scope_values=True)
+        )
+
     for node in graph:
-        for inner in nodes_within(node):
-            for place, value in enumerate(inner.inputs):
-                inner.replace_input_with(place, copy_of(value))
         copy = ir.Node(
             node.domain,
             node.op_type,
             map(copy_of, node.inputs),
-            node.attributes.values(),
+            map(copied, node.attributes.values()),
             num_outputs=len(node.outputs),
         )
-        node.resize_inputs(0)
+        if node.meta.get("is_final"):  # A rule wrote it, and may have given it its types.
+            copy.meta["is_final"] = True
+            for new, old in zip(copy.outputs, node.outputs, strict=True):
+                new.type, new.shape = old.type, old.shape
+        for inner in nodes_within(copy):
+            for place, value in enumerate(inner.inputs):
+                inner.replace_input_with(place, copy_of(value))
         values |= zip(node.outputs, w.editor.add(copy, w.node), strict=False)
     return [copy_of(value) or value for value in graph.outputs]
 
 
 def _definition(w: Writer, schema: onnx.defs.OpSchema) -> bytes:
     fixed = [each for each in schema.function_opset_versions if each <= w.opset]
-    if fixed:
-        return bytes(schema.get_function_with_opset_version(max(fixed)))
+    if schema.has_function:
+        version = max(fixed, default=min(schema.function_opset_versions))
+        return bytes(schema.get_function_with_opset_version(version))
     versions = [v for v in schema.context_dependent_function_opset_versions if v <= w.opset]
     if not versions:
         return b""

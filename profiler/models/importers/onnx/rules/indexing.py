@@ -1,64 +1,107 @@
-"""Ops that join tensors, or read and write them at computed places."""
+"""Ops that read and write tensors at computed places."""
 
-from functools import reduce
-from itertools import product
-from math import prod
+from typing import Any
 
 import numpy as np
 from onnx_ir import DataType, Value
 
-from ..writer import Writer, rank_of, rule, static_shape
+from ..writer import INT64, Writer, array_of, dtype_of, rank_of, rule, sizes_of
 
 
-@rule("Concat")
-def concat(w: Writer, *parts: Value, axis: int) -> Value | None:
-    """IREE fails on a part that is always empty."""
-    kept = [part for part in parts if 0 not in (static_shape(part) or ())]
-    return w.Concat(*kept, axis=axis) if 0 < len(kept) < len(parts) else None
+@rule("Scatter")
+def old_scatter(w: Writer, *inputs: Value, axis: int = 0) -> Value:
+    return w.ScatterElements(*inputs, axis=axis)
 
 
-@rule("GridSample")
-def grid_sample(
-    w: Writer,
-    x: Value,
-    grid: Value,
-    *,
-    mode: str = "linear",
-    padding_mode: str = "zeros",
-    align_corners: int = 0,
+@rule("ScatterElements")
+def scatter_extremes(
+    w: Writer, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value | None:
-    """IREE is wrong past the image's edges, and between two nearest pixels."""
-    shape, grid_shape = (static_shape(each, slice(1, None)) for each in (x, grid))
-    is_plain = padding_mode != "reflection" and "cubic" not in mode
-    if not (shape and grid_shape and is_plain and x.dtype == grid.dtype == DataType.FLOAT):
+    """IREE has these reductions only for ScatterND."""
+    if reduction not in ("min", "max"):
         return None
-    channels, *image = shape
+    places = [w.Expand(w.indices(indices, each), w.Shape(indices)) for each in range(rank_of(x))]
+    places[axis] = w.cast(indices, INT64)
+    coordinates = w.Concat(*(w.Unsqueeze(each, [-1]) for each in places), axis=-1)
+    return w.ScatterND(x, coordinates, updates, reduction=reduction)
 
-    def taps(coordinate: Value, size: int) -> list[tuple[Value, Value]]:
-        """Returns the pixels that a coordinate from -1 to 1 reads, each with its weight."""
-        place = (coordinate + 1) * ((size - align_corners) / 2) - (1 - align_corners) / 2
-        if padding_mode == "border":
-            place = w.Clip(place, 0, size - 1)
-        if mode == "nearest":
-            near = [(w.Round(place), w.constant(1, x.dtype))]
-        else:
-            below = w.Floor(place)
-            near = [(below, 1 - (place - below)), (below + 1, place - below)]
-        inside = [w.Clip(pixel, 0, size - 1) for pixel, _ in near]
-        return [
-            (w.cast(clipped, DataType.INT64), w.Where(w.Equal(clipped, pixel), weight, 0))
-            for clipped, (pixel, weight) in zip(inside, near, strict=True)
-        ]
 
-    points, pixels = w.reshape(grid, 0, 1, -1, len(image)), w.reshape(x, 0, channels, -1)
-    coordinates = [w.Gather(points, np.int64(n), axis=3) for n in reversed(range(len(image)))]
-    terms = []
-    for corner in product(*map(taps, coordinates, image)):
-        offsets = (place * prod(image[axis + 1 :]) for axis, (place, _) in enumerate(corner))
-        places = w.Expand(reduce(w.Add, offsets), [1, channels, 1])
-        values = w.GatherElements(pixels, places, axis=2)
-        terms.append(reduce(w.Mul, (weight for _, weight in corner), values))
-    return w.reshape(reduce(w.Add, terms), 0, channels, *grid_shape[:-1])
+@rule("OneHot")
+def one_hot(w: Writer, x: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    rank = rank_of(x) + 1
+    count = w.constant(shape[axis]) if (shape := w.declared_shape) else w.cast(depth, INT64)
+    classes = w.along(w.count_to(count), axis, rank)
+    chosen = w.Unsqueeze(w.cast(x, INT64), [axis])
+    is_hot = w.Or(w.Equal(chosen, classes), w.Equal(chosen, classes - count))
+    return w.Where(is_hot, w.at(values, 1), w.at(values, 0))
+
+
+@rule("Hardmax")
+def hardmax(w: Writer, x: Value, *, axis: int = -1) -> Value:
+    return w.cast(w.Equal(w.ArgMax(x, axis=axis), w.indices(x, axis)), dtype_of(x))
+
+
+@rule("Trilu")
+def triangle(w: Writer, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    diagonals, first = w.indices(x, -1) - w.indices(x, -2), w.reshape(k) if k else 0
+    is_kept = w.GreaterOrEqual(diagonals, first) if upper else w.LessOrEqual(diagonals, first)
+    return w.Where(is_kept, x, w.constant(0, x.dtype))
+
+
+@rule("EyeLike")
+def eye_like(w: Writer, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
+    return w.cast(w.Equal(w.indices(x, 1) - w.indices(x, 0), k), DataType(dtype or dtype_of(x)))
+
+
+@rule("ReverseSequence")
+def reverse_sequence(
+    w: Writer, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    times, ends = w.indices(x, time_axis), w.along(lengths, batch_axis, rank_of(x))
+    places = w.Where(w.Less(times, ends), ends - 1 - times, times)
+    return w.GatherElements(x, w.Expand(places, w.Shape(x)), axis=time_axis)
+
+
+def true_places(w: Writer, mask: Value) -> Value:
+    """Returns the flat indices of the true elements. The others are scattered to a spare place."""
+    flat = w.reshape(mask, -1)
+    if (known := array_of(flat)) is not None:
+        return w.constant(np.flatnonzero(known))
+    size, ones = w.size(flat, 0), w.cast(flat, INT64)
+    slots = w.Where(flat, w.CumSum(ones, np.int64(0)) - 1, size)
+    places = w.ScatterElements(w.full(size + 1, 0, INT64), slots, w.count_to(size))
+    return w.Slice(places, [0], w.reduce("ReduceSum", ones), [0])
+
+
+@rule("NonZero")
+def non_zero(w: Writer, x: Value) -> Value:
+    places, rows = true_places(w, w.cast(x, DataType.BOOL)), list[Value]()
+    for axis in reversed(range(1, rank_of(x))):
+        rows.insert(0, w.Mod(places, w.size(x, axis), fmod=1))
+        places = places / w.size(x, axis)
+    return w.Concat(*(w.Unsqueeze(row, [0]) for row in (places, *rows)), axis=0)
+
+
+@rule("Compress")
+def compress(w: Writer, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    source = w.reshape(x, -1) if axis is None else x
+    return w.Gather(source, true_places(w, condition), axis=axis or 0)
+
+
+@rule("MaxUnpool")
+def max_unpool(
+    w: Writer, x: Value, indices: Value, shape: Value | None = None, **window: Any
+) -> Value:
+    """The indices count in `shape` if that is given, as in ONNX Runtime and PyTorch."""
+    if not shape:
+        count = len(window["kernel_shape"])
+        pads = np.reshape(window.get("pads", [0] * 2 * count), (2, count)).sum(0)
+        sizes = (np.array(sizes_of(x, 2)) - 1) * window.get("strides", 1) + window["kernel_shape"]
+        shape = w.sizes(w.Shape(x, end=2), w.constant(sizes - pads))
+    elif w.declared_shape:
+        shape = w.constant(w.declared_shape)
+    zeros = w.full(w.reduce("ReduceProd", shape), 0, dtype_of(x))
+    return w.Reshape(w.ScatterElements(zeros, w.reshape(indices, -1), w.reshape(x, -1)), shape)
 
 
 @rule("TensorScatter")
@@ -74,12 +117,14 @@ def tensor_scatter(
     """Each place of the cache takes the update's row that falls on it, if one does."""
     rank = rank_of(cache)
     axis %= rank
-    length, count = w.size(cache, axis), w.size(update, axis)
-    rows = w.reshape(w.count_to(length), *(-1 if each == axis else 1 for each in range(rank)))
+    length, count, rows = w.size(cache, axis), w.size(update, axis), w.indices(cache, axis)
     if starts:
-        rows -= w.reshape(starts, -1, *[1] * (rank - 1))
+        rows -= w.along(starts, 0, rank)
     if mode == "circular":
         rows = w.Mod(rows, length)
-    nearest = w.Max(w.Min(rows, count - 1), 0)
+    nearest = w.clamp(rows, 0, count - 1)
+    if starts and mode == "linear":  # The gather then refuses a write past the cache's end.
+        overhang = w.Max(w.along(starts, 0, rank) + count - length, 0)
+        nearest += overhang * count
     spread = w.GatherElements(update, w.Expand(nearest, w.Shape(cache)), axis=axis)
     return w.Where(w.Equal(nearest, rows), spread, cache)

@@ -1,22 +1,26 @@
 """Ops that compute on quantised values, decomposed into plain ones."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from onnx_ir import DataType, Value
 
 from .....core.arrays import Array
-from ..writer import UnsupportedError, Writer, array_of, dtype_of, rank_of, rule
-from .quantizing import CURE, MICROSOFT, centred, dequantized, dequantized_blocks, quantized
+from ..writer import (
+    FLOAT,
+    INT32,
+    MICROSOFT,
+    UnsupportedError,
+    Writer,
+    array_of,
+    dtype_of,
+    padded_inputs,
+    rank_of,
+    rule,
+)
+from .quantizing import CURE, centred, dequantized, dequantized_blocks, quantized
 
-FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 _INT8_ACCURACY_LEVEL = 4
-
-
-def _padded(inputs: Sequence[Value], count: int) -> list[Any]:
-    """Optional inputs at the end may be left out."""
-    return [*inputs, *[None] * count][:count]
 
 
 @rule("MatMulInteger")
@@ -29,7 +33,7 @@ def matmul_integer(
 @rule("ConvInteger")
 def conv_integer(w: Writer, x: Value, filters: Value, *zeros: Value, **window: Any) -> Value:
     """ONNX has no Conv of integers, and in f64 these sums are exact."""
-    x_zero, zero = _padded(zeros, 2)
+    x_zero, zero = padded_inputs(zeros, 2)
     image = centred(w, x, x_zero, DataType.DOUBLE, 1)
     return w.cast(w.Conv(image, centred(w, filters, zero, DataType.DOUBLE, 0), **window), INT32)
 
@@ -51,7 +55,7 @@ def qlinear_conv(w: Writer, *inputs: Value, **window: Any) -> Value:
 
 @rule("QGemm", MICROSOFT)
 def qgemm(w: Writer, *inputs: Value, **attributes: Any) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = _padded(inputs, 9)
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = padded_inputs(inputs, 9)
     columns = -1 - attributes.get("transB", 0)
     operands = [dequantized(w, a, a_scale, a_zero), dequantized(w, b, b_scale, b_zero, columns)]
     if bias:
@@ -67,12 +71,12 @@ def qlinear(
 ) -> Value:
     """Each operand comes with its scale and zero point, and so does the result."""
     if channels_last:
-        raise UnsupportedError(f"it has its channels last. {CURE}")
+        raise UnsupportedError("it has its channels last", CURE)
     op = w.node.op_type.removeprefix("QLinear")
     if op == "Concat":
         scale, zero, *given = inputs
     else:
-        *given, scale, zero = _padded(inputs, len(inputs) // 3 * 3 + 2)
+        *given, scale, zero = padded_inputs(inputs, len(inputs) // 3 * 3 + 2)
     operands = [dequantized(w, *given[at : at + 3]) for at in range(0, len(given), 3)]
     x, axis = operands[0], attributes.get("axis", -1)
     if op == "Softmax" and opset < 13 and axis % rank_of(x) < rank_of(x) - 1:
@@ -83,7 +87,7 @@ def qlinear(
 
 @rule("MatMulIntegerToFloat", MICROSOFT)
 def matmul_integer_to_float(w: Writer, *inputs: Value) -> Value:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = _padded(inputs, 7)
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = padded_inputs(inputs, 7)
     product: Value = w.cast(w.MatMulInteger(a, b, a_zero, b_zero), FLOAT) * (a_scale * b_scale)
     return product + bias if bias else product
 
@@ -104,10 +108,10 @@ def matmul_nbits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Value:
-    a, b, scale, zero, order, bias = _padded(inputs, 6)
+    a, b, scale, zero, order, bias = padded_inputs(inputs, 6)
     packed, scales, zeros = map(array_of, (b, scale, zero))
     if packed is None or scales is None or order or (zero and zeros is None) or 8 % bits:
-        raise UnsupportedError(f"its weights are reordered, or are not constants. {CURE}")
+        raise UnsupportedError("its weights are reordered, or are not constants", CURE)
 
     def unpacked(array: Array) -> Array:
         parts = [array.reshape(N, -1) >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]

@@ -7,13 +7,11 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from .....core.arrays import Array
-from ..writer import UnsupportedError, Writer, array_of, dtype_of, rank_of, rule
+from ..writer import FLOAT, MICROSOFT, UnsupportedError, Writer, array_of, dtype_of, rank_of, rule
 
-MICROSOFT = "com.microsoft"
 CURE = "Quantise the model in another way"
 NIBBLES = {DataType.INT4: DataType.INT8, DataType.UINT4: DataType.UINT8}
 """4-bit values are held in bytes."""
-_HELD_IN = NIBBLES | dict.fromkeys((DataType.INT16, DataType.UINT16), DataType.INT32)
 _SHORTEST_BLOCK = 16
 
 
@@ -24,8 +22,7 @@ def _along(w: Writer, parameter: Value, x: Value, axis: int) -> Value:
         return w.constant(array.reshape(()))
     if rank_of(parameter) != 1:
         return parameter
-    later_axes = -axis - 1 if axis < 0 else rank_of(x) - axis - 1
-    return w.reshape(parameter, -1, *[1] * later_axes)
+    return w.along(parameter, axis, max(rank_of(x), 1))
 
 
 def centred(w: Writer, x: Value, zero: Value | None, dtype: DataType, axis: int) -> Value:
@@ -37,7 +34,11 @@ def centred(w: Writer, x: Value, zero: Value | None, dtype: DataType, axis: int)
 
 
 def dequantized(w: Writer, x: Value, scale: Value, zero: Value | None, axis: int = 1) -> Value:
-    return centred(w, x, zero, dtype_of(scale), axis) * _along(w, scale, x, axis)
+    """A half holds every difference of two bytes, but not of wider integers."""
+    dtype = dtype_of(scale)
+    if dtype_of(x).bitwidth > 8 and dtype != FLOAT:
+        return w.cast(dequantized(w, x, w.cast(scale, FLOAT), zero, axis), dtype)
+    return centred(w, x, zero, dtype, axis) * _along(w, scale, x, axis)
 
 
 def quantized(
@@ -45,12 +46,13 @@ def quantized(
 ) -> Value:
     dtype = DataType(to or (dtype_of(zero) if zero else DataType.UINT8))
     if not dtype.is_integer() or dtype.bitwidth not in (4, 8, 16):
-        raise UnsupportedError(f"its type is not an integer of 4, 8 or 16 bits. {CURE}")
-    steps = w.Round(x / _along(w, scale, x, axis))
+        raise UnsupportedError("its type is not an integer of 4, 8 or 16 bits", CURE)
+    scale = w.cast(scale, FLOAT)  # As in ONNX Runtime. A half does not hold every step.
+    steps = w.Round(w.cast(x, FLOAT) / _along(w, scale, x, axis))
     if zero:
-        steps += w.cast(_along(w, zero, x, axis), dtype_of(scale))
+        steps += w.cast(_along(w, zero, x, axis), FLOAT)
     clamped = w.Min(w.Max(steps, int(dtype.min)), int(dtype.max))
-    return w.cast(w.cast(clamped, DataType.INT32), _HELD_IN.get(dtype, dtype))
+    return w.cast(w.cast(clamped, DataType.INT32), NIBBLES.get(dtype, dtype))
 
 
 def dequantized_blocks(
@@ -76,6 +78,12 @@ def dequantized_blocks(
     return whole if padded.shape == x.shape else w.part(whole, 0, length, axis)
 
 
+def _for_each_element(w: Writer, x: Value, axis: int, block: int, *by_block: Value | None) -> Any:
+    """Repeats the scale and the zero point of each block for its elements."""
+    blocks = w.count_to(w.size(x, axis)) / block
+    return [each and w.Gather(each, blocks, axis=axis) for each in by_block]
+
+
 @rule("DequantizeLinear")
 @rule("DequantizeLinear", MICROSOFT)
 def dequantize_linear(
@@ -86,14 +94,21 @@ def dequantize_linear(
     *,
     axis: int = 1,
     block_size: int = 0,
-    **_: Any,
+    output_dtype: int = 0,
 ) -> Value:
-    if not block_size:
-        return dequantized(w, x, scale, zero, axis)
+    dtype = DataType(output_dtype or dtype_of(scale))
+    scale = scale if dtype == scale.dtype else w.cast(scale, FLOAT)
     weights, scales, zeros = map(array_of, (x, scale, zero))
-    if weights is None or scales is None or (zero and zeros is None):
-        raise UnsupportedError(f"its blocks are not constants. {CURE}")
-    return dequantized_blocks(w, weights, scales, zeros, axis, block_size)
+    if (
+        block_size
+        and weights is not None
+        and scales is not None
+        and (not zero or zeros is not None)
+    ):
+        return w.cast(dequantized_blocks(w, weights, scales, zeros, axis, block_size), dtype)
+    if block_size:
+        scale, zero = _for_each_element(w, x, axis, block_size, scale, zero)
+    return w.cast(dequantized(w, x, scale, zero, axis), dtype)
 
 
 @rule("QuantizeLinear")
@@ -107,10 +122,13 @@ def quantize_linear(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-    **_: Any,
+    precision: int = 0,
+    saturate: int = 1,  # It applies only to float8.
 ) -> Value:
     if block_size:
-        raise UnsupportedError(f"it quantises in blocks. {CURE}")
+        scale, zero = _for_each_element(w, x, axis, block_size, scale, zero)
+    if precision not in (0, FLOAT, dtype_of(scale)):
+        raise UnsupportedError("it divides in another precision than f32", CURE)
     return quantized(w, x, scale, zero, axis, output_dtype)
 
 

@@ -1,18 +1,17 @@
-"""Pools, padding and transposed convolutions."""
+"""The geometry of windows, and convolutions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from math import prod
 from typing import Any
 
 import numpy as np
-from onnx_ir import DataType, Value
+from onnx_ir import Value
 
-from ...workarounds import WindowAxis, spread_image, with_margins
-from ..writer import UnsupportedError, Writer, array_of, dtype_of, rank_of, rule, static_shape
+from ...workarounds import WindowAxis, spread_image
+from ..writer import Writer, dtype_of, list_of, rule, size_of, sizes_of, static_shape
 
-_IMAGE = slice(2, None)
+IMAGE = slice(2, None)
 
 
 def window_axes(image: Sequence[int], kernel: Sequence[int], **window: Any) -> list[WindowAxis]:
@@ -22,81 +21,51 @@ def window_axes(image: Sequence[int], kernel: Sequence[int], **window: Any) -> l
     return list(map(WindowAxis, image, kernel, strides, dilations, pads[:count], pads[count:]))
 
 
-@rule("MaxPool")
-def max_pool(w: Writer, x: Value, **window: Any) -> Value | list[Value] | None:
-    if len(w.node.outputs) > 1:
-        # IREE counts indices from the start of each plane, and ONNX from that of the tensor.
-        if (shape := static_shape(x)) is None:
-            raise UnsupportedError("it gives indices, and its input's size is a range")
-        largest, indices = w.write_many(2, "MaxPool", x, is_final=True, **window)
-        planes = np.arange(0, prod(shape), prod(shape[2:]))
-        return [largest, indices + planes.reshape(*shape[:2], *[1] * len(shape[2:]))]
-    if dtype_of(x) in (DataType.UINT8, DataType.INT8):  # IREE would compare them all as signed.
-        largest = w.MaxPool(w.cast(x, DataType.FLOAT), **window)
-        return w.cast(w.cast(largest, DataType.INT32), dtype_of(x))
-    return None
+def with_explicit_pads(x: Value, kernel: Sequence[int], window: dict[str, Any]) -> dict[str, Any]:
+    """Turns auto_pad into pads. It stays if they depend on a dynamic size."""
+    rest = {name: value for name, value in window.items() if name != "auto_pad"}
+    if not (mode := window.get("auto_pad", "NOTSET")).startswith("SAME"):
+        return rest | {"pads": [0] * 2 * len(kernel)} if mode == "VALID" else rest
+    image = static_shape(x, IMAGE)
+    axes = window_axes(image or [1] * len(kernel), kernel, **rest)
+    if not image and any(axis.stride > 1 for axis in axes):
+        return window
+    totals = [max(axis.span - 1 - (axis.size - 1) % axis.stride, 0) for axis in axes]
+    less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+    return rest | {"pads": less + more if mode == "SAME_UPPER" else more + less}
 
 
-@rule("MaxPool AveragePool")
-def pool(
-    w: Writer, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
-) -> Value | None:
-    """With ceil_mode, IREE keeps a window that starts in the padding, and averages over what hangs
-    past it. It also fails where a window's only step leaves a part of the image unread."""
-    image, kernel = static_shape(x, _IMAGE), window["kernel_shape"]
-    if not image or window.pop("auto_pad", "NOTSET") != "NOTSET":
+@rule("Conv")
+def conv(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Value | None:
+    if "auto_pad" not in window:
         return None
-    axes, ends, counts = window_axes(image, kernel, **window), [], []
-    for axis in axes:
-        edge = axis.before + axis.size
-        last = (edge + axis.after - axis.span + (axis.stride - 1) * ceil_mode) // axis.stride
-        if ceil_mode and last * axis.stride >= edge:
-            last -= 1
-        places = np.arange(last + 1)[:, None] * axis.stride + np.arange(0, axis.span, axis.dilation)
-        low, high = (0, edge + axis.after) if count_include_pad else (axis.before, edge)
-        ends.append(last * axis.stride + axis.span - edge)
-        counts.append(((low <= places) & (places < high)).sum(1))
-    before, after = [axis.before for axis in axes], [axis.after for axis in axes]
-    is_average = w.node.op_type == "AveragePool"
-    read = ends if ceil_mode else [axis.after_read for axis in axes]
-    if read == after and (before == after or not is_average):
-        return None
-    window.pop("pads", None)
-    if is_average:
-        scales = w.constant(prod(kernel) / reduce(np.multiply.outer, counts), x.dtype)
-        return w.AveragePool(with_margins(w, x, before, ends), **window) * scales
-    cropped = with_margins(w, x, [0] * len(ends), [min(end, 0) for end in ends])
-    return w.MaxPool(cropped, pads=before + [max(end, 0) for end in ends], **window)
+    explicit = with_explicit_pads(x, sizes_of(filters, 2), window)
+    return None if "auto_pad" in explicit else w.Conv(x, filters, *bias, **explicit)
 
 
 @rule("ConvTranspose")
-def conv_transpose(
-    w: Writer, x: Value, filters: Value, *bias: Value, **window: Any
-) -> Value | None:
+def conv_transpose(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Value:
     """IREE fails unless as much is cropped from each end, and that is given in `pads`."""
-    shape, image = static_shape(filters), static_shape(x, _IMAGE)
-    if shape is None:
-        return None
-    channels, _, *kernel = shape
+    channels, _, *kernel = sizes_of(filters)
+    image = sizes_of(x, 2) if "output_shape" in window else static_shape(x, IMAGE)
     axes = window_axes(image or [0] * len(kernel), kernel, **window)
     extra = window.get("output_padding", [0] * len(kernel))
     mode, wanted = window.pop("auto_pad", "NOTSET"), window.pop("output_shape", None)
     is_depthwise = image and channels == window.get("group", 1) > 1
     if wanted or mode.startswith("SAME"):
-        if wanted and not image:
-            return None
         for place, axis in enumerate(axes):
             size = wanted[place - len(axes)] if wanted else axis.size * axis.stride
             crop = (axis.size - 1) * axis.stride + axis.span + extra[place] - size
-            if crop < 0:
-                return None
-            first = crop // 2 if mode == "SAME_UPPER" else crop - crop // 2
+            first = max(crop // 2 if mode == "SAME_UPPER" else crop - crop // 2, 0)
             axes[place] = replace(axis, before=first, after=crop - first)
     elif all(axis.before == axis.after for axis in axes) and not is_depthwise:
-        return None
+        return w.ConvTranspose(x, filters, *bias, **window, is_final=True)
     if not is_depthwise:
-        whole = w.ConvTranspose(x, filters, *bias, **window | {"pads": None})
-        return w.crop(whole, [axis.before for axis in axes], [axis.after for axis in axes])
+        grown = [n - min(axis.after, 0) for axis, n in zip(axes, extra, strict=True)]
+        whole = w.ConvTranspose(
+            x, filters, *bias, **window | {"pads": None, "output_padding": grown}
+        )
+        return w.crop(whole, [axis.before for axis in axes], [max(axis.after, 0) for axis in axes])
     axes = [replace(axis, after=axis.after - n) for axis, n in zip(axes, extra, strict=True)]
     taps = list(reversed(range(prod(kernel))))
     flipped = w.reshape(w.Gather(w.reshape(filters, -1, len(taps)), taps, axis=1), -1, 1, *kernel)
@@ -104,34 +73,20 @@ def conv_transpose(
     return w.Conv(spread_image(w, x, channels, axes), flipped, *bias, **plain)
 
 
-@rule("Pad")
-def pad(
-    w: Writer,
-    x: Value,
-    pads: Value,
-    fill: Value | None = None,
-    axes: Value | None = None,
-    *,
-    mode: Any = "constant",
-) -> Value | None:
-    """IREE fails on negative margins, reflections and most edges. A wrap hangs it."""
-    given, padded_axes = array_of(pads), array_of(axes) if axes else np.arange(rank_of(x))
-    if given is None or padded_axes is None:
-        return None
-    margins = np.zeros((2, rank_of(x)), np.int64)
-    margins[:, padded_axes] = given.reshape(2, -1)
-    if margins.min(initial=0) < 0:
-        cropped = with_margins(w, x, *margins.clip(max=0).tolist())
-        return w.Pad(cropped, margins.clip(min=0).ravel(), fill, mode=mode)
-    if mode == "constant":
-        return None
-    for axis, (before, after) in enumerate(margins.T):
-        if before or after:
-            # Counted from the nearer end, the places hold for any size that is large enough.
-            (size,) = static_shape(x, slice(axis, axis + 1)) or [2 * (before + after) + 2]
-            places = np.pad(np.arange(size), (before, after), mode)
-            places -= size * (places > size // 2)
-            first = [w.Gather(x, places[:before], axis=axis)] if before else []
-            last = [w.Gather(x, places[-after:], axis=axis)] if after else []
-            x = w.Concat(*first, x, *last, axis=axis)
-    return x
+@rule("Col2Im")
+def col2im(w: Writer, x: Value, image: Value, block: Value, **window: Any) -> Value:
+    """Adds each block's elements to the pixels that they were cut from."""
+    sizes = (w.declared_shape or [])[2:] or list_of(image, "image_shape")
+    axes = window_axes(sizes, list_of(block, "block_shape"), **window)
+    whole = [axis.before + axis.size + axis.after for axis in axes]
+    pixels = np.arange(prod(whole)).reshape(whole)
+    windows = np.lib.stride_tricks.sliding_window_view(pixels, [axis.span for axis in axes])
+    steps = [axis.stride for axis in axes] + [axis.dilation for axis in axes]
+    taps = prod(axis.kernel for axis in axes)
+    places = windows[tuple(slice(None, None, step) for step in steps)].reshape(-1, taps).T.ravel()
+    channels = size_of(x, 1) // taps
+    flat = w.reshape(x, 0, channels, places.size)
+    zeros = w.full(w.sizes(w.size(x, 0), channels, pixels.size), 0, dtype_of(x))
+    sums = w.ScatterElements(zeros, w.Expand(places, w.Shape(flat)), flat, axis=2, reduction="add")
+    before, after = [axis.before for axis in axes], [axis.after for axis in axes]
+    return w.crop(w.reshape(sums, 0, 0, *whole), before, after)
