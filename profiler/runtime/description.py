@@ -60,6 +60,8 @@ class DescribedBuild:
     module: str = MODULE_FILE
     parameters: list[tuple[str, str]] = field(default_factory=list)
     """Each pair is a scope and a file, whose path may be relative to the folder."""
+    read_only_inputs: dict[str, list[int]] = field(default_factory=dict)
+    """An entry point may compute in the buffer of any input whose place is not listed here."""
     dispatches: dict[str, DescribedDispatch] = field(default_factory=dict)
 
 
@@ -76,8 +78,6 @@ class ModelDescription(DescribedBuild):
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     has_state: bool | None = None
     """A module with state has mutable globals. An older folder does not say."""
-    read_only_inputs: dict[str, list[int]] = field(default_factory=dict)
-    """An entry point may compute in the buffer of any input whose place is not listed here."""
     other_builds: list[DescribedBuild] = field(default_factory=list)
     files: dict[str, DescribedFile] = field(default_factory=dict)
     """Every module and parameter file is recorded here, under the path that its build gives."""

@@ -153,6 +153,6 @@ def _open(folder: OutputFolder, device: str | None, threads: int | None) -> dict
     description, build = folder.description, best_build(folder)
     with error_context(folder.path):
         options = device_for(build.target, device, threads)
-    traits = Traits(description.has_state, description.read_only_inputs)
+    traits = Traits(description.has_state, build.read_only_inputs)
     module = open_module(folder.files_of(build), options, traits)
     return {name: EntryPoint(name, description, module) for name in description.functions}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..backends.registry import conflicts
@@ -13,7 +13,6 @@ from ..executors.local import Executor, RunOptions
 from ..executors.options import ExecutorOptions
 from ..measure.kernel import Kernel
 from ..measure.measurement import best_ceilings
-from ..models.delivery.description import stored_inputs, stored_target
 from ..models.matching.match import Match
 from ..models.matching.sites import Fit, find_sites
 from ..models.measuring.profiling import described_dispatches, profile_of
@@ -21,9 +20,10 @@ from ..models.model import MAIN, Model, format_of, refusal
 from ..models.result import ModelProfile
 from ..models.rewriting.builds import ModelBuilds
 from ..models.samples import sample_inputs, sample_point
-from ..models.signature import Input, one_call, point_at, ranges_of
+from ..models.signature import Input, Sizes, one_call, point_at, ranges_of
 from ..models.sources import Source
-from ..runtime.description import DescribedDispatch
+from ..results.tuned_json import TunedTarget, target_of
+from ..runtime.description import DescribedDispatch, ModelDescription
 from ..runtime.folder import read_folder
 from ..runtime.placement import best_build
 from .ceilings import measure_ceilings
@@ -34,7 +34,7 @@ def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelP
     path = request.source if isinstance(request.source, Path) else None
     stored = read_folder(path) if path and path.is_dir() else None
     build = best_build(stored) if stored else None
-    target = stored_target(build.target) if build else None
+    target = target_of(TunedTarget(**asdict(build.target))) if build else None
     if target and (wrong := " ".join(conflicts(target, options.target_flags))):
         raise ProfilerError(f"{path} was built for {target}, which {wrong} contradicts. Drop that.")
     with options.open(target) as executor, temporary_folder() as folder:
@@ -47,7 +47,7 @@ def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelP
             files = stored.files_of(build)
             files.check_contents()
             kernel = Kernel(files.module, function, parameters=files.parameters)
-            inputs, known = stored_inputs(description, function), build.dispatches
+            inputs, known = _stored_inputs(description, function), build.dispatches
         elif path and path.suffix.lower() == ".vmfb":
             format_of(path)  # Refuses one that cannot be read.
             kernel = Kernel(path.absolute(), function, parameters=request.packaging.parameters)
@@ -113,3 +113,11 @@ def suite_of(profile: ModelProfile) -> str:
     if not names:
         raise ProfilerError("none of its dispatches is an operation that a suite can name.")
     return "operations:\n" + "".join(f"  - {name}\n" for name in names)
+
+
+def _stored_inputs(description: ModelDescription, function: str) -> list[Input] | None:
+    described = description.functions[function]
+    if described is None:
+        return None
+    declared = [Input.declared(each.name, each.shape, each.element) for each in described]
+    return Sizes(description.ranges).fix(declared, list(description.ranges))

@@ -109,7 +109,8 @@ def fleet(source, tmp_path_factory):
 def test_a_fleet_s_folder_gives_each_cpu_its_best_build(fleet, monkeypatch, hidden, arch):
     cpu = InstructionSet("x86_64", this_cpu().features - hidden)
     monkeypatch.setattr("profiler.runtime.placement.this_cpu", lambda: cpu)
-    assert best_build(read_folder(fleet)).target.arch == arch
+    build = best_build(read_folder(fleet))
+    assert (build.target.arch, build.read_only_inputs) == (arch, {"main": [0]})
     assert_close(profiler.load(fleet).run({"ids": IDS})["states"], [STATES])
 
 

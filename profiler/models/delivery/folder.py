@@ -10,7 +10,6 @@ from ...results.store import Setting
 from ...results.tuned_json import described_target, tuned_json
 from ...runtime.description import (
     FORMAT_VERSION,
-    DescribedBuild,
     DescribedFile,
     DescribedTarget,
     ModelDescription,
@@ -23,8 +22,7 @@ from ..model import MAIN, Model
 from ..rewriting.builds import flag_file
 from ..signature import ranges_of
 from ..weights import PREPARED_SCOPE, read_archive, write_archive
-from .description import described_inputs
-from .interface import described_outputs, has_state, read_only_inputs
+from .interface import described_inputs, described_outputs, has_state, read_only_inputs
 from .tuned import TunedModel
 
 OUTPUT_FILES = (*BUILD_FILES, DESCRIPTION_FILE, WEIGHTS_FILE)
@@ -38,37 +36,41 @@ def write_folder(
 ) -> None:
     """Write a model's builds, which are for different targets. The first has the plain names."""
     contents: dict[str, Path | str] = {}
-    described: list[dict[str, object]] = []
-    loaded, prepared = dict[str, Path](), list[Path]()
-    for tuned, setting in builds:
-        program, target = tuned.program, tuned.result.target
+    described, loaded, prepared = [], dict[str, Path](), []
+    for place, (tuned, setting) in enumerate(builds):
+        program = tuned.program
         assert program.file
-        names = build_files(target.arch if described else "")
-        own = tuned.kernel.module, program.file, flag_file(program.flags)
-        contents |= zip(names, (*own, tuned_json(setting, tuned.entries)), strict=True)
-        loaded[names[0]], parameters = tuned.kernel.module, []
-        for scope, path in program.parameters:
-            name = WEIGHTS_FILE if scope == PREPARED_SCOPE else str(path.absolute())
-            loaded[name] = path
-            parameters.append((scope, name))
-            if scope == PREPARED_SCOPE:
-                prepared.append(path)
-        build = DescribedBuild(
-            target=DescribedTarget(target.backend),
-            module=names[0],
-            parameters=parameters,
-            dispatches=dict(tuned.dispatches),
-        )
-        # The file has all of the target, of which the runtime reads only a part.
-        stated = {"target": described_target(target).model_dump()}
-        checks = tuned.result.checks
-        described.append(asdict(build) | stated | {"checked": checks and asdict(checks)})
+        module, mlir, flags, configs = build_files(tuned.result.target.arch if place else "")
+        contents[module] = loaded[module] = tuned.kernel.module
+        contents[mlir], contents[flags] = program.file, flag_file(program.flags)
+        contents[configs] = tuned_json(setting, tuned.entries)
+        loaded |= {_parameter_name(scope, path): path for scope, path in program.parameters}
+        prepared += [path for scope, path in program.parameters if scope == PREPARED_SCOPE]
+        described.append(_described_build(tuned, module))
     if prepared:
         contents[WEIGHTS_FILE] = loaded[WEIGHTS_FILE] = _merged(prepared)
     document = asdict(_description(model, builds[0][0], loaded))
     document |= described[0] | {"other_builds": described[1:], **origin}
     contents[DESCRIPTION_FILE] = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
     replace_files(folder, contents)
+
+
+def _parameter_name(scope: str, path: Path) -> str:
+    return WEIGHTS_FILE if scope == PREPARED_SCOPE else str(path.absolute())
+
+
+def _described_build(tuned: TunedModel, module: str) -> dict[str, object]:
+    """The file has all of the target, and the checks, which the runtime does not read."""
+    program, checks = tuned.program, tuned.result.checks
+    assert program.file
+    return {
+        "target": described_target(tuned.result.target).model_dump(),
+        "module": module,
+        "parameters": [(each[0], _parameter_name(*each)) for each in program.parameters],
+        "read_only_inputs": read_only_inputs(parse_file(program.file)),
+        "dispatches": {name: asdict(each) for name, each in tuned.dispatches.items()},
+        "checked": checks and asdict(checks),
+    }
 
 
 def _merged(archives: Sequence[Path]) -> Path:
@@ -94,7 +96,6 @@ def _description(model: Model, tuned: TunedModel, loaded: dict[str, Path]) -> Mo
         results=dict(model.results),
         outputs=described_outputs(module, model),
         has_state=has_state(module),
-        read_only_inputs=read_only_inputs(module),
         files={
             name: DescribedFile(path.stat().st_size, digest_of(path))
             for name, path in loaded.items()

@@ -1,16 +1,16 @@
 """What a finished module does with its inputs, results and globals, which `load` has to know."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from iree.compiler import ir
 
 from ...core.sizes import Polynomial, Size
-from ...runtime.description import DescribedOutput, default_output_name
+from ...runtime.description import DescribedInput, DescribedOutput, default_output_name
 from ..graph.ir import Module, Op, Value, body_arguments, body_of, functions_of, ops_of_functions
 from ..graph.sizes import SizeAnalysis
 from ..model import MAIN, Model
-from ..signature import ranges_of
+from ..signature import Input, ranges_of
 
 
 def has_state(module: Module) -> bool:
@@ -55,6 +55,20 @@ def _only_reads(op: Op, operand: int) -> bool:
 
 def _ties(op: Op) -> bool:
     return any(int(place) >= 0 for place in op.attributes.get("tied_operands", ()))
+
+
+def described_inputs(inputs: Sequence[Input]) -> list[DescribedInput]:
+    return [
+        DescribedInput(
+            name=each.name,
+            shape=[
+                s if isinstance(s, int) else name
+                for s, name in zip(each.shape, each.dims, strict=True)
+            ],
+            element=each.element,
+        )
+        for each in inputs
+    ]
 
 
 def described_outputs(module: Module, model: Model) -> dict[str, list[DescribedOutput]]:
