@@ -38,7 +38,12 @@ def main() -> None:
         decoder.export_onnx(str(folder / "model.onnx"))
         dims = {"tokens": (1, LONGEST_PROMPT), "past": (0, LONGEST_PROMPT + NEW_TOKENS - 1)}
         profiler.tune_model(
-            folder / "model.onnx", dims=dims, budget=options.budget, device="cpu", output_dir=folder
+            folder / "model.onnx",
+            dims=dims,
+            budget=options.budget,
+            device="cpu",
+            cache_in_place=True,
+            output_dir=folder,
         )
     prompt = tokenizer(options.prompt).input_ids[-LONGEST_PROMPT:]
     session = profiler.load(folder).session()

@@ -35,6 +35,7 @@ def tune_model(
     inputs: StrPath | Mapping[str, Array] | None = None,
     function: str | None = None,
     outputs: Sequence[str] = (),
+    cache_in_place: bool = False,
     device: str | None = None,
     cpu_arch: str | None = None,
     cuda_arch: str | None = None,
@@ -68,7 +69,7 @@ def tune_model(
     file = None if tuned is None else Path(tuned)
     names = [outputs] if isinstance(outputs, str) else list(outputs)
     return tune_model_job(
-        replace(request, typical=typical, outputs=names),
+        replace(request, typical=typical, outputs=names, cache_in_place=cache_in_place),
         Path(output_dir),
         Tuning(None if budget is None else search, file, winograd, race_stock, cold),
         executor_options(generated_dir, jobs, scheduler, **target),

@@ -31,6 +31,10 @@ def tune_model(
     outputs: Annotated[
         str | None, Option(metavar="NAME,…", help="Keep these outputs, and drop the others.")
     ] = None,
+    cache_in_place: Annotated[
+        bool,
+        Option("--cache-in-place", help="Let a session append to a KV cache without copying it."),
+    ] = False,
     typical: Annotated[
         list[str] | None,
         Option(
@@ -80,7 +84,9 @@ def tune_model(
     requests = model_flags.request(words, inputs, function, external_weights)
     (request,) = exactly(1, requests, "one MODEL")
     names = [] if outputs is None else [name.strip() for name in outputs.split(",")]
-    request = replace(request, typical=parse_typical(typical or ()), outputs=names)
+    request = replace(
+        request, typical=parse_typical(typical or ()), outputs=names, cache_in_place=cache_in_place
+    )
     search = SearchOptions(budget or 0, strategy, seed)
     tuning = Tuning(None if budget is None else search, tuned, winograd, race_stock, cold)
     with SearchDisplay() as display:

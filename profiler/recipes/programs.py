@@ -110,7 +110,9 @@ class Piece:
     @property
     def variables(self) -> list[Variable]:
         shapes = [self.result_shape, *(each.shape for each in self.operands)]
-        return variables_of(chain(*shapes))
+        # A slice of a static tensor may have a dynamic size or start that no shape shows.
+        layouts = [(*each.layout.shape, each.layout.offset) for each in self.operands]
+        return variables_of(chain(*shapes, *layouts))
 
 
 def emit_piece(

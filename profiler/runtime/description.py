@@ -8,6 +8,8 @@ from .files import refuse_newer
 
 MODULE_FILE = "model.vmfb"
 FORMAT_VERSION = 1
+IN_PLACE_STEP = "main_with_caches_in_place"
+"""A module built with --cache-in-place has this entry point, which only sessions call."""
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from .description import ModelDescription, default_output_name
+from .description import IN_PLACE_STEP, ModelDescription, default_output_name
 from .elements import NUMPY_TYPES, Array
 from .errors import ProfilerError, error_context, unknown
 from .folder import OutputFolder, read_folder
 from .gpu_process import GpuModule, open_module
+from .in_place import InPlaceStep, storage_places
 from .inputs import TensorInfo, as_array, checked, in_order
 from .module import Module, Traits
 from .placement import best_build, device_for
@@ -36,7 +38,7 @@ class EntryPoint:
     def __init__(
         self, name: str, description: ModelDescription, module: Module | GpuModule
     ) -> None:
-        self._name, self._module = name, module
+        self._name, self._module, self._description = name, module, description
         self._declared, self._ranges = description.functions[name], description.ranges
         self._elements = description.results.get(name, [])
         self.inputs = [
@@ -69,7 +71,11 @@ class EntryPoint:
 
         `state` has the output for each such input. By default they are paired by name.
         """
-        return ModelSession(self.run, self.inputs, self.outputs, self._ranges, state)
+        in_place = None
+        has_twin = self._name == "main" and IN_PLACE_STEP in self._description.functions
+        if has_twin and isinstance(self._module, Module):
+            in_place = InPlaceStep(self._description, partial(self._launch, IN_PLACE_STEP))
+        return ModelSession(self.run, self.inputs, self.outputs, self._ranges, state, in_place)
 
     def _call(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         with error_context(self._name):
@@ -80,7 +86,10 @@ class EntryPoint:
                 raise ProfilerError("its inputs have no names. Give them by position.")
             else:
                 inputs = [as_array(str(place), each) for place, each in enumerate(arrays)]
-            outputs = self._module.call(self._name, inputs)
+            return self._launch(self._name, inputs)
+
+    def _launch(self, function: str, inputs: list[Array]) -> list[Array]:
+        outputs = self._module.call(function, inputs)
         for place, element in enumerate(self._elements):
             if (
                 element.startswith(("i", "ui")) and element in NUMPY_TYPES
@@ -153,6 +162,8 @@ def _open(folder: OutputFolder, device: str | None, threads: int | None) -> dict
     description, build = folder.description, best_build(folder)
     with error_context(folder.path):
         options = device_for(build.target, device, threads)
-    traits = Traits(description.has_state, build.read_only_inputs)
+    updated = {IN_PLACE_STEP: list(storage_places(description))}
+    traits = Traits(description.has_state, build.read_only_inputs, updated)
     module = open_module(folder.files_of(build), options, traits)
-    return {name: EntryPoint(name, description, module) for name in description.functions}
+    names = [name for name in description.functions if name != IN_PLACE_STEP]
+    return {name: EntryPoint(name, description, module) for name in names}

@@ -25,6 +25,8 @@ class Traits:
 
     has_state: bool | None = None
     read_only_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    updated_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The caller wants a function to write to these inputs, and to return them as results."""
 
     @property
     def is_pure(self) -> bool:
@@ -48,16 +50,17 @@ class _Instance:
         self._device = device
         # A module with state could keep an input's buffer, or later change a result's.
         self._shares_results = driver.options.is_cpu and traits.is_pure
-        self._zero_copy_inputs = traits.read_only_inputs if self._shares_results else {}
+        self._traits = traits if self._shares_results else Traits()
         watch_forks(self)
 
     def call(self, function: str, arrays: list[Array]) -> list[Array]:
         device = self._device
         self._limit.before_call((function, *(array.shape for array in arrays)))
         try:
-            arguments, imported = import_arrays(
-                device, arrays, self._zero_copy_inputs.get(function, ())
-            )
+            read_only = self._traits.read_only_inputs.get(function, ())
+            updated = self._traits.updated_inputs.get(function, ())
+            arguments, spans = import_arrays(device, arrays, {*read_only, *updated})
+            imported = [span for place, span in spans.items() if place not in updated]
             results = self._context.function(function)(arguments)
             return (
                 wrap_results(device, results, imported)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .elements import Array
 from .errors import ProfilerError, quoted, unknown
+from .in_place import InPlaceStep
 from .inputs import Ranges, TensorInfo, as_array
 
 Run = Callable[[Mapping[str, Any]], dict[str, Array]]
@@ -55,9 +56,13 @@ class ModelSession:
         outputs: Sequence[TensorInfo],
         ranges: Ranges,
         pairs: Mapping[str, str] | None,
+        in_place: InPlaceStep | None = None,
     ) -> None:
         given, returned = ({each.name: each for each in own} for own in (inputs, outputs))
-        pairs = state_pairs(list(given), list(returned)) if pairs is None else pairs
+        if pairs is None:
+            pairs = state_pairs(list(given), list(returned)) | (in_place.pairs if in_place else {})
+        if in_place and in_place.pairs.items() <= pairs.items():
+            run = in_place
         if not pairs:
             raise ProfilerError(
                 "no input is named like an output's past. Name them: "

@@ -49,12 +49,12 @@ class _ResultBuffer:
 
 def import_arrays(
     device: Device, arrays: Sequence[Array], places: Container[int]
-) -> tuple[BufferList, list[Span]]:
+) -> tuple[BufferList, dict[int, Span]]:
     """Wrap the arrays at `places` without copying where that is possible, and copy the others.
 
-    Return the arguments, and the spans that were wrapped. The arrays must outlive the call.
+    Return the arguments, and the wrapped spans by place. The arrays must outlive the call.
     """
-    views, spans = [], []
+    views, spans = [], {}
     for place, array in enumerate(arrays):
         span, is_dense = _span(array), array.size and array.flags.c_contiguous
         if place not in places or span[0] % ALIGNMENT or not is_dense:
@@ -63,7 +63,7 @@ def import_arrays(
         memory = np.asarray(_Bytes(span, array))  # IREE asks for a writable buffer.
         buffer = device.allocator.import_host_allocation(memory, _MEMORY_TYPE, _USAGE)
         views.append(rt.HalBufferView(buffer, array.shape, hal_type(array)))
-        spans.append(span)
+        spans[place] = span
     return to_buffer_list(views), spans
 
 

@@ -16,6 +16,7 @@ from ..executors.local import RunOptions
 from ..executors.options import ExecutorOptions
 from ..models.delivery.folder import OUTPUT_FILES, write_folder
 from ..models.delivery.record import origin_of
+from ..models.importers.in_place_caches import with_caches_in_place
 from ..models.measuring.job import Job, Listener, Stopwatch
 from ..models.pipeline import build_model
 from ..models.planning.config_files import read_tuned
@@ -48,6 +49,7 @@ class ModelRequest:
     """These files are read, and so must not be written."""
     outputs: Sequence[str] = ()
     """If any outputs are named, the others are dropped."""
+    cache_in_place: bool = False
 
     @property
     def sizes(self) -> Sizes:
@@ -145,6 +147,8 @@ def tune_model_job(
     ):
         if tuning.tuned and given and given.measured_on != members[0].executor.target:
             check_outputs(outputs, [tuning.tuned])  # The new file would not hold its entries.
+        if request.cache_in_place and members[0].executor.target.backend != "cpu":
+            raise ProfilerError("--cache-in-place is for CPUs. Drop it, or use --device=cpu.")
         for place, member in enumerate(members):
             known = given or _known_before(output_dir, member)
             known = replace(known, allows_winograd=tuning.allows_winograd)
@@ -177,6 +181,8 @@ def _job(
     stopwatch: Stopwatch,
 ) -> Job:
     model = source.model(folder, request.sizes, request.function)
+    if request.cache_in_place:
+        model = with_caches_in_place(model)
     packaging = replace(request.packaging, allows_bytecode=True)
     return Job(
         model, folder, search, stopwatch, packaging, source, request.samples, request.typical

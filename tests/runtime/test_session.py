@@ -7,6 +7,7 @@ from model_support import assert_close, built, node, onnx_model, reals
 import profiler
 from profiler import ProfilerError
 from profiler.runtime.device import Device
+from profiler.runtime.module import Module
 from profiler.runtime.session import state_pairs
 
 TABLE, IDS = (
@@ -17,8 +18,8 @@ CACHE = {"past_key_values.0.key": "present.0.key"}
 ZEROS = {"h_in": np.zeros((2, 16))}
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
+@pytest.fixture(scope="module", params=[False, True], ids=["copying", "in place"])
+def model(request, tmp_path_factory):
     """`y` sums the cache, and `total` is a recurrent sum of the same embeddings."""
     nodes = [
         node("Gather", "table ids", "new", name="embedding"),
@@ -35,7 +36,8 @@ def model(tmp_path_factory):
     }
     folder, outputs = tmp_path_factory.mktemp("decoder"), ["y", "present.0.key", "h_out", "negated"]
     path = onnx_model(folder / "m.onnx", nodes, inputs, {"table": TABLE, "one": [1]}, outputs)
-    return built(path, folder, dims={"batch": (1, 2), "tokens": (1, 4), "past": (0, 7)}).load()
+    dims = {"batch": (1, 2), "tokens": (1, 4), "past": (0, 7)}
+    return built(path, folder, dims=dims, cache_in_place=request.param).load()
 
 
 def summed(ids):
@@ -107,3 +109,64 @@ def test_pairs_are_found_by_name(product):
     assert state_pairs([*pairs, "x", "past_length"], [*pairs.values(), "y"]) == pairs
     with pytest.raises(ProfilerError, match="of the inputs arg0 and the outputs output0"):
         profiler.load(product).session()
+
+
+def test_the_model_itself_still_takes_and_gives_its_cache(model):
+    past = TABLE[IDS[:, :3]]
+    outputs = model.run({"ids": IDS[:, 3:5], "past_key_values.0.key": past, **ZEROS})
+    np.testing.assert_array_equal(outputs["present.0.key"], TABLE[IDS[:, :5]])
+    assert list(model.functions) == ["main"]
+
+
+@pytest.mark.parametrize("model", [True], indirect=True)
+def test_the_module_appends_to_the_session_s_own_memory(model, monkeypatch):
+    call, addresses = Module.call, set()
+
+    def watched(module, function, arrays):
+        results = call(module, function, arrays)
+        addresses.update((arrays[1].ctypes.data, results[1].ctypes.data))
+        return results
+
+    monkeypatch.setattr(Module, "call", watched)
+    session = model.session()
+    for start in range(3):
+        session.run({"ids": IDS[:, start : start + 1]})
+    assert len(addresses) == 1
+
+
+def test_a_model_with_no_cache_is_refused(tmp_path):
+    path = onnx_model(tmp_path / "m.onnx", [node("Neg", "x")], {"x": reals(2)})
+    with pytest.raises(ProfilerError, match="has no cache to keep in place"):
+        built(path, tmp_path, cache_in_place=True)
+
+
+@pytest.mark.slow
+def test_attention_over_a_cache_in_place_gives_pytorch_s_values(tmp_path):
+    import torch
+
+    class Decoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.project = torch.nn.Linear(64, 8 * 16)
+
+        def forward(self, x, keys, values):
+            heads = self.project(x).unflatten(-1, (8, 16)).transpose(1, 2)
+            query, *new = heads.split([4, 2, 2], 1)
+            cache = [torch.cat(pair, 2) for pair in zip((keys, values), new, strict=True)]
+            attend = torch.nn.functional.scaled_dot_product_attention
+            return attend(query, *cache, enable_gqa=True), *cache
+
+    decoder, past = Decoder().eval(), {2: torch.export.Dim("past", max=40)}
+    examples = torch.randn(1, 3, 64), torch.randn(1, 2, 5, 16), torch.randn(1, 2, 5, 16)
+    shapes = {1: torch.export.Dim("tokens", max=8)}, past, past
+    program = torch.export.export(decoder, examples, dynamic_shapes=shapes)
+    dims = {"x.1": (1, 8), "keys.2": (0, 40)}
+    result = built(program, tmp_path, dims=dims, cache_in_place=True, budget=None, threads=2)
+    assert [op.count for op in result.ops if op.applied and "attention" in op.name] == [2]
+    session, cache = result.load().session(), [torch.zeros(1, 2, 0, 16)] * 2
+    with torch.no_grad():
+        for tokens in (8, 1, 1, 7, 8, 8, 6, 1, 8):
+            x = torch.randn(1, tokens, 64)
+            expected, *cache = decoder(x, *cache)
+            assert_close(session.run({"x": x.numpy()})["output0"], [expected])
+    assert session.length == 48

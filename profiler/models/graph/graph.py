@@ -9,6 +9,7 @@ from iree.compiler import ir
 
 from ...core.sizes import Shape, Size, count_of, variables_of
 from ...emitters.layouts import Layout, dense_strides
+from ...runtime.description import IN_PLACE_STEP
 from ..weights import Weights, globals_of
 from .affine import LinearIndex, layout_over_loops, linear_maps, loop_sizes
 from .ir import (
@@ -79,9 +80,10 @@ class Graph:
         self.sizes = SizeAnalysis(self.ops, arguments)
         self.globals = globals_of(module)
 
-        self._loads = Counter(
-            op.attributes["global"].value for op in self.ops if op.name == "util.global.load"
-        )
+        # The twin of `main` reads each weight just as `main` does.
+        twins = [op for name, op in functions_of(module).items() if name == IN_PLACE_STEP]
+        loads = (op for op in self.ops if op.name == "util.global.load" and op.parent not in twins)
+        self._loads = Counter(op.attributes["global"].value for op in loads)
         self._constants: set[Value] = set()
         self._nests: dict[Op, LoopNest | None] = {}
         for op in self.ops:

@@ -5,7 +5,6 @@ which is read at the end, so a call never waits midway. It is put in before lowe
 flattens coordinates and narrows indices, and so hides bad ones.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,13 +19,12 @@ from ..graph.ir import (
     Op,
     Value,
     defining_op,
-    inline,
     ops_of_functions,
     producer,
     resource_bytes,
 )
+from .torch_dialect import insert, kind_of, type_of
 
-_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(\w+)>")
 _ELEMENTWISE = {"GatherElements", "ScatterElements", "Scatter"}
 _ELEMENTWISE |= {"gather", "scatter", "scatter_add", "scatter_reduce"}
 _BROADCASTS = ("Expand", "expand", "broadcast_to")
@@ -55,38 +53,25 @@ def guard_indices(module: Module, node_types: Mapping[str, str]) -> None:
         for block, own in flags.items():
             end = block.operations[len(block.operations) - 1]
             with ir.InsertionPoint(end), end.location:
-                _insert(guards.first_flag(list(own.values())), list(own))
-
-
-def _kind(op: Op | None) -> str:
-    """Name an ONNX or an ATen op, without its dialect or its overload."""
-    if op is not None and op.name == "torch.operator":
-        return str(op.attributes["name"].value).removeprefix("onnx.")
-    return op.name.split(".")[2] if op is not None and op.name.startswith("torch.aten.") else ""
+                insert(guards.first_flag(list(own.values())), list(own))
 
 
 def _label(op: Op, node_types: Mapping[str, str]) -> str:
     if not isinstance(op.location, ir.NameLoc):
-        return f"its {_kind(op)}"
+        return f"its {kind_of(op)}"
     name = op.location.name_str
-    return f"its node {quoted(name, 200)} ({node_types.get(name, _kind(op))})"
-
-
-def _typed(value: Value) -> tuple[list[str], str]:
-    """Return a torch tensor's sizes and element type, which is empty for any other value."""
-    match = _TENSOR.fullmatch(str(value.type))
-    return (re.findall(r"[\d?]+", match[1]), match[2]) if match else ([], "")
+    return f"its node {quoted(name, 200)} ({node_types.get(name, kind_of(op))})"
 
 
 def _lookups(op: Op) -> Iterator[_Lookup]:
     def attribute(name: str) -> int:
         return int(getattr(op.attributes.get(f"torch.onnx.{name}"), "value", 0))
 
-    match _kind(op):
+    match kind_of(op):
         case "Gather" | "GatherElements" | "ScatterElements" | "Scatter":
             yield _Lookup(op, 1, [attribute("axis")])
         case "GatherND" | "ScatterND":
-            first, count = attribute("batch_dims"), "".join(_typed(op.operands[1])[0][-1:])
+            first, count = attribute("batch_dims"), "".join(type_of(op.operands[1])[0][-1:])
             if count.isdigit():  # IREE lowers no others.
                 yield _Lookup(op, 1, range(first, first + int(count)))
         case "RoiAlign":
@@ -101,7 +86,7 @@ def _lookups(op: Op) -> Iterator[_Lookup]:
             holder = defining_op(op.operands[1]).clone(ir.InsertionPoint(op)).operation
             op.operands[1], next_axis = holder.result, 0
             for place, each in enumerate(holder.operands):
-                shape, element = _typed(each)
+                shape, element = type_of(each)
                 if element.startswith("si"):
                     yield _Lookup(holder, place, [next_axis])
                 next_axis += len(shape) if element in ("i1", "ui8") else 1  # These are masks.
@@ -109,31 +94,31 @@ def _lookups(op: Op) -> Iterator[_Lookup]:
 
 def _literal(value: Value) -> list[int] | None:
     op = producer(value)
-    if op is None or not (_kind(op) == "Constant" or op.name == "torch.vtensor.literal"):
+    if op is None or not (kind_of(op) == "Constant" or op.name == "torch.vtensor.literal"):
         return None
     attribute = op.attributes.get("torch.onnx.value", op.attributes.get("value"))
     if isinstance(attribute, ir.DenseIntElementsAttr):
         return list(map(int, attribute))
     data = resource_bytes(op)
-    return np.frombuffer(data, f"int{_typed(value)[1][2:]}").tolist() if data else None
+    return np.frombuffer(data, f"int{type_of(value)[1][2:]}").tolist() if data else None
 
 
 def _guard(op: Op, lookup: _Lookup, label: str, flags: _Flags) -> None:
     table, holder, operand = op.operands[0], lookup.holder, lookup.operand
-    shape = _typed(table)[0]
-    if not shape or not lookup.axes or not _typed(holder.operands[operand])[1].startswith("si"):
+    shape = type_of(table)[0]
+    if not shape or not lookup.axes or not type_of(holder.operands[operand])[1].startswith("si"):
         return
     axes = [axis % len(shape) for axis in lookup.axes]
     bounds = " by ".join(shape[axis] for axis in axes)
     message = f"{label} was given an index outside its table"
     message += "" if "?" in bounds else f" of {bounds}"
     indices = holder.operands[operand]
-    for axis in set(range(len(_typed(indices)[0]))) - set(axes):
-        if _kind(op) in _ELEMENTWISE:
+    for axis in set(range(len(type_of(indices)[0]))) - set(axes):
+        if kind_of(op) in _ELEMENTWISE:
             extent = f"{label} has more indices than its table has elements along axis {axis}"
             _require(_size(indices, axis), table, axis, extent)
     # Checking before a broadcast gives the same answer for less work.
-    while len(axes) == 1 and _kind(source := producer(indices)) in _BROADCASTS:
+    while len(axes) == 1 and kind_of(source := producer(indices)) in _BROADCASTS:
         assert source is not None
         copy = source.clone(ir.InsertionPoint(holder)).operation
         holder.operands[operand] = copy.result
@@ -154,7 +139,7 @@ def _safe(
     indices: Value, table: Value, axes: Sequence[int], lookup: _Lookup, message: str
 ) -> tuple[Value, Value]:
     """Return indices that are safe to use, and the flag that says whether any was replaced."""
-    shape, element = _typed(indices)
+    shape, element = type_of(indices)
     element = element.removeprefix("s")
     # An empty table has no index that is safe, so it may only be given none.
     is_given = _integer(1)
@@ -163,15 +148,15 @@ def _safe(
     for axis in axes:
         _require(is_given, table, axis, message)
     text = guards.safe_indices(shape, element, len(axes), lookup.allows_negative)
-    safe, flag = _insert(text, [indices, *(_size(table, axis) for axis in axes)])
+    safe, flag = insert(text, [indices, *(_size(table, axis) for axis in axes)])
     return safe, flag
 
 
 def _require(needed: Value, table: Value, axis: int, message: str) -> None:
     """Refuse a table that is shorter than needed. Where sizes are known, this folds away."""
-    size, constant = _typed(table)[0][axis], defining_op(needed).attributes.get("value")
+    size, constant = type_of(table)[0][axis], defining_op(needed).attributes.get("value")
     if size == "?" or constant is None or constant.value > int(size):
-        _insert(guards.at_most(message), [needed, _size(table, axis)])
+        insert(guards.at_most(message), [needed, _size(table, axis)])
 
 
 def _integer(number: int) -> Value:
@@ -180,18 +165,12 @@ def _integer(number: int) -> Value:
 
 
 def _size(tensor: Value, axis: int) -> Value:
-    if (size := _typed(tensor)[0][axis]) != "?":
+    if (size := type_of(tensor)[0][axis]) != "?":
         return _integer(int(size))
     integer = ir.Type.parse("!torch.int")
     along = _create("torch_c.from_i64", integer, _integer(axis))
     found = _create("torch.aten.size.int", integer, tensor, along)
     return _create("torch_c.to_i64", ir.IntegerType.get_signless(64), found)
-
-
-def _insert(text: str, arguments: Sequence[Value]) -> list[Value]:
-    """Insert the body of a function, and return its results."""
-    parsed = ir.Module.parse(text)
-    return inline(parsed.body.operations[0], arguments, ir.InsertionPoint.current.ref_operation)[1]
 
 
 def _create(name: str, kind: Any, *operands: Value, **attributes: Any) -> Value:
