@@ -20,7 +20,7 @@ ROW_ALIGNMENT = 16
 
 @dataclass(frozen=True)
 class Mbarriers:
-    """One barrier for each stage of a ring. The ring's uses are counted from 0."""
+    """Each stage of a ring has a barrier. A use is an iteration of the pipeline, counted from 0."""
 
     code: Ptx
     start: Index
@@ -37,7 +37,7 @@ class Mbarriers:
             )
 
     def wait(self, use: Index) -> None:
-        """Wait until this use is complete. A new barrier lets the lap before its first pass."""
+        """Wait for this use's phase to end. A fresh barrier counts the odd phase as ended."""
         code = self.code
         parity = code.remainder(code.divide(use, self.stages), 2)
         code.asm(
@@ -73,47 +73,48 @@ class TensorMap:
 
     code: Ptx
     address: str
-    """Where the map is published in global memory."""
+    """The map is published at this address in global memory."""
     buffer: Buffer
     shape: tuple[Size, Size, Size]
-    """The matrices, their rows, and their columns."""
+    """It counts the matrices, their rows, and their columns."""
     box: tuple[int, int]
 
     @property
     def box_bytes(self) -> int:
         return self.box[0] * self.box[1] * element_bytes(self.buffer)
 
-    def publish(self, draft: Index) -> None:
-        """Run by one whole warp, with `MAP_BYTES` of shared memory to write the map in."""
+    def publish(self, shared_map: Index) -> None:
+        """One whole warp must run this, with `MAP_BYTES` of shared memory to write the map in."""
         code = self.code
-        code.write(code.zeros(1, WORD), None, draft + 4 * code.lane, 1, WORD)
+        code.write(code.zeros(1, WORD), None, shared_map + 4 * code.lane, 1, WORD)
         code.warp_barrier()
-        with code.when(code.lane, 1):
-            self._describe(code.index(draft))
+        with code.first_lane():
+            self._describe(code.index(shared_map))
         code.warp_barrier()
         code.asm(
             "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
             f" [$1], [$0], {MAP_BYTES};",
             0,
-            [code.index(draft)],
+            [code.index(shared_map)],
             [self.address],
         )
 
-    def _describe(self, draft: str) -> None:
+    def _describe(self, shared_map: str) -> None:
         code, size = self.code, element_bytes(self.buffer)
 
         def replace(field: str, value: str, words: Sequence[str] = (), wide: str = "") -> None:
             bits = 64 if wide else 32
             text = f"tensormap.replace.tile.{field}.shared::cta.b1024.b{bits} [$0], {value};"
-            code.asm(text, 0, [draft, *words], [wide] if wide else [])
+            code.asm(text, 0, [shared_map, *words], [wide] if wide else [])
 
         start = code.address(self.buffer, 0)
-        # The map has no room for an address's low bits, and would point elsewhere.
+        # A tensor map drops an address's low bits, so an unaligned one must trap.
         low_bits = variable(code.value("low", f"arith.trunci {start} : i64 to i32"))
         with code.when(0, code.remainder(low_bits, ROW_ALIGNMENT)):
             code.asm("trap;")
         replace("global_address", "$1", wide=start)
         replace("rank", "2")
+        # Types 0, 1 and 2 are u8, u16 and u32. Swizzles 1, 2 and 3 are 32, 64 and 128 bytes.
         replace("elemtype", str(size.bit_length() - 1))
         replace("swizzle_mode", str((self.box[1] * size // 16).bit_length() - 1))
         stride = code.constant("size", f"{size} : i64")
@@ -128,7 +129,7 @@ class TensorMap:
                 replace("global_stride", f"{axis}, $1", wide=stride)
 
     def acquire(self) -> None:
-        """Run by each thread that copies, after a barrier with the warp that published."""
+        """Each thread that copies must run this, after a barrier with the warp that published."""
         text = f"fence.proxy.tensormap::generic.acquire.gpu [$0], {MAP_BYTES};"
         self.code.asm(text, 0, [], [self.address])
 

@@ -102,6 +102,7 @@ class Ptx(Vectors):
         return address if alignment == 16 else self.ceil_divide(address, alignment) * alignment
 
     def digits(self, index: Index, sizes: Sequence[Size]) -> list[Index]:
+        """Split a linear index into coordinates. The first size is not needed, and may be 0."""
         found: list[Index] = []
         for size in reversed(sizes[1:]):
             found.insert(0, self.remainder(index, size))
@@ -123,6 +124,10 @@ class Ptx(Vectors):
     def when_equal(self, left: Index, right: Index) -> AbstractContextManager[None]:
         operands = f"{self.index(left)}, {self.index(right)}"
         return self.nested(f"scf.if {self.value('equal', f'arith.cmpi eq, {operands} : i32')} {{")
+
+    def first_lane(self) -> AbstractContextManager[None]:
+        """Run the body in one thread of each warp."""
+        return self.when(self.lane, 1)
 
     def all_below(self, pairs: Iterable[tuple[Index, Index]]) -> str:
         """Whether each index is less than its limit."""

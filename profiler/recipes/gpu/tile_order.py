@@ -11,7 +11,7 @@ from .kernel import CudaKernel
 
 @dataclass(frozen=True)
 class Work:
-    """One tile of the result, over one slice of K."""
+    """A unit of work is one tile of the result, over one slice of K."""
 
     slice: Index
     batch: Index
@@ -22,6 +22,11 @@ class Work:
 
 
 class TileOrder:
+    """Tiles go column by column in groups of `group` rows, for reuse in L2.
+
+    The last group may be shorter.
+    """
+
     def __init__(self, kernel: CudaKernel, config: Config) -> None:
         self._kernel, self._config = kernel, config
         self.steps = ceil_div(ceil_div(kernel.operation.k, kernel.slices), config["kr"])
@@ -36,10 +41,10 @@ class TileOrder:
         down, across = code.ceil_divide(kernel.m, config["wm"]), ceil_div(kernel.n, config["wn"])
         part, batch, tile = code.digits(number, (kernel.slices, kernel.batch, down * across))
         group = config["group"] or 1
-        first, tile = code.digits(tile, (0, group * across))
+        group_index, tile = code.digits(tile, (0, group * across))
         column, row = code.digits(
-            tile, (0, code.minimum(down - first * group, group) if group > 1 else 1)
+            tile, (0, code.minimum(down - group_index * group, group) if group > 1 else 1)
         )
         part = part if kernel.slices > 1 else 0
-        corner = (first * group + row) * config["wm"], column * config["wn"]
+        corner = (group_index * group + row) * config["wm"], column * config["wn"]
         return Work(part, batch, *corner, *kernel.slice_of_k(part, config["kr"]))

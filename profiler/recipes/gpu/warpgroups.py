@@ -23,6 +23,7 @@ def multiply_tiles(
         shape, options = f"m64n{2 * count}k32.s32.s8.s8", "1"
     else:
         shape = f"m64n{2 * count}k16.f32.{lhs.element}.{lhs.element}"
+        # They are scale-d, scale-a, scale-b, transpose-a and transpose-b.
         options = f"1, 1, 1, {int(not lhs.is_along_k)}, {int(not rhs.is_along_k)}"
     text = (
         f"wgmma.mma_async.sync.aligned.{shape} "
@@ -41,15 +42,18 @@ def wait_for_previous_stage(code: Ptx) -> None:
     code.asm("wgmma.wait_group.sync.aligned 1;")
 
 
-def completed(code: Ptx, accumulators: Values) -> Values:
+def wait_for_accumulators(code: Ptx, accumulators: Values) -> Values:
     """The accumulators pass through the wait, so that nothing reads them before it."""
     count = len(accumulators)
     return code.asm("wgmma.wait_group.sync.aligned 0;", count, accumulators, tied=count)
 
 
 def _descriptor(code: Ptx, side: Side, tile: Index, step: int) -> str:
-    """Its fields count 16 bytes: the address, the distance between panels that lie across K,
-    the distance between groups of eight rows, and last the code of the 128-byte swizzle."""
+    """Build wgmma's matrix descriptor.
+
+    In units of 16 bytes it holds the start address, the leading byte offset and the stride byte
+    offset. Its top bits select the 128-byte swizzle.
+    """
     panel_bytes = side.tile_shape[0] * PANEL_BYTES
     if side.is_along_k:
         panel, within = divmod(step * STEP_BYTES, PANEL_BYTES)

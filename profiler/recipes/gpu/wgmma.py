@@ -19,7 +19,7 @@ from ...runtime.cuda import HOPPER_ONLY
 from ..config import Config
 from .kernel import CudaKernel
 from .staging import TileStager, sides_of
-from .stores import StagedStore, staging_bytes
+from .stores import WARP_ROWS, StagedStore, staging_bytes
 from .tensor_cores import GRID, TENSOR_CORE_KNOBS, TensorCoreRecipe
 from .tile_order import TileOrder, Work
 from .tiling import covering
@@ -27,8 +27,8 @@ from .warpgroups import (
     SWIZZLE_BYTES,
     WARPGROUP_ROWS,
     WARPGROUP_THREADS,
-    completed,
     multiply_tiles,
+    wait_for_accumulators,
     wait_for_previous_stage,
 )
 
@@ -113,13 +113,13 @@ class Wgmma(TensorCoreRecipe):
         def one_tile(number: Index) -> None:
             work, zeros = order.work(number), [code.index(0)] * (config["wn"] // 2)
             pending = code.carry("step", (0, order.steps, 1), zeros, WORD, partial(one_step, work))
-            accumulators = completed(code, pending)
+            accumulators = wait_for_accumulators(code, pending)
             code.wait_for_copies(0)
             if grid:
                 code.barrier()
                 with code.when(number + grid, count):
                     start(number + grid)
-            store.store(work, (code.warp * 16, 0), accumulators)
+            store.store(work, (code.warp * WARP_ROWS, 0), accumulators)
 
         start(code.block)
         if not grid:
