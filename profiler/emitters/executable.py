@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..core.sizes import Size, count_of, variables_of
 from .attributes import cpu_info
-from .builder import Function, Index, Tensor, names_of, signless
-from .loops import Loops
+from .builder import Block, Function, Index, Tensor, names_of, signless, variable
+from .loops import WORKGROUP_COUNT, Loops
 from .vectors import Buffer
 
 
@@ -20,7 +20,7 @@ def dispatch_loops(
     code: Loops,
     inputs: Mapping[Buffer, Tensor],
     outputs: Mapping[Buffer, Sequence[Size]],
-    workgroups: int,
+    workgroups: Index | Callable[[Loops], Index],
     tile: tuple[int, int, int],
 ) -> list[Tensor]:
     """Dispatch loops on a CPU. The pipeline leaves them alone, so `tile` only describes them."""
@@ -28,7 +28,23 @@ def dispatch_loops(
     info = cpu_info(
         function, "mnk", "Default", vector_common_parallel=parallel, vector_reduction=reduction
     )
-    return dispatch_code(function, code, inputs, outputs, lambda _: workgroups, info)
+    count = workgroups if callable(workgroups) else lambda _: workgroups
+    return dispatch_code(function, code, inputs, outputs, count, info)
+
+
+def by_threads(threads: int, count: int, most: int, code: Block) -> Index:
+    """Count workgroups: `count` if the device has so many `threads`, or else one for each thread,
+    up to `most`."""
+    device = code.value("device", f"hal.devices.get {code.index(0)} : !hal.device")
+    key = 'key("hal.dispatch" :: "concurrency")'
+    query = f"hal.device.query<{device} : !hal.device> {key} : i1, i64 = 1"
+    workers = code.fresh("workers")
+    code.line(f"{code.fresh('is_known')}, {workers} = {query}")
+    found = code.value("threads", f"arith.index_cast {workers} : i64 to index")
+    is_expected = code.value("expected", f"arith.cmpi eq, {found}, {code.index(threads)} : index")
+    other = code.value("threads", f"arith.minui {found}, {code.index(most)} : index")
+    choice = f"arith.select {is_expected}, {code.index(count)}, {other} : index"
+    return variable(code.value("workgroup_count", choice))
 
 
 def dispatch_code(
@@ -54,6 +70,8 @@ def dispatch_code(
     bindings = {b: f"{b.name}_binding: !stream.binding" for b in (*inputs, *outputs)}
     arguments = [*map(bindings.__getitem__, inputs), *indices, *map(bindings.__getitem__, outputs)]
     head, counting = code.prelude(), Loops()
+    if code.counts_workgroups:
+        head.line(f"{WORKGROUP_COUNT} = stream.dispatch.workgroup.count[0] : index")
     for buffer in bindings:
         sized = head.sized(buffer.type, [buffer.size])
         head.line(
@@ -100,7 +118,7 @@ stream.executable private @{symbol} {{
         ]
     function.line(
         f"{names_of(results)} = flow.dispatch @{symbol}::@{symbol}"
-        f"{'' if is_fixed else '[' + ', '.join(sizes) + ']'}({', '.join(given)})\n"
+        f"{'' if not workload else '[' + ', '.join(sizes) + ']'}({', '.join(given)})\n"
         f"    : ({', '.join(taken)}) -> ({', '.join(returned)})"
     )
     return results

@@ -10,12 +10,14 @@ from .layouts import Axis
 
 Values = list[str]
 Range = tuple[Index, Index]
+WORKGROUP_COUNT = "%workgroups"
 
 
 class Loops(Block):
     """This block is the body of a function on memrefs."""
 
     loop_end = "}"
+    counts_workgroups = False
 
     def minimum(self, left: Index, right: Index) -> Index:
         if isinstance(left, int) and isinstance(right, int):
@@ -74,7 +76,20 @@ class Loops(Block):
             return index // divisor
         return index if divisor == 1 else variable(self._binary("divui", index, divisor))
 
-    def workgroup_coordinates(self, grid: Sequence[int]) -> list[Index]:
+    def look_up(self, table: Sequence[int], place: Index) -> Index:
+        if len(set(table)) == 1:
+            return table[0]
+        kind = f"vector<{len(table)}xi32>"
+        vector = self.constant("table", f"dense<{list(table)}> : {kind}")
+        entry = self.value("s", f"vector.extract {vector}[{self.index(place)}] : i32 from {kind}")
+        return variable(self.value("i", f"arith.index_cast {entry} : i32 to index"))
+
+    def workgroup_count(self) -> Index:
+        """The executable defines this ahead of its bindings, whose sizes may depend on it."""
+        self.counts_workgroups = True
+        return variable(WORKGROUP_COUNT)
+
+    def workgroup_coordinates(self, grid: Sequence[Size]) -> list[Index]:
         """Return this workgroup's place in `grid`, whose last dimension varies fastest."""
         number = self.value("workgroup", "stream.dispatch.workgroup.id[0] : index")
         # The first digit is what is left over, so that an axis of one workgroup folds to 0.

@@ -24,7 +24,8 @@ from ...operations.quantized import QuantizedProduct
 from ...operations.window import Window
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
-from .loop_kernel import LoopKernel, grid_knobs, workgroup_counts
+from .loop_kernel import LoopKernel
+from .sharing import Axis, Sharing
 from .sources.strips import zero_point
 
 # Wider windows are a loop, unless a part of them is padding.
@@ -46,6 +47,7 @@ class Channelwise(Recipe[Windowed]):
         Knob("mr", "the register tile has {} pixels", is_required=True, highest=32),
         Knob("vectors", "and {} vectors of channels", is_required=True, highest=16),
         Knob("gm", "{} workgroups share the rows"),
+        Knob("gn", "{} workgroups share the channels"),
     )
     takes_ranges = True
 
@@ -58,19 +60,19 @@ class Channelwise(Recipe[Windowed]):
         return isinstance(operation, Pool)
 
     def space(self, operation: Windowed, target: Target, slices: int) -> Iterable[Candidate]:
-        return _space(_window_of(operation), target)
+        return _space(operation, target)
 
     def emit(
         self, function: Function, dispatch: Dispatch[Windowed], target: Target, given: Operands
     ) -> list[Tensor]:
-        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes)
+        operation = dispatch.operation
         if not isinstance(operation, QuantizedProduct):
-            return _Kernel(code, dispatch, given, operation.outputs[0].element).slide(function)
+            return _Kernel(target, dispatch, given, operation.outputs[0].element).slide(function)
         lhs, zero, rhs, rhs_zero = operation.split(given.tensors)
         given = given.with_tensors(lhs, centred(function.weights, rhs, rhs_zero, "f32"), zero)
         given = replace(given, epilogue=taking_floats(given.epilogue))
-        kernel = _Kernel(code, dispatch, given, "f32")
-        kernel.zero = zero_point(code, kernel.bound(zero), lhs.element)
+        kernel = _Kernel(target, dispatch, given, "f32")
+        kernel.zero = zero_point(kernel.code, kernel.bound(zero), lhs.element)
         return kernel.slide(function)
 
 
@@ -80,12 +82,20 @@ def _window_of(operation: Windowed) -> Window:
     return window
 
 
-def _space(window: Window, target: Target) -> Iterator[Candidate]:
+def _sharing(operation: Windowed, target: Target, vectors: int) -> Sharing:
+    window, images = _window_of(operation), operation.outputs[0].shape[0]
+    # Whole rows are read in order, so they are cut only where that evens the shares out.
+    channels = Axis("gn", window.channels, vectors * target.vector_bytes // 4, 0.05)
+    work = 8 * window.pixels * window.depth * window.groups
+    return Sharing(target, work, Axis("gm", images * window.output[0]), channels)
+
+
+def _space(operation: Windowed, target: Target) -> Iterator[Candidate]:
+    window = _window_of(operation)
     (height, width), lanes = window.output, target.vector_bytes // 4
     rows, columns = window.kernel
     channels = ceil_div(window.channels, lanes)
     weights = columns if columns <= _WIDEST_UNROLLED else 1
-    work = 8 * window.pixels * window.depth * window.groups
     for limit, vectors in product((1, 2, 4, 6, 7, 8, 12, 14), (1, 2, 4, 8)):
         mr = even_block(width, limit)
         if vectors * mr + min(weights, mr) + 1 > target.vector_registers or vectors > channels:
@@ -98,19 +108,20 @@ def _space(window: Window, target: Target) -> Iterator[Candidate]:
         # Half a cache line at a time is slower from beyond the first cache.
         cycles *= 1.05 if vectors * target.vector_bytes < CACHE_LINE_BYTES else 1
         cycles *= 1 + 0.02 * bool(width % mr) + 0.02 * bool(channels % vectors)
-        for count in workgroup_counts(target, work, window.images * height):
-            config = Config.of(Channelwise.name, mr=mr, vectors=vectors, **grid_knobs(gm=count))
-            yield Candidate(config, cycles / count)
+        for knobs, time in _sharing(operation, target, vectors).options():
+            config = Config.of(Channelwise.name, mr=mr, vectors=vectors, **knobs)
+            yield Candidate(config, cycles * time)
 
 
 class _Kernel(LoopKernel):
     def __init__(
-        self, code: Vectors, dispatch: Dispatch[Windowed], given: Operands, element: str
+        self, target: Target, dispatch: Dispatch[Windowed], given: Operands, element: str
     ) -> None:
-        operation, self.config = dispatch.operation, dispatch.config
+        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes)
         self.window, self._shape = _window_of(operation), operation.outputs[0].shape
         sizes = (1, count_of(self._shape[:-1]), self.window.channels)
-        super().__init__(code, given, sizes, element, [self.config["gm"]])
+        sharing = _sharing(operation, target, dispatch.config["vectors"])
+        super().__init__(code, dispatch.config, sharing, given, sizes, element)
         self.has_weights = not isinstance(operation, Pool)
         self.takes_maximum = isinstance(operation, Pool) and operation.takes_maximum
         self.zero = ""  # A quantised image has a zero point.
@@ -140,14 +151,20 @@ class _Kernel(LoopKernel):
         # The tiles that touch no padding are alike, and make a loop.
         inner = range(ceil_div(first_whole, mr), min(last_whole + 1, width) // mr)
         step = self.config["vectors"] * code.lanes
-        with code.loop("row", *self.share(self._shape[0] * height)) as row:
+        blocks = self.share(ceil_div(window.channels, step), 1)
+
+        def tiles(row: Index, x: Index, count: int) -> None:
+            with code.loop("channels", *blocks) as block:
+                emit = partial(self._tile, row, x, count, block * step)
+                code.by_size(block, window.channels, step, emit)
+
+        with code.loop("row", *self.share(self._shape[0] * height, 0)) as row:
             for tile in range(ceil_div(width, mr)):
                 if tile not in inner:
-                    emit = partial(self._tile, row, tile * mr, min(mr, width - tile * mr))
-                    code.each_vector(window.channels, emit, step)
+                    tiles(row, tile * mr, min(mr, width - tile * mr))
                 elif tile == inner.start:
                     with code.loop("x", inner.start * mr, inner.stop * mr, mr) as x:
-                        code.each_vector(window.channels, partial(self._tile, row, x, mr), step)
+                        tiles(row, x, mr)
         return self.call(function, self._shape, self.config.but(nr=step, kr=1))
 
     def _tile(self, row: Index, x: Index, count: int, channel: Index, width: int) -> None:

@@ -81,7 +81,7 @@ class Direct(Recipe[Conv]):
             fuses = given.epilogue.result_element(element) == element
             inner = given if fuses else Operands(given.tensors, layouts=given.layouts)
             inner = with_weights_packed(function, matmul, micro, inner)
-            workgroup = Workgroup(micro, matmul, inner, operation.geometry.run)
+            workgroup = Workgroup(micro, matmul, inner, operation)
             windows = Windows(workgroup, operation, Conversion(micro, operation.input_type))
             emit_nest(windows, rhs_source(matmul, workgroup), PartialSums(workgroup))
             result = workgroup.product(function, matmul.operation.result_shape)

@@ -10,7 +10,7 @@ from ...operations.rotary import Rotary
 from ..base import Candidate, Recipe
 from ..config import Dispatch
 from .loop_kernel import LoopKernel
-from .rows import Rows, row_space
+from .rows import Rows, row_sharing, row_space
 
 
 class Halves(Recipe[Rotary]):
@@ -29,7 +29,8 @@ class Halves(Recipe[Rotary]):
     ) -> list[Tensor]:
         shape, length = dispatch.operation.result_shape, dispatch.operation.length
         code = Vectors("f32", target.vector_bytes)
-        kernel = LoopKernel(code, given, (1, *shape), "f32", [dispatch.config["gm"]])
+        sharing = row_sharing(dispatch.operation, target)
+        kernel = LoopKernel(code, dispatch.config, sharing, given, (1, *shape), "f32")
         layouts = [given.layout(place, shape) for place in range(len(kernel.inputs))]
         with code.loop("row", *kernel.share(shape[0])) as row:
             starts = [each.offset + code.offset(each.axes[0], row) for each in layouts]
@@ -47,4 +48,4 @@ class Halves(Recipe[Rotary]):
                     kernel.finish(0, row, at, valid, total)
 
             code.each_vector(length // 2, turn)
-        return kernel.call(function, shape, dispatch.config)
+        return kernel.call(function, shape)

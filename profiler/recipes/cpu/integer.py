@@ -87,7 +87,7 @@ class Integer(Recipe[QuantizedProduct]):
             wide = converted(ahead, linalg.reshape(ahead, rhs, (batch, plain.k, plain.n)), "i32")
             column_sums = linalg.reduce(ahead, wide, 1, "arith.addi")
         given = given.with_tensors(lhs, panels, column_sums, lhs_zero, rhs_zero)
-        workgroup = Workgroup(micro, Dispatch(plain, config), given, run)
+        workgroup = Workgroup(micro, Dispatch(plain, config), given, conv)
         conversion = QuantizedConversion(micro, operation.lhs_type, workgroup.bound(lhs_zero))
         source: LhsSource = MatrixRows(workgroup)
         if conv:

@@ -1,14 +1,12 @@
 """What all explicit loops on a CPU share: bindings, workgroups, scratch memory and the epilogue."""
 
-import operator
-from collections.abc import Callable, Sequence
-from math import prod
+from collections.abc import Callable
 
 from ...core.arithmetic import round_up
-from ...core.sizes import Shape, Size, count_of
-from ...core.target import Target
+from ...core.elements import BYTES
+from ...core.sizes import Shape, Size, count_of, highest, variables_of
 from ...emitters.activations import fast_ops
-from ...emitters.builder import Function, Index, Tensor, signless
+from ...emitters.builder import Block, Function, Index, Tensor, signless
 from ...emitters.epilogue import Fused, Operands, evaluate, with_reciprocals
 from ...emitters.executable import buffer_of, dispatch_loops
 from ...emitters.layouts import dense_strides
@@ -16,27 +14,21 @@ from ...emitters.loops import Range, Values
 from ...emitters.requantizing import with_quick_requantizing
 from ...emitters.vectors import Buffer, Vectors
 from ..config import Config
-
-# Below this many multiply-adds, waking other threads costs more than they save.
-_WORK_OF_A_WORKGROUP = 100_000
-
-
-def workgroup_counts(target: Target, work: float, pieces: int) -> list[int]:
-    """List the counts worth trying, the likeliest first, for work that can be cut into `pieces`."""
-    most = max(1, min(target.threads, pieces, int(work // _WORK_OF_A_WORKGROUP)))
-    return list(dict.fromkeys([most, 1]))
-
-
-def grid_knobs(**counts: int) -> dict[str, int]:
-    """Leave out the axes that have one workgroup."""
-    return {knob: count for knob, count in counts.items() if count > 1}
+from .sharing import Sharing
 
 
 class LoopKernel:
     def __init__(
-        self, code: Vectors, given: Operands, sizes: Shape, element: str, grid: Sequence[int]
+        self,
+        code: Vectors,
+        config: Config,
+        sharing: Sharing,
+        given: Operands,
+        sizes: Shape,
+        element: str,
     ) -> None:
         """`sizes` are the result's batch, rows and columns. The epilogue is given an `element`."""
+        self.config, self._sharing = config, sharing
         self.code, self.given, self.element = code, given, element
         self.epilogue = with_reciprocals(given.epilogue)
         if code.has_fma:
@@ -46,10 +38,13 @@ class LoopKernel:
         self.fused = [buffer_of(f"%fused{i}", each) for i, each in enumerate(given.fused)]
         result_type = signless(self.epilogue.result_element(element))
         self.result = Buffer("%result", count_of(sizes), result_type)
-        self.grid = [count or 1 for count in grid]
+        self.grid = sharing.emit_grid(code, config)
         self.place = code.workgroup_coordinates(self.grid)
-        self.number: Index = sum(map(operator.mul, self.place, dense_strides(self.grid)))
-        self._scratches: list[Buffer] = []
+        steps = zip(self.place, dense_strides(self.grid), strict=True)
+        self._number: Index = sum(place * stride for place, stride in steps)
+        count = count_of(self.grid)
+        self._count = count if isinstance(count, int) else code.workgroup_count()
+        self._scratches: dict[Buffer, Size] = {}
         self._further: list[Buffer] = []
         self._spills: dict[tuple[int, str], Buffer] = {}
 
@@ -60,15 +55,16 @@ class LoopKernel:
     def share(self, total: Size, axis: int | None = None) -> Range:
         """Return this workgroup's part of `total`, shared along one axis of the grid or by all."""
         if axis is None:
-            return self.code.share(total, prod(self.grid), self.number)
+            return self.code.share(total, self._count, self._number)
         return self.code.share(total, self.grid[axis], self.place[axis])
 
     def scratch(self, count: Size, element: str = "") -> Buffer:
         """Allocate memory of this workgroup's own. Stacks are too small for it."""
         count = round_up(count, 64) if isinstance(count, int) else count
         name, element = f"%scratch{len(self._scratches)}", element or self.code.lane_type
-        self._scratches.append(Buffer(name, count * prod(self.grid), element))
-        return self._scratches[-1] + self.number * count
+        buffer = Buffer(name, count * self._count, element)
+        self._scratches[buffer] = count
+        return buffer + self._number * count
 
     def further_result(self, count: Size, element: str) -> Buffer:
         self._further.append(Buffer(f"%further{len(self._further)}", count, element))
@@ -112,11 +108,24 @@ class LoopKernel:
             self.code.store(total, self._spills[key] + place * self.code.lanes)
         return self._spills[key]
 
-    def call(self, function: Function, shape: Shape, config: Config) -> list[Tensor]:
+    def call(self, function: Function, shape: Shape, tile: Config | None = None) -> list[Tensor]:
         """Add the executable to the module and dispatch it. Further results come back flat."""
         tensors = (*self.given.tensors, *self.given.fused)
         inputs = dict(zip([*self.inputs, *self.fused], tensors, strict=True))
-        outputs = {self.result: shape} | {b: (b.size,) for b in (*self._further, *self._scratches)}
-        tile = config["mr"] or 1, config["nr"] or self.code.lanes, config["kr"]
-        results = dispatch_loops(function, self.code, inputs, outputs, prod(self.grid), tile)
+        workgroups: Index | Callable[[Block], Index]
+        most: Index
+        if isinstance(self._count, int):
+            workgroups = most = self._count
+        elif self._scratches and variables_of(size for each in tensors for size in each.shape):
+            # Each new size allocates and clears its memory, so it takes only what it needs.
+            counter, _ = self._sharing.counter(self.config, 0)
+            workgroups = most = counter(function)
+        else:
+            scratch_bytes = sum(highest(n) * BYTES[b.element] for b, n in self._scratches.items())
+            workgroups, most = self._sharing.counter(self.config, scratch_bytes)
+        outputs = {self.result: shape} | {each: (each.size,) for each in self._further}
+        outputs |= {each: (count * most,) for each, count in self._scratches.items()}
+        tile = tile or self.config
+        described = tile["mr"] or 1, tile["nr"] or self.code.lanes, tile["kr"]
+        results = dispatch_loops(function, self.code, inputs, outputs, workgroups, described)
         return results[: 1 + len(self._further)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial, reduce
 
+from ...core.sizes import count_of
 from ...core.target import Target
 from ...emitters import linalg
 from ...emitters.activations import fast_ops, larger
@@ -13,7 +14,8 @@ from ...emitters.vectors import Buffer, Vectors
 from ...operations.row_operation import RowOperation
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
-from .loop_kernel import LoopKernel, grid_knobs, workgroup_counts
+from .loop_kernel import LoopKernel
+from .sharing import Axis, Sharing
 
 # Independent accumulators hide the latency of adding.
 _ACCUMULATORS = 4
@@ -43,8 +45,9 @@ class Rows(Recipe[RowOperation]):
     ) -> list[Tensor]:
         shape, code = dispatch.operation.result_shape, Vectors("f32", target.vector_bytes)
         sizes = (1, *shape)[-3:]
-        kernel = LoopKernel(code, given, sizes, given.lhs.element, [dispatch.config["gm"]])
-        operation, epilogue = dispatch.operation, kernel.epilogue
+        operation, sharing = dispatch.operation, row_sharing(dispatch.operation, target)
+        kernel = LoopKernel(code, dispatch.config, sharing, given, sizes, given.lhs.element)
+        epilogue = kernel.epilogue
         together = sizes[1] if operation.reduces_all_rows else 1
         groups = 1 if operation.reduces_all_rows else sizes[0] * sizes[1]
         further = {
@@ -57,16 +60,19 @@ class Rows(Recipe[RowOperation]):
             program.emit()
             for number, buffer in further.items():
                 code.store(program.uniform[number], buffer + group, 1)
-        result, *others = kernel.call(function, shape, dispatch.config)
+        result, *others = kernel.call(function, shape)
         shapes = (shape[:-1] if not operation.reduces_all_rows else (),) * len(others)
         return [result, *map(partial(linalg.reshape, function), others, shapes)]
 
 
+def row_sharing(operation: RowOperation, target: Target) -> Sharing:
+    rows = 1 if operation.reduces_all_rows else count_of(operation.result_shape[:-1])
+    return Sharing(target, 6 * operation.inputs[0].count, Axis("gm", rows))
+
+
 def row_space(recipe: str, operation: RowOperation, target: Target) -> Iterable[Candidate]:
-    elements = operation.inputs[0].count
-    pieces = 1 if operation.reduces_all_rows else elements // operation.length
-    for workgroups in workgroup_counts(target, 6 * elements, pieces):
-        yield Candidate(Config.of(recipe, **grid_knobs(gm=workgroups)), elements / workgroups)
+    for knobs, time in row_sharing(operation, target).options():
+        yield Candidate(Config.of(recipe, **knobs), operation.inputs[0].count * time)
 
 
 class _RowProgram:

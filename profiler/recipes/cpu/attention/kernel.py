@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ....core.sizes import count_of
+from ....core.target import Target
 from ....emitters.activations import bounded, exp_of_negative, fast_ops, minus_infinity
 from ....emitters.builder import Index
 from ....emitters.epilogue import Operands, evaluate
@@ -14,18 +15,33 @@ from ....operations.attention import Attention
 from ...config import Dispatch
 from ..loop_kernel import LoopKernel
 from ..microkernels.base import MicroKernel
+from ..sharing import Axis, Sharing
 
 LOWEST_FINITE = -3.4028234e38
 QUERY, KEY, VALUE = range(3)
 _VALUE_VECTORS = 8
+# Packing the keys and values takes as long as this many queries do.
+_QUERIES_OF_PACKING = 12
+
+
+def attention_sharing(dispatch: Dispatch[Attention], target: Target) -> Sharing:
+    """Workgroups that share the queries each pack the keys. A few queries are shared by heads,
+    whatever the grid, so it is made for the most queries."""
+    operation, mr = dispatch.operation, dispatch.config["mr"]
+    heads = Axis("gb", operation.size("batch") * operation.key_heads)
+    if operation.queries <= dispatch.config["few"]:
+        heads = Axis("gb", heads.size * operation.group)
+    packing = _QUERIES_OF_PACKING / (operation.queries * operation.group)
+    work = operation.flops / 2 * (1 + packing)
+    return Sharing(target, work, heads, Axis("gm", operation.queries, mr, packing))
 
 
 class AttentionKernel(LoopKernel):
     def __init__(self, micro: MicroKernel, dispatch: Dispatch[Attention], given: Operands) -> None:
-        self.micro, self.operation, self.config = micro, dispatch.operation, dispatch.config
+        self.micro, self.operation = micro, dispatch.operation
         operation, (result,) = self.operation, self.operation.outputs
-        grid = self.config["gb"], self.config["gm"]
-        super().__init__(micro.code, given, (1, 1, count_of(result.shape)), "f32", grid)
+        sharing, sizes = attention_sharing(dispatch, micro.target), (1, 1, count_of(result.shape))
+        super().__init__(micro.code, dispatch.config, sharing, given, sizes, "f32")
         self.queries, self.keys = operation.size("queries"), operation.size("keys")
         self.key_heads = operation.size("batch") * operation.key_heads
         declared = enumerate([*operation.inputs, *operation.fused_inputs(given.epilogue)])

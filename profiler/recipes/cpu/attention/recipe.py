@@ -17,9 +17,8 @@ from ....operations.attention import Attention
 from ...base import Candidate, Knob, Recipe
 from ...config import Config, Dispatch
 from ..gemm.base import KR, MR, NR, problem_of_unrolling
-from ..loop_kernel import workgroup_counts
 from ..microkernels import micro_kernel
-from .kernel import AttentionKernel
+from .kernel import AttentionKernel, attention_sharing
 from .tiles import QueryTiles
 
 # Round figures, which only rank configs: the cycles of softmax for a vector of scores, and for a
@@ -44,19 +43,14 @@ class Flash(Recipe[Attention]):
     takes_ranges = reads_layouts = True
 
     def space(self, operation: Attention, target: Target, slices: int) -> Iterable[Candidate]:
-        lanes, threads = target.vector_bytes // 4, target.threads
-        queries = lowest(operation.size("queries"))
-        heads = lowest(operation.size("batch")) * operation.key_heads
-        shares_heads = heads % threads == 0 or heads >= 4 * threads or queries < 16
-        is_worth_sharing = workgroup_counts(target, operation.flops / 2, threads)[0] > 1
-        grid = {"gb" if shares_heads else "gm": threads if is_worth_sharing else 0}
-        few = 2 if queries <= 2 else 0
+        lanes, few = target.vector_bytes // 4, 2 if lowest(operation.size("queries")) <= 2 else 0
         for vectors, limit, kr in product((1, 2, 3, 4), (64, 128, 256, 512), (4, 8)):
             most = min(8, (target.vector_registers - vectors - 1) // vectors)
             mr, nr = even_block(operation.queries, most), vectors * lanes
             kc = even_block(operation.keys, limit, nr)
-            config = Config.of(self.name, mr=mr, nr=nr, kr=kr, kc=kc, few=few, **grid)
-            yield Candidate(config, _cycles(operation, target, config))
+            config = Config.of(self.name, mr=mr, nr=nr, kr=kr, kc=kc, few=few)
+            knobs, time = next(attention_sharing(Dispatch(operation, config), target).options())
+            yield Candidate(config.but(**knobs), _cycles(operation, target, config) * time)
 
     def problem(self, dispatch: Dispatch[Attention], target: Target) -> str:
         config = dispatch.config
@@ -70,7 +64,7 @@ class Flash(Recipe[Attention]):
         kernel = AttentionKernel(micro_kernel("f32", target), dispatch, given)
         few, many = kernel.one_query_at_a_time, lambda: QueryTiles(kernel).emit()
         kernel.code.up_to(kernel.queries, dispatch.config["few"], few, many)
-        return kernel.call(function, dispatch.operation.outputs[0].shape, dispatch.config)
+        return kernel.call(function, dispatch.operation.outputs[0].shape)
 
 
 def _cycles(operation: Attention, target: Target, config: Config) -> float:

@@ -8,7 +8,8 @@ for each key head, for each block of kc keys:
 divide each row by its sum
 """
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import product
 
 from ....core.arithmetic import round_up
@@ -43,22 +44,37 @@ class QueryTiles:
 
     def emit(self) -> None:
         code, kernel, group, lanes = self.code, self.kernel, self.operation.group, self.code.lanes
-        tiles = kernel.share(code.ceil_divide(kernel.queries, self.mr), 1)
-        rows = tiles[0] * self.mr, code.minimum(tiles[1] * self.mr, kernel.queries)
         with code.loop("key_head", *kernel.share(kernel.key_heads, 0)) as key_head:
-            with code.loop("member", 0, group) as member, code.loop("query", *rows) as query:
+            with self._each_query() as (member, query):
                 for lane in range(0, self.state_width, lanes):
                     start = code.repeated(0 if lane else LOWEST_FINITE)
                     code.store(start, self._state(member, query) + lane)
             with code.blocks("kc", 0, kernel.keys, self.kc) as block:
                 self._pack(key_head * group, block[0], block[1] - block[0])
-                with code.loop("member", 0, group) as member, code.loop("tile", *tiles) as tile:
-                    self._tile(key_head * group + member, member, tile * self.mr, block)
-            with code.loop("member", 0, group) as member, code.loop("query", *rows) as query:
+                with self._each_tile() as (member, first):
+                    self._tile(key_head * group + member, member, first, block)
+            with self._each_query() as (member, query):
                 state, head = self._state(member, query), key_head * group + member
                 store = kernel.normalizer(code.load(state + lanes), head, query)
                 for at, valid in code.split(self.operation.value_depth):
                     store(code.load(state + 2 * lanes + at), at, valid)
+
+    @contextmanager
+    def _each_tile(self) -> Iterator[tuple[Index, Index]]:
+        """Yield a member of the group and a tile's first query. Workgroups take the tiles in turn,
+        because under a causal mask later ones have more work."""
+        code, place, count = self.code, self.kernel.place[1], self.kernel.grid[1]
+        tiles = code.ceil_divide(self.kernel.queries, self.mr)
+        turns, group = code.divide(tiles + count - 1 - place, count), self.operation.group
+        with code.loop("member", 0, group) as member, code.loop("tile", 0, turns) as turn:
+            yield member, (turn * count + place) * self.mr
+
+    @contextmanager
+    def _each_query(self) -> Iterator[tuple[Index, Index]]:
+        with self._each_tile() as (member, first):
+            stop = self.code.minimum(first + self.mr, self.kernel.queries)
+            with self.code.loop("query", first, stop) as query:
+                yield member, query
 
     def _pack(self, head: Index, first: Index, count: Index) -> None:
         """Keys become [panel, depth, key], padded with the last; values [panel, key, column]."""

@@ -72,11 +72,12 @@ class Blocked(CpuProductRecipe):
             yield from nest_space(self.name, machine, slices)
             return
         typical = Machine(machine.given, machine.target, machine.micro, _STRIP_ROWS * 3 // 4)
+        scale = machine.operation.m / typical.operation.m
         for each in nest_space(self.name, typical, slices):
             for rank, rows in enumerate((_STRIP_ROWS, 4 * _STRIP_ROWS)):
                 strip = rows * (each.config["gm"] or 1)
                 config = each.config.but(strip=strip * (strip < highest(machine.rows)))
-                yield Candidate(config, each.cost * (1 + 0.01 * rank))
+                yield Candidate(config, each.cost * scale * (1 + 0.01 * rank))
                 if not config["strip"]:
                     break
 

@@ -54,8 +54,11 @@ class CpuProductRecipe(ProductRecipe):
         copying_patches = operation.m * operation.k / 2 if copies_patches(operation) else 0
         micros = worth_trying(operation.input_type, target)
         for micro in micros if MICRO in self.knobs else micros[:1]:
-            for each in self.matmul_space(Machine(operation.as_matmul(), target, micro), slices):
-                yield Candidate(each.config, each.cost + copying_patches)
+            machine = Machine(operation.as_matmul(), target, micro)
+            # Other recipes for a convolution give the cost of a range at its top.
+            scale = operation.m / machine.operation.m
+            for each in self.matmul_space(machine, slices):
+                yield Candidate(each.config, each.cost * scale + copying_patches)
 
     def worthwhile_slices(self, operation: Product, target: Target) -> Sequence[int]:
         is_deep = operation.k >= max(4 * min(operation.m, operation.n), 1024)

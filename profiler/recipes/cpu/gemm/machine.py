@@ -7,7 +7,6 @@ from ....core.sizes import highest
 from ....core.target import Target
 from ....operations.product import Product
 from ...config import Config, KnobValue
-from ..loop_kernel import grid_knobs
 from ..microkernels.base import MicroKernel
 
 # Common to the cores of the last decade: two FMAs and two loads a cycle, and this latency.
@@ -130,5 +129,5 @@ class Machine:
         return busy or list(grids)
 
     def config(self, recipe: str, grid: Grid, **knobs: KnobValue) -> Config:
-        workgroups = grid_knobs(gb=grid[0], gm=grid[1], gn=grid[2])
+        workgroups = {knob: n for knob, n in zip(("gb", "gm", "gn"), grid, strict=True) if n > 1}
         return Config.of(recipe, **knobs, **workgroups, micro=self.micro.knob)

@@ -106,7 +106,7 @@ def space_by_strips(
 ) -> Iterator[Candidate]:
     """List a convolution's configs from those of one strip, whose vectors cost `copy_cycles` each.
 
-    Workgroups share strips where there are enough, so that none pads what another uses.
+    Workgroups share strips as far as there are enough, so that none pads what another uses.
     """
     window, threads = operation.geometry, target.threads
     row_bytes = window.padded[1] * window.channels * window.stride[0] * BYTES[micro.lhs]
@@ -117,16 +117,17 @@ def space_by_strips(
     heights = dict.fromkeys(strip_height(rows, limit // row_bytes) for limit in limits)
     for rank, height in enumerate(heights):
         strips = ceil_div(rows, height) * lowest(operation.size("images"))
-        shares_strips = threads > 1 and (strips % threads == 0 or strips >= 4 * threads)
-        own = replace(target, threads=1) if shares_strips else target
+        even = (n for n in range(1, threads + 1) if strips % n == 0 or strips >= 4 * n)
+        gb = max(n for n in even if threads % n == 0)
+        own = replace(target, threads=threads // gb)
         machine = Machine(replace(one_image, m=height * window.output[1]), own, micro)
         if window.groups > 1:
             machine.group_width = operation.n // window.groups
         copying = copy_cycles * height * row_bytes / target.vector_bytes
         for each in of_strip(machine):
-            config = each.config.but(strip=height * (height < rows), gb=threads * shares_strips)
+            config = each.config.but(strip=height * (height < rows), gb=gb * (gb > 1))
             cost = (each.cost + copying - FIXED_CYCLES) * operation.images * rows / height
-            yield Candidate(config, FIXED_CYCLES + cost * (1 + 0.01 * rank) / (config["gb"] or 1))
+            yield Candidate(config, FIXED_CYCLES + cost * (1 + 0.01 * rank) / gb)
 
 
 def _blockings(

@@ -38,7 +38,7 @@ class MicroKernel:
 
     def __init__(self, target: Target, knob: str) -> None:
         """`knob` is what a config says to get it, which is nothing for the default."""
-        self.knob = knob
+        self.target, self.knob = target, knob
         self.lhs, self.rhs, self.accumulator = self.types
         self.code = Vectors(self.accumulator, target.vector_bytes)
         self.bits = 8 * target.vector_bytes

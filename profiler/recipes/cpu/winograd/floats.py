@@ -9,7 +9,6 @@ import numpy as np
 
 from ....core.arithmetic import ceil_div, even_block
 from ....core.arrays import Array
-from ....core.sizes import lowest
 from ....core.target import Target
 from ....emitters.builder import Function, Tensor
 from ....emitters.epilogue import Operands
@@ -20,11 +19,10 @@ from ...products import in_nhwc
 from ..gemm.base import KR, MR, NR, problem_of_tile
 from ..gemm.machine import FIXED_CYCLES, Machine
 from ..gemm.space import strip_height
-from ..loop_kernel import grid_knobs
 from ..microkernels import micro_kernel
 from ..microkernels.base import MicroKernel
 from ..sources.strips import Conversion
-from .kernel import WinogradKernel, transformed_filters
+from .kernel import WinogradKernel, transformed_filters, winograd_sharing
 
 # Where the polynomials are evaluated, besides 0 and infinity. ±√2 and its inverse keep the
 # transforms' entries near 1, which gives a third of the error of the usual ±1 and ±2.
@@ -114,20 +112,19 @@ class Winograd(Recipe[Conv]):
 def winograd_space(
     recipe: str, tile: int, operation: Conv, target: Target, micro: MicroKernel
 ) -> Iterator[Candidate]:
-    window, threads = operation.geometry, target.threads
+    window = operation.geometry
     down, across = (ceil_div(size, tile) for size in window.output)
     limits = (ceil_div(count, across) for count in (12, 24, 48, 96))
     for strip in dict.fromkeys(strip_height(down, limit) for limit in limits):
         matmul = replace(operation.as_matmul(), m=strip * across, k=window.channels, ranges=())
         machine = Machine(matmul, replace(target, threads=1), micro)
-        strips = ceil_div(down, strip) * lowest(operation.size("images"))
-        shares_strips = strips % threads == 0 or strips >= 4 * threads
-        grid = grid_knobs(gb=threads) if shares_strips else grid_knobs(gn=threads)
         unrollings = (4, 8) if micro.depth == 1 else (2, 1)
         for (mr, nr), width, kr in product(machine.register_tiles(2), (32, 64, 128), unrollings):
             nc = even_block(operation.n, max(width, nr), nr)
-            config = Config.of(recipe, tile=tile, strip=strip, mr=mr, nr=nr, kr=kr, nc=nc, **grid)
-            yield Candidate(config, _cycles(operation, machine, config))
+            config = Config.of(recipe, tile=tile, strip=strip, mr=mr, nr=nr, kr=kr, nc=nc)
+            knobs, time = next(winograd_sharing(operation, config, tile, target).options())
+            cycles = _cycles(operation, machine, config) * time
+            yield Candidate(config.but(**knobs), FIXED_CYCLES + cycles)
 
 
 def _cycles(operation: Conv, machine: Machine, config: Config) -> float:
@@ -138,8 +135,7 @@ def _cycles(operation: Conv, machine: Machine, config: Config) -> float:
     products = points * (machine.fma_cycles(mr, nr) + 16 * register_tiles)
     products *= 1 + 0.001 * abs(config["kr"] - 4)
     weights = 4 * points * machine.k_words * n
-    share = 1 / (config["gn"] or 1)
-    vectors = tiles * (machine.k_words + n * share) / machine.lanes
+    vectors = tiles * (machine.k_words + n) / machine.lanes
     transforming = _TRANSFORM_CYCLES * points * vectors
     crowding = 1 + 0.06 * min(4 * points * tiles * (window.channels + nc) / machine.l2, 3)
 
@@ -147,5 +143,5 @@ def _cycles(operation: Conv, machine: Machine, config: Config) -> float:
         return max(products, weights / rate) + 0.3 * min(products, weights / rate)
 
     later = with_weights(_CACHE_RATE) if weights > machine.l2 // 2 else products
-    total = (with_weights(_MEMORY_RATE) + (strips - 1) * later) * share + strips * transforming
-    return FIXED_CYCLES + total * crowding / (config["gb"] or 1)
+    total = with_weights(_MEMORY_RATE) + (strips - 1) * later + strips * transforming
+    return total * crowding

@@ -16,16 +16,18 @@ import numpy as np
 from ....core.arithmetic import ceil_div, round_up
 from ....core.arrays import Array
 from ....core.sizes import Shape
+from ....core.target import Target
 from ....emitters import linalg
 from ....emitters.builder import Function, Index, Tensor
 from ....emitters.epilogue import Operands, converted
 from ....emitters.loops import Values
 from ....emitters.vectors import Buffer
 from ....operations.conv import Conv
-from ...config import Dispatch
+from ...config import Config, Dispatch
 from ..gemm.tiles import Tiles
 from ..loop_kernel import LoopKernel
 from ..microkernels.base import MicroKernel
+from ..sharing import Axis, Sharing
 from ..sources.strips import Conversion, Strip, each_strip
 
 
@@ -46,6 +48,14 @@ def transformed_filters(
     return linalg.transpose(weights, linalg.reshape(weights, points, shape), (3, 0, 4, 1, 5, 2))
 
 
+def winograd_sharing(operation: Conv, config: Config, tile: int, target: Target) -> Sharing:
+    """Workgroups that share the filters each transform the image."""
+    rows = operation.geometry.output[0]
+    strips = operation.size("images") * ceil_div(rows, tile * config["strip"])
+    filters = Axis("gn", operation.n, round_up(config["nc"], config["nr"]), 12 / operation.n)
+    return Sharing(target, operation.flops / 4, Axis("gb", strips), filters)
+
+
 class WinogradKernel(LoopKernel):
     def __init__(
         self, micro: MicroKernel, dispatch: Dispatch[Conv], given: Operands, *matrices: Array
@@ -53,8 +63,9 @@ class WinogradKernel(LoopKernel):
         """The matrices transform the image and the result."""
         operation, config = dispatch.operation, dispatch.config
         sizes = (1, *operation.as_matmul().result_shape)
-        super().__init__(micro.code, given, sizes, micro.accumulator, [config["gb"], config["gn"]])
-        self.micro, self.config, self.matrices = micro, config, matrices
+        sharing = winograd_sharing(operation, config, len(matrices[1]), micro.target)
+        super().__init__(micro.code, config, sharing, given, sizes, micro.accumulator)
+        self.micro, self.matrices = micro, matrices
         self.window, self.n, self.images = operation.geometry, operation.n, operation.size("images")
         self.tile, self.side = matrices[1].shape
         self.nc = round_up(config["nc"], config["nr"])
@@ -72,7 +83,7 @@ class WinogradKernel(LoopKernel):
         size = self.height * self.tile + 2, self.across * self.tile + 2
         strip = Strip(self, self.window, conversion, *size)
         each_strip(self, 0, (self.images, self.down, self.height), partial(self._strip, strip))
-        return self.call(function, shape, self.config)[0]
+        return self.call(function, shape)[0]
 
     def rescaled(self, value: str) -> str:
         """Undo any factor that the transforms leave in the result."""
