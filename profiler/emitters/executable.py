@@ -20,7 +20,7 @@ def dispatch_loops(
     code: Loops,
     inputs: Mapping[Buffer, Tensor],
     outputs: Mapping[Buffer, Sequence[Size]],
-    workgroups: Index | Callable[[Loops], Index],
+    workgroups: int | Callable[[Loops], Index],
     tile: tuple[int, int, int],
 ) -> list[Tensor]:
     """Dispatch loops on a CPU. The pipeline leaves them alone, so `tile` only describes them."""
@@ -32,7 +32,7 @@ def dispatch_loops(
     return dispatch_code(function, code, inputs, outputs, count, info)
 
 
-def by_threads(threads: int, count: int, most: int, code: Block) -> Index:
+def by_threads(code: Block, threads: int, count: int, most: int) -> Index:
     """Count workgroups: `count` if the device has so many `threads`, or else one for each thread,
     up to `most`."""
     device = code.value("device", f"hal.devices.get {code.index(0)} : !hal.device")
@@ -44,7 +44,7 @@ def by_threads(threads: int, count: int, most: int, code: Block) -> Index:
     is_expected = code.value("expected", f"arith.cmpi eq, {found}, {code.index(threads)} : index")
     other = code.value("threads", f"arith.minui {found}, {code.index(most)} : index")
     choice = f"arith.select {is_expected}, {code.index(count)}, {other} : index"
-    return variable(code.value("workgroup_count", choice))
+    return variable(code.value("count", choice))
 
 
 def dispatch_code(

@@ -73,6 +73,12 @@ class Vectors(Loops):
     def _place(self, buffer: Buffer) -> str:
         return f"{buffer.name}[{self.index(buffer.start)}]"
 
+    def either(self, comparison: tuple[Index, Index], less: Buffer, otherwise: Buffer) -> str:
+        """Choose between two bindings, of which the second has a dynamic size."""
+        cast = self.value("memory", f"memref.cast {less.name} : {less.type} to {otherwise.type}")
+        choice = f"{self.is_less(*comparison)}, {cast}, {otherwise.name} : {otherwise.type}"
+        return self.value("memory", f"arith.select {choice}")
+
     def load(self, source: Buffer, valid: int | None = None, lanes: int = 0) -> str:
         """Load `valid` elements, followed by zeros up to `lanes`. Nothing past them is read."""
         lanes = lanes or self.lanes
@@ -235,13 +241,13 @@ class Vectors(Loops):
         unrolling: int,
         values: Values,
         step: Callable[[Index, Values], Values],
-        each_turn: Callable[[Index], None] = lambda k: None,
+        each_iteration: Callable[[Index], None] = lambda k: None,
         is_whole: bool = False,
     ) -> Values:
-        """Emit a loop of `unrolling` steps a turn. `is_whole` promises that none is left over."""
+        """Emit a loop of `unrolling` steps at a time. `is_whole` promises no remainder."""
 
-        def turn(k: Index, values: Values) -> Values:
-            each_turn(k)
+        def iteration(k: Index, values: Values) -> Values:
+            each_iteration(k)
             for offset in range(unrolling):
                 values = step(k + offset, values)
             return values
@@ -250,7 +256,7 @@ class Vectors(Loops):
         whole = stop
         if not is_whole or isinstance(stop - start, int):
             whole = start + self.divide(stop - start, unrolling) * unrolling
-        values = self.carry("k", (start, whole, unrolling), values, self.register, turn)
+        values = self.carry("k", (start, whole, unrolling), values, self.register, iteration)
         return self.carry("k", (whole, stop, 1), values, self.register, step)
 
     def summed(

@@ -14,14 +14,23 @@ from ..core.errors import ProfilerError, unknown
 from ..core.sizes import Shape, Size, crossed, highest
 from ..emitters import linalg
 from ..emitters.builder import MINUS_INFINITY, Function, Tensor, variable
-from ..emitters.epilogue import Epilogue, EpilogueWriter, Fused, Operands, after, elementwise
+from ..emitters.epilogue import (
+    Epilogue,
+    EpilogueWriter,
+    Fused,
+    Operands,
+    after,
+    converted,
+    elementwise,
+)
 from ..emitters.layouts import Layout
 from .base import LARGEST_TILE, RANGE_PATTERN, SIZE_PATTERN, Operand, Operation, parse_sizes_of_name
 from .cases import Case
 
 _NAME = re.compile(
     f"(?P<sizes>{RANGE_PATTERN}(?:x{RANGE_PATTERN}){{4}})(?:_kv(?P<kv>{SIZE_PATTERN}))?"
-    f"(?:_v(?P<v>{SIZE_PATTERN}))?_f32(?P<causal>_causal)?(?P<mask>_mask)?(?P<safe>_safe)?",
+    f"(?:_v(?P<v>{SIZE_PATTERN}))?(?P<bf16>_bf16)?_f32"
+    "(?P<causal>_causal)?(?P<mask>_mask)?(?P<safe>_safe)?",
     re.ASCII,
 )
 _REFERENCE_ROWS = 256
@@ -47,12 +56,14 @@ class Attention(Operation):
     has_mask: bool = False
     """A mask is a further operand, [batch, query, key], that is added to the scores."""
     is_safe: bool = False
-    """If so, a query that sees no key gives zeros, and not NaNs."""
+    """If so, a query that sees no key gives zeros. A NaN among its scores still gives NaNs."""
+    element: str = "f32"
+    """The query, key and value have this type. With bf16, the softmax may be rounded to it too."""
 
     kinds = ("attention",)
     example = (
         "attention_1x12x128x128x64_f32: batch, heads, queries, keys and depth. _kv4 before the "
-        "type gives the key heads, and _causal or _mask may follow it"
+        "type gives the key heads, and _causal or _mask may follow it. The type is f32, or bf16_f32"
     )
     suite_keys: ClassVar = {"shape": None, "key_heads": "", "mask": "none"}
     default_suite = "bert"
@@ -78,6 +89,7 @@ class Attention(Operation):
             is_causal=bool(match["causal"]),
             has_mask=bool(match["mask"]),
             is_safe=bool(match["safe"]),
+            element="bf16" if match["bf16"] else "f32",
         )
 
     @classmethod
@@ -93,6 +105,7 @@ class Attention(Operation):
         optional = {
             f"kv{self.key_heads}": self.key_heads != self.heads,
             f"v{self.value_depth}": self.value_depth != self.depth,
+            "bf16": self.element == "bf16",
             "f32": True,
             "causal": self.is_causal,
             "mask": self.has_mask,
@@ -111,9 +124,9 @@ class Attention(Operation):
     @property
     def inputs(self) -> list[Operand]:
         return [
-            Operand("query", self._shape("queries", "heads", "depth"), "f32"),
-            Operand("key", self._shape("keys", "key_heads", "depth"), "f32"),
-            Operand("value", self._shape("keys", "key_heads", "value_depth"), "f32"),
+            Operand("query", self._shape("queries", "heads", "depth"), self.element),
+            Operand("key", self._shape("keys", "key_heads", "depth"), self.element),
+            Operand("value", self._shape("keys", "key_heads", "value_depth"), self.element),
         ]
 
     @property
@@ -161,15 +174,20 @@ class Attention(Operation):
             with np.errstate(invalid="ignore"):
                 powers = np.exp(scores - scores.max(-1, keepdims=True))
                 weights = powers / powers.sum(-1, keepdims=True)
-            parts.append((np.nan_to_num(weights) if self.is_safe else weights) @ value)
+            if self.is_safe:
+                weights = np.where(scores == -np.inf, 0, weights)
+            parts.append(weights @ value)
         return [np.concatenate(parts, 2).swapaxes(1, 2)]
 
     def cases(self) -> list[Case]:
         """In the second case, a few keys have nearly all the weight, and a mask hides some."""
         query, key, value, *masks = arrays = self.sample_arguments()
         masks = [np.where(mask > 0.5, np.float32(-np.inf), mask) for mask in masks]
-        sharp = self.case_of("sharp scores", [24 * query, key, value, *masks])
-        return [replace(c, tolerance=2e-5) for c in (self.case_of("random inputs", arrays), sharp)]
+        sharp = self.case_of("sharp scores", [(24 * query).astype(query.dtype), key, value, *masks])
+        # Each weight is rounded by up to 2**-9 of itself, and the values are below 1.
+        tolerance = 2e-5 + (2**-8 if self.element == "bf16" else 0)
+        cases = self.case_of("random inputs", arrays), sharp
+        return [replace(each, tolerance=tolerance) for each in cases]
 
     def cases_in_range(self) -> list[Case]:
         """A causal query that comes before every key has no result, unless it is safe. So each
@@ -191,7 +209,7 @@ class Attention(Operation):
     def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
         layouts = [self.by_head(operand) for operand in self.arguments]
         query, key, value, *masks = (
-            linalg.laid_out(function, tensor, layout, layout.shape)
+            linalg.laid_out(function, converted(function, tensor, "f32"), layout, layout.shape)
             for tensor, layout in zip((*given.tensors, *given.fused), layouts, strict=True)
         )
         batch, queries, keys = *query.shape[:2], key.shape[1]
@@ -202,7 +220,9 @@ class Attention(Operation):
             scores = _each(function, scores, partial(_hide_later, function, keys - queries))
         weights = linalg.softmax(function, scores)
         if self.is_safe:
-            weights = _each(function, weights, partial(_zero_for_nan, function))
+            inputs = [(each, range(3)) for each in (weights, scores)]
+            body = partial(_unless_hidden, function)
+            weights = elementwise(function, inputs, weights.shape, "f32", body)
         out = function.zeros((batch, queries, self.value_depth), "f32")
         sums = linalg.named(function, "linalg.batch_matmul", weights, value, out, ())
         (result,) = self.outputs
@@ -216,6 +236,12 @@ class Attention(Operation):
         lowest_batch = {"batch": points[0]["batch"]} if "batch" in points[0] else {}
         return [point | lowest_batch for point in points[:-1]] + points[-1:]
 
+    def with_types(self, text: str) -> Self:
+        elements = {"f32": "f32", "bf16:f32": "bf16"}
+        if text.lower() not in elements:
+            raise unknown("type for attention", text, elements)
+        return replace(self, element=elements[text.lower()])
+
     def plain(self) -> Self:
         return replace(self, has_mask=False, is_safe=False)
 
@@ -224,7 +250,7 @@ class Attention(Operation):
 
     @property
     def family(self) -> Hashable:
-        return self.kind, self.depth, self.value_depth
+        return self.kind, self.depth, self.value_depth, self.element
 
 
 def _each(function: Function, source: Tensor, change: Callable[[str], str]) -> Tensor:
@@ -240,8 +266,8 @@ def _hide_later(function: Function, past: Size, score: str) -> str:
     return function.value("score", f"arith.select {is_later}, {hidden}, {score} : f32")
 
 
-def _zero_for_nan(function: Function, weight: str) -> str:
-    is_nan = function.value("nan", f"arith.cmpf uno, {weight}, {weight} : f32")
-    return function.value(
-        "weight", f"arith.select {is_nan}, {function.zero('f32')}, {weight} : f32"
-    )
+def _unless_hidden(function: Function, weight_and_score: list[str]) -> str:
+    weight, score = weight_and_score
+    hidden, zero = function.constant("lowest", f"{MINUS_INFINITY} : f32"), function.zero("f32")
+    is_hidden = function.value("hidden", f"arith.cmpf oeq, {score}, {hidden} : f32")
+    return function.value("weight", f"arith.select {is_hidden}, {zero}, {weight} : f32")

@@ -65,7 +65,7 @@ def on_arm(tmp_path_factory):
         command += [f"--module={module}", f"--function={function}", f"--output=@{folder}/out.bin"]
         for place, array in enumerate(arrays):
             array.tofile(path := folder / f"{place}.bin")
-            element = "f32" if array.dtype == np.float32 else "i8"
+            element = {"float32": "f32", "bfloat16": "bf16"}.get(array.dtype.name, "i8")
             command.append(f"--input={'x'.join([*map(str, array.shape), element])}=@{path}")
         subprocess.run(command, check=True)
         return np.fromfile(
@@ -88,17 +88,34 @@ def test_every_recipe_is_right(tmp_path, on_arm, arch, lacked):
     assert set(best) | lacked == {
         name for name, recipe in RECIPES.items() if recipe.backend == "cpu"
     }
-    compiler, programs = (
-        Compiler(tmp_path, target, CompileOptions()),
-        [program_for(each, target) for each in best.values()],
-    )
-    for dispatch, program, build in zip(
-        best.values(), programs, compiler.build(programs), strict=True
-    ):
+    assert_right(tmp_path, on_arm, target, list(best.values()))
+
+
+def assert_right(folder, on_arm, target, dispatches):
+    compiler = Compiler(folder, target, CompileOptions())
+    programs = [program_for(each, target) for each in dispatches]
+    builds = compiler.build(programs)
+    for dispatch, program, build in zip(dispatches, programs, builds, strict=True):
         case = dispatch.operation.cases()[-1]
         output = on_arm(compiler.cache.path(build), program.function, case.inputs, case.expected[0])
         bound = case.tolerance + program.error_bound * case.sum_size
         assert mismatch(replace(case, tolerance=bound), [output]) == "", dispatch.name
+
+
+def test_bf16_and_the_matrix_instructions_are_right(tmp_path, on_arm):
+    names = {
+        "matmul_13x37x51_bf16_f32_const_bias": ("bfdot", "bfmmla"),
+        "conv2d_nhwc_1x5x7x6_13x3x3_p1_bf16_f32_const": ("bfmmla",),
+        "attention_1x2x9x13x10_bf16_f32_causal": ("bfdot", "bfmmla"),
+        "quantized_matmul_13x37x51_ui8_ui8_i32_zp_const": ("smmla",),
+        "quantized_conv2d_nhwc_1x9x9x3_12x3x3_p1_i8_i8_i32_const": ("smmla",),
+    }
+    target, dispatches = resolve_target(cpu_arch="neoverse-v1"), []
+    for name, micros in names.items():
+        operation = Operation.parse(name)
+        best = {c.config.word("micro"): c.config for c in reversed(candidates(operation, target))}
+        dispatches += [Dispatch(operation, best[each]) for each in micros]
+    assert_right(tmp_path, on_arm, target, dispatches)
 
 
 def test_a_model_is_cross_compiled(tmp_path, on_arm):

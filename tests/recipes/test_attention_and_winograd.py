@@ -1,8 +1,12 @@
 """The recipes that have loops of their own, with tiles and blocks that divide nothing."""
 
+import numpy as np
 from support import CPU, failures
 
-from profiler import Config, Operation
+from profiler import Config, Dispatch, Operation
+from profiler.measure.kernel import Kernel
+from profiler.recipes.config import DEFAULT_CONFIG
+from profiler.recipes.programs import program_for
 
 LANES = CPU.vector_bytes // 4
 
@@ -24,3 +28,18 @@ def test_winograd_is_right_on_ragged_tiles_channels_and_filters(compiler, runner
         "conv2d_nchw_1x17x7x9_35x3x3_p0x2x1x0_f32_const_add": winograd.but(tile=2, gn=2),
     }
     assert failures(compiler, runner, {Operation.parse(k): [v] for k, v in configs.items()}) == {}
+
+
+def test_safe_attention_zeroes_a_hidden_row_and_keeps_a_nan(compiler, runner):
+    operation = Operation.parse("attention_1x1x3x5x4_f32_mask_safe")
+    query, key, value, mask = operation.sample_arguments()
+    query[0, 1, 0, 2], mask[0, 0] = np.nan, -np.inf
+    flash = Config.of("flash", mr=2, nr=LANES, kr=1, kc=LANES)
+    configs = DEFAULT_CONFIG, flash, flash.but(few=3)
+    programs = [program_for(Dispatch(operation, each), CPU) for each in configs]
+    for program, build in zip(programs, compiler.build(programs), strict=True):
+        kernel = Kernel(compiler.cache.path(build), program.function)
+        hidden, spoiled, other = runner.call(kernel, [query, key, value, mask])[0][0]
+        assert (hidden == 0).all()
+        assert np.isnan(spoiled).all()
+        assert np.isfinite(other).all()

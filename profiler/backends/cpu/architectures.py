@@ -28,6 +28,7 @@ FAMILIES = {
 
 _ICE_LAKE = "avx512_vnni avx512vbmi"
 _SAPPHIRE_RAPIDS = f"{_ICE_LAKE} avx512_bf16 avx512_fp16 avx_vnni"
+_ARM_MATRICES = "asimddp bf16 i8mm"
 # The family, the further features, the first two caches in KiB, and LLVM's names.
 _MODELS = [
     ("avx2", "", 32, 256, "haswell broadwell skylake"),
@@ -42,13 +43,16 @@ _MODELS = [
     ("avx512", f"{_ICE_LAKE} avx512_bf16 avx_vnni", 48, 1024, "znver5"),
     ("avx512", _SAPPHIRE_RAPIDS, 48, 2048, "sapphirerapids emeraldrapids graniterapids"),
     ("neon", "", 32, 512, "cortex-a53 cortex-a57 cortex-a72 cortex-a73"),
-    ("neon", "asimddp", 32, 256, "cortex-a55 cortex-a510 cortex-a520"),
+    ("neon", "asimddp", 32, 256, "cortex-a55"),
     ("neon", "asimddp", 64, 512, "cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a78ae"),
-    ("neon", "asimddp", 64, 512, "cortex-a710 cortex-a715 cortex-a720 cortex-a725"),
-    ("neon", "asimddp", 64, 1024, "cortex-x1 cortex-x2 cortex-x3 cortex-x4 cortex-x925"),
-    ("neon", "asimddp", 64, 1024, "neoverse-n1 neoverse-n2 neoverse-n3 ampere1"),
-    ("neon", "asimddp", 64, 1024, "neoverse-v1 neoverse-v2 neoverse-v3 grace"),
-    ("neon", "asimddp", 128, 4096, "apple-m1 apple-m2 apple-m3 apple-m4"),
+    ("neon", "asimddp", 64, 1024, "cortex-x1 neoverse-n1"),
+    ("neon", "asimddp", 128, 4096, "apple-m1"),
+    ("neon", _ARM_MATRICES, 32, 256, "cortex-a510 cortex-a520"),
+    ("neon", _ARM_MATRICES, 64, 512, "cortex-a710 cortex-a715 cortex-a720 cortex-a725"),
+    ("neon", _ARM_MATRICES, 64, 1024, "cortex-x2 cortex-x3 cortex-x4 cortex-x925"),
+    ("neon", _ARM_MATRICES, 64, 1024, "neoverse-n2 neoverse-n3 ampere1"),
+    ("neon", _ARM_MATRICES, 64, 1024, "neoverse-v1 neoverse-v2 neoverse-v3 grace"),
+    ("neon", _ARM_MATRICES, 128, 4096, "apple-m2 apple-m3 apple-m4"),
 ]
 ARCHITECTURES = FAMILIES | {
     name: replace(

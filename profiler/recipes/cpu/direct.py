@@ -22,7 +22,7 @@ from .gemm.space import nest_space, space_by_strips
 from .gemm.workgroup import Workgroup
 from .microkernels import micro_kernel, worth_trying
 from .microkernels.base import MicroKernel
-from .sinks.partial_sums import PartialSums
+from .sinks.partial_sums import PartialSums, can_fuse
 from .sources.panels import rhs_source, with_weights_packed
 from .sources.strips import Conversion
 from .sources.windows import Windows
@@ -77,8 +77,7 @@ class Direct(Recipe[Conv]):
         matmul, micro = Dispatch(operation.as_matmul(), config), _micro_kernel(dispatch, target)
 
         def in_strips(given: Operands) -> Tensor:
-            element = operation.result_type
-            fuses = given.epilogue.result_element(element) == element
+            fuses = can_fuse(given.epilogue, operation.result_type)
             inner = given if fuses else Operands(given.tensors, layouts=given.layouts)
             inner = with_weights_packed(function, matmul, micro, inner)
             workgroup = Workgroup(micro, matmul, inner, operation)

@@ -93,7 +93,7 @@ def _multiply(workgroup: Workgroup, batch: Index, rows: list[Index], columns: li
         sums = step(k, sums, min(width, lhs.k - k))
     for total, (row, column) in zip(sums, product(rows, columns), strict=True):
         value = code.convert(code.sum_lanes(total), code.lane_type, workgroup.element)
-        code.store(value, workgroup.result_at(batch, row, column), 1)
+        code.store(value, workgroup.result + workgroup.result_offset(batch, row, column), 1)
 
 
 def _space(machine: Machine) -> Iterator[Candidate]:

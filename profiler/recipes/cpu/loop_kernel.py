@@ -1,12 +1,13 @@
 """What all explicit loops on a CPU share: bindings, workgroups, scratch memory and the epilogue."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ...core.arithmetic import round_up
 from ...core.elements import BYTES
-from ...core.sizes import Shape, Size, count_of, highest, variables_of
+from ...core.sizes import Shape, Size, count_of, highest
 from ...emitters.activations import fast_ops
-from ...emitters.builder import Block, Function, Index, Tensor, signless
+from ...emitters.builder import Function, Index, Tensor, signless, variable
 from ...emitters.epilogue import Fused, Operands, evaluate, with_reciprocals
 from ...emitters.executable import buffer_of, dispatch_loops
 from ...emitters.layouts import dense_strides
@@ -15,6 +16,9 @@ from ...emitters.requantizing import with_quick_requantizing
 from ...emitters.vectors import Buffer, Vectors
 from ..config import Config
 from .sharing import Sharing
+
+# Up to this size, scratch memory is set aside for the most workgroups that there may be.
+_SMALL_SCRATCH_BYTES = 4096
 
 
 class LoopKernel:
@@ -44,7 +48,10 @@ class LoopKernel:
         self._number: Index = sum(place * stride for place, stride in steps)
         count = count_of(self.grid)
         self._count = count if isinstance(count, int) else code.workgroup_count()
-        self._scratches: dict[Buffer, Size] = {}
+        self._own_count = sharing.own_count(config)
+        self._most = count if isinstance(count, int) else sharing.most
+        self._scratches: list[Buffer] = []
+        self._overflows: dict[Buffer, Size] = {}
         self._further: list[Buffer] = []
         self._spills: dict[tuple[int, str], Buffer] = {}
 
@@ -58,13 +65,25 @@ class LoopKernel:
             return self.code.share(total, self._count, self._number)
         return self.code.share(total, self.grid[axis], self.place[axis])
 
-    def scratch(self, count: Size, element: str = "") -> Buffer:
-        """Allocate memory of this workgroup's own. Stacks are too small for it."""
+    def scratch(self, count: Size, element: str = "", *, is_small: bool = False) -> Buffer:
+        """Allocate memory of this workgroup's own. Stacks are too small for it.
+
+        Unless it is small, workgroups beyond the config's own get theirs from a second buffer that
+        is sized at run time. Without them it is empty, and pushes no tensor out of the caches.
+        """
+        code, element, own = self.code, element or self.code.lane_type, self._own_count
         count = round_up(count, 64) if isinstance(count, int) else count
-        name, element = f"%scratch{len(self._scratches)}", element or self.code.lane_type
-        buffer = Buffer(name, count * self._count, element)
-        self._scratches[buffer] = count
-        return buffer + self._number * count
+        is_small = is_small or highest(count) * BYTES[element] <= _SMALL_SCRATCH_BYTES
+        served = max(own, self._most) if is_small else own
+        first = Buffer(f"%scratch{len(self._scratches)}", count * served, element)
+        self._scratches.append(first)
+        if served >= self._most:
+            return first + self._number * count
+        second = Buffer(f"{first.name}_overflow", count * self._count, element)
+        self._overflows[second] = count
+        start = (self._number - code.minimum(code.divide(self._number, own), 1) * own) * count
+        either = code.either((self._number, own), first, second)
+        return Buffer(either, start + count, element, start)
 
     def further_result(self, count: Size, element: str) -> Buffer:
         self._further.append(Buffer(f"%further{len(self._further)}", count, element))
@@ -103,7 +122,7 @@ class LoopKernel:
         Tiles of the same `capacity` share their memory."""
         key = capacity or len(tile) * self.code.lanes, element
         if key not in self._spills:
-            self._spills[key] = self.scratch(*key)
+            self._spills[key] = self.scratch(*key, is_small=True)
         for place, total in enumerate(tile):
             self.code.store(total, self._spills[key] + place * self.code.lanes)
         return self._spills[key]
@@ -112,19 +131,14 @@ class LoopKernel:
         """Add the executable to the module and dispatch it. Further results come back flat."""
         tensors = (*self.given.tensors, *self.given.fused)
         inputs = dict(zip([*self.inputs, *self.fused], tensors, strict=True))
-        workgroups: Index | Callable[[Block], Index]
-        most: Index
-        if isinstance(self._count, int):
-            workgroups = most = self._count
-        elif self._scratches and variables_of(size for each in tensors for size in each.shape):
-            # Each new size allocates and clears its memory, so it takes only what it needs.
-            counter, _ = self._sharing.counter(self.config, 0)
-            workgroups = most = counter(function)
-        else:
-            scratch_bytes = sum(highest(n) * BYTES[b.element] for b, n in self._scratches.items())
-            workgroups, most = self._sharing.counter(self.config, scratch_bytes)
-        outputs = {self.result: shape} | {each: (each.size,) for each in self._further}
-        outputs |= {each: (count * most,) for each, count in self._scratches.items()}
+        outputs = {self.result: shape} | {b: (b.size,) for b in (*self._further, *self._scratches)}
+        counter = partial(self._sharing.emit_count, self.config)
+        if self._overflows:
+            count, own = function.index(counter(function)), function.index(self._own_count)
+            more = function.value("more_workgroups", f"arith.maxui {count}, {own} : index")
+            for each, size in self._overflows.items():
+                outputs[each] = (size * (variable(more) - self._own_count),)
+        workgroups = self._count if isinstance(self._count, int) else counter
         tile = tile or self.config
         described = tile["mr"] or 1, tile["nr"] or self.code.lanes, tile["kr"]
         results = dispatch_loops(function, self.code, inputs, outputs, workgroups, described)

@@ -4,9 +4,8 @@ With the threads that it was built for, it has its config's grid. With any other
 workgroup for each thread, in the grid that finishes soonest. A split K keeps its grid.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from math import prod
 
 from ...core.arithmetic import ceil_div
@@ -20,9 +19,6 @@ from ..config import Config
 # Below this many multiply-adds, waking other threads costs more than they save.
 _WORK_OF_A_WORKGROUP = 100_000
 _MOST_THREADS = 64
-# Static sizes set scratch memory aside for the most workgroups that there may be, since a size that
-# depends on the device would make IREE record its commands again for each call.
-_MOST_SCRATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -73,11 +69,11 @@ class Sharing:
         place = code.minimum(code.workgroup_count(), len(grids)) - 1
         return [code.look_up(column, place) for column in zip(*grids, strict=True)]
 
-    def counter(self, config: Config, scratch_bytes: int) -> tuple[Callable[[Block], Index], int]:
-        """Return what emits the number of workgroups, and the most that it can be."""
-        own = prod(self._configured(config))
-        most = min(self.most, max(own, _MOST_SCRATCH_BYTES // (scratch_bytes or 1)))
-        return partial(by_threads, self.threads, own, most), max(own, most)
+    def emit_count(self, config: Config, code: Block) -> Index:
+        return by_threads(code, self.threads, self.own_count(config), self.most)
+
+    def own_count(self, config: Config) -> int:
+        return prod(self._configured(config))
 
     def _configured(self, config: Config) -> tuple[int, ...]:
         return tuple(config[axis.knob] or 1 for axis in self.axes)

@@ -111,7 +111,7 @@ class AttentionKernel(LoopKernel):
         code, zeros = self.code, self.code.zeros()
         total = code.reduce_lanes(sums, code.add)
         inverse = code.op("arith.divf", code.repeated(1), total)
-        is_seen = code.value("seen", f"arith.cmpf ogt, {total}, {zeros} : {code.register}")
+        is_seen = code.value("seen", f"arith.cmpf une, {total}, {zeros} : {code.register}")
         to = self.result + self._offset(self.result_layout, head, query)
 
         def store(vector: str, column: int, valid: int) -> None:
@@ -141,10 +141,13 @@ class AttentionKernel(LoopKernel):
                 for total, vector in zip(totals, own, strict=True):
                     store(total, *vector)
 
+    def _floats(self, source: Buffer, valid: int) -> str:
+        return self.code.convert(self.code.load(source, valid), source.element, "f32")
+
     def _dot(self, query: Buffer, key: Buffer) -> str:
         code, total = self.code, self.code.zeros()
         for at, valid in code.split(self.operation.depth):
-            left, right = (code.load(row + at, valid) for row in (query, key))
+            left, right = (self._floats(row + at, valid) for row in (query, key))
             total = code.multiply_add(left, right, total)
         return total
 
@@ -153,9 +156,10 @@ class AttentionKernel(LoopKernel):
     ) -> Values:
         code, start = self.code, self.row(VALUE, head, 0)
 
-        def values(key: Index) -> Values:
+        def step(key: Index, totals: Values) -> Values:
             row = start + code.offset(self.layouts[VALUE].axes[1], key)
-            return [code.load(row + at, valid) for at, valid in vectors]
+            values = [self._floats(row + at, valid) for at, valid in vectors]
+            weight = code.broadcast(scores + key)
+            return list(map(partial(code.multiply_add, weight), values, totals))
 
-        zeros = [code.zeros()] * len(vectors)
-        return self.micro.accumulate((0, count), lambda key: [scores + key], values, zeros)
+        return code.unrolled((0, count), 1, [code.zeros()] * len(vectors), step)

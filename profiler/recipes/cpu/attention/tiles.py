@@ -27,12 +27,15 @@ class QueryTiles:
         self.kernel, self.code, self.micro = kernel, kernel.code, kernel.micro
         self.operation, lanes = kernel.operation, kernel.code.lanes
         self.mr, self.nr, self.kr, self.kc = (kernel.config[k] for k in ("mr", "nr", "kr", "kc"))
-        self.key_words = round_up(self.operation.depth, K_GRANULE)
+        self.key_words = round_up(self.operation.depth // self.micro.depth, K_GRANULE)
         self.value_width = round_up(self.operation.value_depth, lanes)
         self.keys = kernel.scratch(self.kc * self.key_words)
-        self.values = kernel.scratch(self.kc * self.value_width)
+        self.values = kernel.scratch(self.kc // self.micro.depth * self.value_width)
         self.score_stride = self.kc + 16
         self.scores = kernel.scratch(self.mr * self.score_stride)
+        self.weights = self.scores
+        if self.micro.lhs != "f32":
+            self.weights = kernel.scratch(self.mr * self.score_stride, self.micro.lhs)
         self.factors = kernel.scratch(self.mr * lanes)
         # Each query of a group has a vector for its maximum, one for its sums, and its values.
         self.state_width = 2 * lanes + self.value_width
@@ -85,15 +88,19 @@ class QueryTiles:
             panel, lane = code.digits(key, [self.kc // nr, nr])
             to = self.keys + panel * (self.key_words * nr) + lane
             transpose_lines(self.micro, keys, self.operation.depth, (0, self.key_words), to, nr)
-        with code.loop("key", 0, count) as key:
-            value = row(VALUE, head, first + key)
+        depth = self.micro.depth
+        with code.loop("key", 0, code.ceil_divide(count, depth)) as word:
+            # A last, odd key is repeated, and gets a weight of 0.
+            later = (code.minimum(word * depth + step, count - 1) for step in range(1, depth))
+            values = [row(VALUE, head, first + key) for key in (word * depth, *later)]
             for at, valid in code.split(self.operation.value_depth):
-                code.store(code.load(value + at, valid), self._packed_value(key, at))
+                words = self.micro.words_across([each + at for each in values], valid)
+                code.store(words, self._packed_value(word, at))
 
-    def _packed_value(self, key: Index, column: int) -> Buffer:
+    def _packed_value(self, word: Index, column: int) -> Buffer:
         first = column // self.nr * self.nr
         width = min(self.nr, self.value_width - first)
-        return self.values + first * self.kc + key * width + (column - first)
+        return self.values + first * (self.kc // self.micro.depth) + word * width + (column - first)
 
     def _tile(self, head: Index, member: Index, first_query: Index, block: Range) -> None:
         """Rows past the last query repeat its products, and their results are never read."""
@@ -119,6 +126,10 @@ class QueryTiles:
                 code.store(peak, state)
                 self._rescale_and_add(state + code.lanes, factor, sums)
                 code.store(factor, self.factors + row * code.lanes)
+                if self.weights != self.scores:
+                    with code.loop("key", 0, count, code.lanes) as key:
+                        rounded = code.convert(code.load(scores + key), "f32", self.micro.lhs)
+                        code.store(rounded, self.weights + row * self.score_stride + key)
             for column in range(0, self.value_width, self.nr):
                 self._add_values(self._state(member, first_query) + 2 * code.lanes, column, count)
 
@@ -131,8 +142,8 @@ class QueryTiles:
         with code.loop("key", 0, count, self.nr) as key:
             panel = self.keys + key * self.key_words
             totals = self.micro.accumulate(
-                (0, self.operation.depth),
-                lambda k: [query + k for query in queries],
+                (0, self.operation.depth // self.micro.depth),
+                lambda k: [query + k * self.micro.depth for query in queries],
                 lambda k: [code.load(panel + k * self.nr + lane) for lane in columns],
                 [code.zeros()] * len(places),
                 self.kr,
@@ -141,13 +152,14 @@ class QueryTiles:
                 code.store(total, self.scores + key + row * self.score_stride + lane)
 
     def _add_values(self, results: Buffer, first: int, count: Index) -> None:
-        code = self.code
+        code, depth = self.code, self.micro.depth
+        rows = [self.weights + row * self.score_stride for row in range(self.mr)]
         columns = range(first, min(first + self.nr, self.value_width), code.lanes)
         places = list(product(range(self.mr), columns))
         totals = self.micro.accumulate(
-            (0, count),
-            lambda key: [self.scores + key + row * self.score_stride for row in range(self.mr)],
-            lambda key: [code.load(self._packed_value(key, lane)) for lane in columns],
+            (0, code.ceil_divide(count, depth)),
+            lambda word: [row + word * depth for row in rows],
+            lambda word: [code.load(self._packed_value(word, lane)) for lane in columns],
             [code.zeros()] * len(places),
             self.kr,
         )

@@ -22,7 +22,7 @@ from ..gemm.space import nest_space, packs_ahead, reads_in_place
 from ..gemm.workgroup import K_GRANULE, Workgroup
 from ..microkernels import micro_kernel
 from ..microkernels.base import MicroKernel
-from ..sinks.partial_sums import PartialSums
+from ..sinks.partial_sums import PartialSums, can_fuse
 from ..sources.matrix import MatrixRows, PackedRows
 from ..sources.panels import ConstantPanels, reads_constant_panels, rhs_source, with_weights_packed
 from .streaming import stream
@@ -99,8 +99,7 @@ class Blocked(CpuProductRecipe):
         operation, config = dispatch.operation, dispatch.config
         micro = micro_kernel(operation.input_type, target, config)
         flips = operation.is_transposed_vector_product
-        keeps_type = given.epilogue.result_element(operation.result_type) == operation.result_type
-        fuses = config.slices == 1 and keeps_type and not flips
+        fuses = config.slices == 1 and not flips and can_fuse(given.epilogue, operation.result_type)
         inner = given if fuses else Operands(given.tensors)
         if flips:  # Vectors run along N, so the long side goes there.
             dispatch = replace(dispatch, operation=operation.flipped())

@@ -96,14 +96,14 @@ class RhsSource(Part, ABC):
         """Load word `k` of each of the tile's columns."""
 
     def accumulate(
-        self, tile: Tile, lhs: LhsSource, totals: Values, each_turn: Callable[[Index], None]
+        self, tile: Tile, lhs: LhsSource, totals: Values, prefetch: Callable[[Index], None]
     ) -> Values:
         """Add the tile's products in this block of K to `totals`."""
         kr, columns = tile.unrolling, partial(self.columns, tile)
         is_whole = gcd(self.workgroup.k_words, self.workgroup.kc, K_GRANULE) % kr == 0
 
         def sweep(steps: Range, rows: Rows, totals: Values) -> Values:
-            return self.micro.accumulate(steps, rows, columns, totals, kr, each_turn, is_whole)
+            return self.micro.accumulate(steps, rows, columns, totals, kr, prefetch, is_whole)
 
         return lhs.over_k(tile, sweep, totals)
 

@@ -82,12 +82,12 @@ class Workgroup(LoopKernel):
         # A single line is the same in either layout.
         return Matrix(buffer, extent, self.operation.k, transposed and extent != 1)
 
-    def result_at(self, batch: Index, row: Index, column: Index) -> Buffer:
-        return self.result + self.at("bmn", self.place[_SLICES] * self.batch + batch, row, column)
+    def result_offset(self, batch: Index, row: Index, column: Index) -> Index:
+        return self.at("bmn", self.place[_SLICES] * self.batch + batch, row, column)
 
     def product(self, function: Function, shape: Shape) -> Tensor:
         slices = self.config.slices
-        (result,) = self.call(function, (slices, *shape) if slices > 1 else shape)
+        result = self.call(function, (slices, *shape) if slices > 1 else shape)[0]
         return linalg.sum_slices(function, result) if slices > 1 else result
 
 

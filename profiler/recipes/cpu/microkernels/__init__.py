@@ -13,6 +13,8 @@ _FAMILIES = (
     "x86",
     "neon",
     "portable",
+    "bfloat16",
+    "neon_matrices",
 )
 MICRO_KERNELS: list[type[MicroKernel]] = [
     each for family in _FAMILIES for each in import_module(f"{__name__}.{family}").MICRO_KERNELS

@@ -13,9 +13,9 @@ from ....emitters.builder import Index, signless
 from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer, Vectors
 
-# Besides a product's input type, a micro-kernel may serve bytes whose sign the recipe adapts to
-# its own, or signed bytes times weights from 0 to 15, which are its first operand.
-QUANTIZED, NIBBLES = "quantized", "nibbles"
+# A micro-kernel serves products by their input type, and also these two kinds.
+QUANTIZED = "quantized"  # Operands of 8 bits, which the recipe converts to the signs in `types`.
+NIBBLES = "nibbles"  # Unsigned weights of 4 bits, as lhs, times signed bytes.
 
 Rows = Callable[[Index], Sequence[Buffer]]
 """Maps a step along K to the address of each row's word."""
@@ -72,7 +72,7 @@ class MicroKernel:
         rhs: Columns,
         tile: Values,
         unrolling: int = 1,
-        each_turn: Callable[[Index], None] = lambda k: None,
+        prefetch: Callable[[Index], None] = lambda k: None,
         is_whole: bool = False,
     ) -> Values:
         """Do a range of steps, in a loop that is unrolled as `Vectors.unrolled` describes."""
@@ -80,7 +80,7 @@ class MicroKernel:
         def step(k: Index, tile: Values) -> Values:
             return self.update(map(self.broadcast, lhs(k)), rhs(k), tile)
 
-        return self.code.unrolled(steps, unrolling, tile, step, each_turn, is_whole)
+        return self.code.unrolled(steps, unrolling, tile, step, prefetch, is_whole)
 
     def broadcast(self, source: Buffer) -> str:
         """Load one word of lhs into every lane."""
@@ -115,5 +115,8 @@ class DotProduct(MicroKernel):
     """`{}` stands for the bits in a vector."""
 
     def multiply_add(self, lhs: str, rhs: str, total: str) -> str:
+        return self.call(self.intrinsic.format(self.bits), lhs, rhs, total)
+
+    def call(self, intrinsic: str, lhs: str, rhs: str, total: str) -> str:
         operands = (total, self.accumulator), (lhs, self.lhs), (rhs, self.rhs)
-        return self.code.intrinsic(self.intrinsic.format(self.bits), self.accumulator, *operands)
+        return self.code.intrinsic(intrinsic, self.accumulator, *operands)

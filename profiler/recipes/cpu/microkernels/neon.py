@@ -8,7 +8,7 @@ from .base import NIBBLES, QUANTIZED, DotProduct
 class Sdot(DotProduct):
     name = "sdot"
     help = "dot products of signed bytes"
-    serves = (QUANTIZED, NIBBLES)
+    serves: ClassVar[tuple[str, ...]] = (QUANTIZED, NIBBLES)
     types = ("i8", "i8", "i32")
     features: ClassVar = {16: "asimddp"}
     intrinsic = "llvm.aarch64.neon.sdot"

@@ -1,30 +1,49 @@
-"""The sink for a nest that takes K in blocks: the result holds the partial sums between them."""
+"""The sink for a nest that takes K in blocks. Between them, the result holds the partial sums,
+or a buffer of their own does if the epilogue changes their type."""
 
 from functools import partial
 from itertools import product
 
 from ....core.arithmetic import ceil_div
+from ....core.elements import is_float
 from ....emitters.builder import Index
+from ....emitters.epilogue import Epilogue
 from ....emitters.loops import Values
 from ....emitters.vectors import Buffer
 from ..gemm.nest import Sink, Tile
+from ..gemm.workgroup import Workgroup
+
+
+def can_fuse(epilogue: Epilogue, element: str) -> bool:
+    """Tell whether the epilogue's result has the product's type, or is another float."""
+    result = epilogue.result_element(element)
+    return result == element or (is_float(result) and is_float(element))
 
 
 class PartialSums(Sink):
+    def __init__(self, workgroup: Workgroup) -> None:
+        super().__init__(workgroup)
+        self.sums = workgroup.result
+        if self.sums.element != workgroup.element and workgroup.kc < workgroup.k_words:
+            self.sums = workgroup.further_result(self.sums.size, workgroup.element)
+
     def _at(self, tile: Tile, row: Index, column: Index) -> Buffer:
         row += tile.origin + tile.first_row
-        return self.workgroup.result_at(tile.batch, row, tile.panel * self.nr + column)
+        return self.sums + self.workgroup.result_offset(
+            tile.batch, row, tile.panel * self.nr + column
+        )
 
     def _places(self, tile: Tile) -> list[tuple[int, tuple[int, int]]]:
         return list(product(range(tile.height), self.code.split(tile.width)))
 
     def start(self, tile: Tile) -> Values:
-        code, element, places = self.code, self.workgroup.result.element, self._places(tile)
+        code, element, places = self.code, self.sums.element, self._places(tile)
 
         def earlier() -> Values:
             loaded = (code.load(self._at(tile, row, at), valid) for row, (at, valid) in places)
             return [code.convert(each, element, code.lane_type) for each in loaded]
 
+        # The sums go on from the earlier ones if this is not the first block of K.
         zeros = [code.zeros()] * len(places)
         return code.choose((self.workgroup.k_range[0], tile.k[0]), code.register, earlier, zeros)
 
@@ -42,6 +61,7 @@ class PartialSums(Sink):
             for total, (row, (at, valid)) in placed:
                 workgroup.finish(tile.batch, first_row + row, column + at, valid, total)
 
+        # The partial sums are stored if this is not the last block of K.
         if not workgroup.epilogue.steps:
             store()
         elif workgroup.epilogue.is_light and tile.rows.is_common(tile.height):
@@ -59,5 +79,5 @@ class PartialSums(Sink):
         rows = ceil_div(tile.height, turns)
         first = code.minimum(code.divide(k - tile.k[0], tile.unrolling) * rows, tile.height - rows)
         for row in range(rows):
-            ahead = self._at(tile, down + first + row, across + workgroup.result.line_length - 1)
+            ahead = self._at(tile, down + first + row, across + self.sums.line_length - 1)
             code.prefetch(ahead, level=1, count=tile.width)

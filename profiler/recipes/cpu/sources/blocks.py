@@ -52,7 +52,7 @@ class WeightBlocks(RhsSource):
         return [code.reinterpret(each, "i8", "i32") for each in loaded]
 
     def accumulate(
-        self, tile: Tile, lhs: LhsSource, totals: Values, each_turn: Callable[[Index], None]
+        self, tile: Tile, lhs: LhsSource, totals: Values, prefetch: Callable[[Index], None]
     ) -> Values:
         code, buffers, blocks = self.code, self.buffers, self.operation.blocks
         places = list(product(range(tile.height), range(0, tile.width, code.lanes)))
