@@ -1,6 +1,7 @@
 """Build seeded random graphs with no check of our own, and compare them with ONNX Runtime."""
 
 import argparse
+import faulthandler
 import os
 import subprocess
 import sys
@@ -14,10 +15,11 @@ from pathlib import Path
 from .verdict import RIGHT, verdict_of
 
 _SEEDS_A_PROCESS = 25
+_SECONDS_TO_HANG = 300
 
 
 def verdicts_in_a_process(arguments: list[str], seeds: range) -> list[str]:
-    """A crash costs only the seed that caused it."""
+    """A crash or a hang costs only the seed that caused it."""
     command = [sys.executable, "-m", str(__package__), *arguments, "--in-this-process"]
     command += [f"--first={seeds.start}", f"--count={len(seeds)}"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
@@ -42,6 +44,7 @@ def main() -> int:
     seeds = range(options.first, options.first + options.count)
     if options.in_this_process:
         for seed in seeds:
+            faulthandler.dump_traceback_later(_SECONDS_TO_HANG, exit=True)
             with tempfile.TemporaryDirectory() as scratch:
                 folder = Path(options.keep or scratch, str(seed))
                 print(seed, verdict_of(seed, folder, options.guard_pages), flush=True)
