@@ -152,6 +152,10 @@ class Product(Fusing):
         return self.kind == "batch_matmul"
 
     @property
+    def groups(self) -> int:
+        return self.window.groups if self.window else 1
+
+    @property
     def lhs_transposed(self) -> bool:
         return self.layout in ("nt", "nn")
 

@@ -20,7 +20,7 @@ from .config import Dispatch
 
 class ProductRecipe(Recipe[Product]):
     operation_type = Product
-    writes_in_place: ClassVar[bool] = False
+    ends_in_own_dispatch: ClassVar[bool] = False
     """If so, `multiply` ends in a dispatch of explicit loops, which no reshape can disturb."""
 
     takes_narrow_weights: ClassVar[bool] = False
@@ -51,12 +51,12 @@ class ProductRecipe(Recipe[Product]):
             matmul, patches = Dispatch(operation.as_matmul(), config), given.lhs
             if copies_patches(operation):
                 patches = _patches(function, patches, operation.geometry)
-            if copies_patches(operation) or not self.writes_in_place:
+            if copies_patches(operation) or not self.ends_in_own_dispatch:
                 patches = linalg.keep_apart(function, patches)
             tensors = linalg.reshape(function, patches, matmul.operation.lhs_shape), given.rhs
             product = self.multiply(function, matmul, target, replace(given, tensors=tensors))
             # A reshape that IREE fuses into an annotated op changes its loops.
-            return product if self.writes_in_place else linalg.keep_apart(function, product)
+            return product if self.ends_in_own_dispatch else linalg.keep_apart(function, product)
 
         return [in_nhwc(function, operation, given, convolve)]
 

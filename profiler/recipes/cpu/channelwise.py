@@ -26,7 +26,7 @@ from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
 from .loop_kernel import LoopKernel
 from .sharing import Axis, Sharing
-from .sources.strips import zero_point
+from .sources.conversions import zero_point
 
 # Wider windows are a loop, unless a part of them is padding.
 _WIDEST_UNROLLED = 11
@@ -105,9 +105,9 @@ def _space(operation: Windowed, target: Target) -> Iterator[Candidate]:
         step = max(vectors * (pixels + columns) / 2, vectors * mr * columns / 2, 4 * columns)
         tile = rows * (step + 2) + 2 * mr * vectors + 6
         cycles = window.images * height * width / mr * channels / vectors * tile
-        # Half a cache line at a time is slower from beyond the first cache.
+        # Half a cache line at a time is slower from beyond L1.
         cycles *= 1.05 if vectors * target.vector_bytes < CACHE_LINE_BYTES else 1
-        cycles *= 1 + 0.02 * bool(width % mr) + 0.02 * bool(channels % vectors)
+        cycles *= 1 + (0.02 if width % mr else 0) + (0.02 if channels % vectors else 0)
         for knobs, time in _sharing(operation, target, vectors).options():
             config = Config.of(Channelwise.name, mr=mr, vectors=vectors, **knobs)
             yield Candidate(config, cycles * time)

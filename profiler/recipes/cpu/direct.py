@@ -23,8 +23,8 @@ from .gemm.workgroup import Workgroup
 from .microkernels import micro_kernel, worth_trying
 from .microkernels.base import MicroKernel
 from .sinks.partial_sums import PartialSums, can_fuse
+from .sources.conversions import Conversion
 from .sources.panels import rhs_source, with_weights_packed
-from .sources.strips import Conversion
 from .sources.windows import Windows
 
 # It takes this many cycles to copy one vector into a strip.
@@ -49,15 +49,15 @@ class Direct(Recipe[Conv]):
     def space(self, operation: Conv, target: Target, slices: int) -> Iterable[Candidate]:
         if not copies_patches(operation) and operation.is_plain:
             return  # `blocked` is the same, with simpler addresses.
-        operation, target = _by_phases(operation), _narrowed(operation, target)
-        run, copying = operation.geometry.run, _COPY_CYCLES * operation.geometry.is_padded
+        operation, target = _as_subpixel_conv(operation), _narrowed(operation, target)
+        run, copying = operation.geometry.run, _COPY_CYCLES if operation.geometry.is_padded else 0
         for micro in worth_trying(operation.input_type, target):
             if run % micro.depth == 0:
                 of_strip = partial(nest_space, self.name, slices=1, run=run // micro.depth)
-                yield from space_by_strips(operation, target, micro, of_strip, copying)
+                yield from space_by_strips(operation, micro, of_strip, copying)
 
     def problem(self, dispatch: Dispatch[Conv], target: Target) -> str:
-        operation, config = _by_phases(dispatch.operation), dispatch.config
+        operation, config = _as_subpixel_conv(dispatch.operation), dispatch.config
         micro, run = _micro_kernel(dispatch, target), operation.geometry.run
         if config.word("pack") != "rhs":
             return "pack must be rhs"
@@ -72,7 +72,8 @@ class Direct(Recipe[Conv]):
     ) -> list[Tensor]:
         operation, config = dispatch.operation, dispatch.config
         if operation.geometry.spread != (1, 1):
-            convolve = partial(self.emit, function, Dispatch(_by_phases(operation), config), target)
+            plain = Dispatch(_as_subpixel_conv(operation), config)
+            convolve = partial(self.emit, function, plain, target)
             return [_transposed(function, operation, given, convolve)]
         matmul, micro = Dispatch(operation.as_matmul(), config), _micro_kernel(dispatch, target)
 
@@ -101,9 +102,9 @@ def _narrowed(operation: Conv, target: Target) -> Target:
     return replace(target, vector_bytes=width) if groups > 1 else target
 
 
-def _by_phases(operation: Conv) -> Conv:
-    """Turn a transposed convolution into a plain one, with filters for each of the result's pixels
-    that lie between two of the image's. No product is with one of the zeros between them."""
+def _as_subpixel_conv(operation: Conv) -> Conv:
+    """Rewrite a transposed convolution as a plain one with a set of filters for each phase of its
+    stride. This skips the inserted zeros."""
     window = operation.geometry
     if window.spread == (1, 1):
         return operation
@@ -131,7 +132,7 @@ def _transposed(
     given: Operands,
     convolve: Callable[[Operands], list[Tensor]],
 ) -> Tensor:
-    window, plain, weights = operation.geometry, _by_phases(operation), function.weights
+    window, plain, weights = operation.geometry, _as_subpixel_conv(operation), function.weights
     (down, across), taps, n = window.spread, plain.geometry.kernel, operation.n
     missing = [taps[i] * window.spread[i] - window.kernel[i] for i in (0, 1)]
     filters = linalg.surround(weights, given.rhs, [*missing, 0, 0], [0] * 4)

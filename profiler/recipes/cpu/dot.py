@@ -18,7 +18,7 @@ from ..base import Candidate
 from ..config import Dispatch
 from ..products import LinalgRecipe
 from .gemm.base import GRID, KR, MR, NR, CpuProductRecipe, problem_of_unrolling
-from .gemm.machine import Machine
+from .gemm.cost_model import CostModel
 from .gemm.workgroup import BATCH, COLUMNS, ROWS, Workgroup
 from .microkernels import micro_kernel
 
@@ -28,8 +28,8 @@ class Dot(CpuProductRecipe, LinalgRecipe):
     help = "explicit loops with vectors along K, for a few rows or columns"
     knobs = (MR, NR, KR, *GRID)
 
-    def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]:
-        return _space(machine)
+    def matmul_space(self, model: CostModel, slices: int) -> Iterable[Candidate]:
+        return _space(model)
 
     def problem(self, dispatch: Dispatch[Product], target: Target) -> str:
         return problem_of_unrolling(dispatch.config)
@@ -96,8 +96,8 @@ def _multiply(workgroup: Workgroup, batch: Index, rows: list[Index], columns: li
         code.store(value, workgroup.result + workgroup.result_offset(batch, row, column), 1)
 
 
-def _space(machine: Machine) -> Iterator[Candidate]:
-    operation, lanes = machine.operation, machine.lanes
+def _space(model: CostModel) -> Iterator[Candidate]:
+    operation, lanes = model.operation, model.lanes
     m, n = operation.m, operation.n
     if min(m, n) > lanes or operation.k < lanes:
         return
@@ -109,14 +109,14 @@ def _space(machine: Machine) -> Iterator[Candidate]:
     short = even_block(min(m, n), 4)
     for long, kr in product(sorted({min(size, max(m, n)) for size in (2, 3, 4, 6, 8)}), (1, 2, 4)):
         sums = short * long * kr
-        fits = sums + min(short, long) + 1 <= machine.target.vector_registers
-        if not fits or (kr > 1 and kr * lanes > machine.k_words):
+        fits = sums + min(short, long) + 1 <= model.target.vector_registers
+        if not fits or (kr > 1 and kr * lanes > model.k_words):
             continue
         mr, nr = (long, short) if m >= n else (short, long)
         tiles, panels = ceil_div(m, mr), ceil_div(n, nr)
         step = max(sums / 2, kr * (mr + nr) / 2, 4) * (1 + 0.5 / long)
-        cycles = tiles * panels * (machine.k_words / lanes / kr * step + 4 * mr * nr + 20)
+        cycles = tiles * panels * (model.k_words / lanes / kr * step + 4 * mr * nr + 20)
         cycles = operation.batch * (cycles + 2 * moved * operation.k)
-        for grid in machine.grids(tiles, panels, 1):
-            config = machine.config(Dot.name, grid, mr=mr, nr=nr, kr=kr)
-            yield Candidate(config, machine.with_memory(cycles, prod(grid), 1))
+        for grid in model.grids(tiles, panels, 1):
+            config = model.config(Dot.name, grid, mr=mr, nr=nr, kr=kr)
+            yield Candidate(config, model.with_memory(cycles, prod(grid), 1))

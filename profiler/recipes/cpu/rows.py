@@ -93,7 +93,8 @@ class _RowProgram:
             if step.op != REDUCE and self.varying.intersection(step.arguments):
                 self.varying.add(number)
         self.uniform: dict[int, str] = {}  # These values are the same all along the row.
-        self.kept: int | None = None  # This costly value waits in the result for the last pass.
+        # An exp is cached in the result's buffer, so that the last pass need not compute it again.
+        self.cached_step: int | None = None
 
     def emit(self) -> None:
         for number in range(len(self.elements)):
@@ -118,7 +119,7 @@ class _RowProgram:
         code = self.code
         if number in self.uniform or number in known:
             return self.uniform.get(number) or known[number]
-        if number == self.kept:
+        if number == self.cached_step:
             known[number] = code.load(self._result(column), valid)
         elif step := self.steps.get(number):
             values = [self._value(each, column, valid, known) for each in step.arguments]
@@ -134,7 +135,8 @@ class _RowProgram:
         code, lanes, (term,) = self.code, self.code.lanes, step.arguments
         kind, literal = code.type_of(step.element), identity_literal(step.attribute, step.element)
         start = code.constant("start", f"dense<{literal}> : {kind}")
-        is_costly = term in self.steps and self.steps[term].op == "math.exp" and self.kept is None
+        is_exp = term in self.steps and self.steps[term].op == "math.exp"
+        is_costly = is_exp and self.cached_step is None
         keeps = is_costly and step.element == self.kernel.result.element
 
         def combine(left: str, right: str) -> str:
@@ -170,5 +172,5 @@ class _RowProgram:
 
         total = reduce(combine, code.carry("row", (*self.rows, 1), [start] * count, kind, one_row))
         self.place = self.place[0], self.rows[0]
-        self.kept = term if keeps else self.kept
+        self.cached_step = term if keeps else self.cached_step
         return code.reduce_lanes(total, combine, step.element)

@@ -16,7 +16,7 @@ from ...operations.matmul import Matmul
 from ..base import Candidate, Recipe
 from ..config import Dispatch
 from .gemm.base import AHEAD, GRID, MR, NC, NR, problem_of_tile
-from .gemm.machine import FIXED_CYCLES, Machine
+from .gemm.cost_model import FIXED_CYCLES, CostModel
 from .gemm.nest import Sink, emit_nest
 from .gemm.workgroup import Workgroup
 from .microkernels import micro_kernel
@@ -35,26 +35,26 @@ class Unpacking(Recipe[BlockMatmul]):
 
     def space(self, operation: BlockMatmul, target: Target, slices: int) -> Iterable[Candidate]:
         rows, n, k = operation.size("m"), operation.n, operation.k
-        machine = Machine(_as_matmul(operation), target, micro_kernel("f32", target))
-        m, registers = machine.operation.m, target.vector_registers
+        model = CostModel(_as_matmul(operation), micro_kernel("f32", target))
+        m, registers = model.operation.m, target.vector_registers
         column_bytes = bytes_of(k, operation.weight_type) + 4 * operation.blocks
         steps, unpacking = (k / 4, 1.5) if operation.lhs_type == "i8" else (k / 2, 3)
         for vectors, height in product((1, 2, 4), (2, 3, 4, 5, 6, 8)):
             mr = even_block(rows, height) if isinstance(rows, int) else min(height, highest(rows))
-            if vectors * (mr + 2) + 3 > registers or (vectors - 1) * machine.lanes >= n:
+            if vectors * (mr + 2) + 3 > registers or (vectors - 1) * model.lanes >= n:
                 continue
-            nr, tiles = vectors * machine.lanes, ceil_div(m, mr)
+            nr, tiles = vectors * model.lanes, ceil_div(m, mr)
             panels = ceil_div(n, nr)
             # Four vector ops in a cycle, and two broadcasts.
             step = max(vectors * (2.5 * m / tiles + unpacking) / 4, m / tiles / 1.5) + 0.3
             cycles = tiles * panels * steps * step + n * column_bytes / 10
             aheads = (1024, 2048, 0) if lowest(rows) <= 8 * mr else (0, 1024)
-            for grid in machine.grids(tiles, panels, 1):
+            for grid in model.grids(tiles, panels, 1):
                 columns = ceil_div(panels, grid[2]) * nr
-                nc = even_block(columns, max(nr, machine.l2 // 2 // column_bytes), nr)
+                nc = even_block(columns, max(nr, model.l2 // 2 // column_bytes), nr)
                 cost = cycles / min(prod(grid), target.threads) + 500 * prod(grid)
                 for rank, ahead in enumerate(aheads):
-                    config = machine.config(self.name, grid, mr=mr, nr=nr, nc=nc, ahead=ahead)
+                    config = model.config(self.name, grid, mr=mr, nr=nr, nc=nc, ahead=ahead)
                     yield Candidate(config, FIXED_CYCLES + cost * (1 + 0.01 * rank))
 
     def problem(self, dispatch: Dispatch[BlockMatmul], target: Target) -> str:
@@ -64,15 +64,15 @@ class Unpacking(Recipe[BlockMatmul]):
     def emit(
         self, function: Function, dispatch: Dispatch[BlockMatmul], target: Target, given: Operands
     ) -> list[Tensor]:
-        operation, nr, ahead = dispatch.operation, dispatch.config["nr"], function.weights
+        operation, nr, constants = dispatch.operation, dispatch.config["nr"], function.weights
         named = dict(zip((each.name for each in operation.inputs), given.tensors, strict=True))
         shift = {"i4": 8, "i8": -128}.get(operation.weight_type, 0)
-        weights = converted(ahead, named["weights"], "i8", shift)
+        weights = converted(constants, named["weights"], "i8", shift)
         if BITS[operation.weight_type] == 4:
-            weights = _two_to_a_byte(ahead, weights)
-        named["weights"] = linalg.pack(ahead, weights, "nk", "nk", {"n": nr, "k": 4})
+            weights = _two_to_a_byte(constants, weights)
+        named["weights"] = linalg.pack(constants, weights, "nk", "nk", {"n": nr, "k": 4})
         for name in filter(named.__contains__, ("scales", "zeros")):
-            named[name] = linalg.pack(ahead, named[name], "nk", "nk", {"n": nr})
+            named[name] = linalg.pack(constants, named[name], "nk", "nk", {"n": nr})
         micro = micro_kernel("f32" if operation.lhs_type == "f32" else NIBBLES, target)
         matmul = Dispatch(_as_matmul(operation), dispatch.config.but(kr=operation.block))
         workgroup = Workgroup(micro, matmul, given.with_tensors(*named.values()))

@@ -29,7 +29,7 @@ Place = tuple[Index, Index, Index, Index]
 
 class ExplicitCudaRecipe(ProductRecipe):
     backend = "cuda"
-    writes_in_place = takes_ranges = True
+    ends_in_own_dispatch = takes_ranges = True
 
     @abstractmethod
     def threads(self, config: Config) -> int: ...

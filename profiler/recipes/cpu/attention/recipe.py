@@ -81,10 +81,8 @@ def _cycles(operation: Attention, micro: MicroKernel, config: Config) -> float:
     def products(width: int, depth: int) -> float:
         vectors = [ceil_div(min(nr, width - first), lanes) for first in range(0, width, nr)]
         # Loads of 512 bits get in the way long before they are the limit.
-        load = 0.2 if lanes > 8 else 0
-        steps = (
-            max(mr * v / 2 / micro.rate, (mr + v) * 0.6, 4.4) + load * (mr + v) for v in vectors
-        )
+        load, fma = 0.2 if lanes > 8 else 0, 0.5 / micro.rate
+        steps = (max(mr * v * fma, (mr + v) * 0.6, 4.4) + load * (mr + v) for v in vectors)
         return depth / micro.depth * sum(steps) + sum(mr * v + 15 for v in vectors)
 
     keys = round_up(operation.keys, nr)
@@ -94,5 +92,5 @@ def _cycles(operation: Attention, micro: MicroKernel, config: Config) -> float:
     tile += mr * (keys / lanes * _SCORE_CYCLES + blocks * _ROW_CYCLES)
     resident = 4 * kc * (operation.depth + operation.value_depth)
     l1, l2, _ = micro.target.cache_bytes
-    crowding = 1 + 0.02 * (resident > l1) + 0.3 * (resident / l2) ** 2
-    return ceil_div(operation.queries, mr) * tile * crowding * (1 + 0.001 * abs(config["kr"] - 8))
+    pressure = (1.02 if resident > l1 else 1) + 0.3 * (resident / l2) ** 2
+    return ceil_div(operation.queries, mr) * tile * pressure * (1 + 0.001 * abs(config["kr"] - 8))

@@ -16,10 +16,10 @@ from ...base import SLICES, Candidate, Knob
 from ...config import Dispatch
 from ...products import as_matmul
 from ..gemm.base import AHEAD, NEST_KNOBS, CpuProductRecipe, problem_of_tile
-from ..gemm.machine import Machine
+from ..gemm.cost_model import CostModel
 from ..gemm.nest import emit_nest
-from ..gemm.space import nest_space, packs_ahead, reads_in_place
-from ..gemm.workgroup import K_GRANULE, Workgroup
+from ..gemm.space import nest_space
+from ..gemm.workgroup import K_GRANULE, Workgroup, packs_ahead, reads_in_place
 from ..microkernels import micro_kernel
 from ..microkernels.base import MicroKernel
 from ..sinks.partial_sums import PartialSums, can_fuse
@@ -28,7 +28,7 @@ from ..sources.panels import ConstantPanels, reads_constant_panels, rhs_source, 
 from .streaming import stream
 
 _MOST_STREAMED_ROWS = 4
-# Enough that the weights arrive from memory in time, and few enough to stay in the second cache.
+# Enough that the weights arrive from memory in time, and few enough to stay in L2.
 _STRIP_ROWS = 128
 # What streaming takes of the loop nest's time, on rows that are few enough.
 _STREAMING_GAIN = 0.85
@@ -45,12 +45,12 @@ class Blocked(CpuProductRecipe):
         AHEAD,
         SLICES,
     )
-    writes_in_place = takes_ranges = takes_narrow_weights = True
+    ends_in_own_dispatch = takes_ranges = takes_narrow_weights = True
 
-    def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]:
-        found = sorted(self._nests(machine, slices), key=lambda each: each.cost)
-        operation, rows = machine.operation, machine.rows
-        streamable = [c for c in found if _can_stream(Dispatch(operation, c.config), machine.micro)]
+    def matmul_space(self, model: CostModel, slices: int) -> Iterable[Candidate]:
+        found = sorted(self._nests(model, slices), key=lambda each: each.cost)
+        operation, rows = model.operation, model.rows
+        streamable = [c for c in found if _can_stream(Dispatch(operation, c.config), model.micro)]
         if lowest(rows) > _MOST_STREAMED_ROWS or not streamable:
             return found
         few = min(highest(rows), _MOST_STREAMED_ROWS)
@@ -65,18 +65,17 @@ class Blocked(CpuProductRecipe):
                 found.append(Candidate(config, cost))
         return found
 
-    def _nests(self, machine: Machine, slices: int) -> Iterator[Candidate]:
-        """Blocks that suit thousands of rows are slow on dozens. So a range is taken in strips,
-        which are all alike, and the blocks suit those."""
-        if isinstance(machine.rows, int) or not packs_ahead(machine.operation, machine.micro):
-            yield from nest_space(self.name, machine, slices)
+    def _nests(self, model: CostModel, slices: int) -> Iterator[Candidate]:
+        """A dynamic M is cut into strips of a fixed height, so that one blocking suits every M."""
+        if isinstance(model.rows, int) or not packs_ahead(model.operation, model.micro):
+            yield from nest_space(self.name, model, slices)
             return
-        typical = Machine(machine.given, machine.target, machine.micro, _STRIP_ROWS * 3 // 4)
-        scale = machine.operation.m / typical.operation.m
+        typical = CostModel(model.dynamic_operation, model.micro, _STRIP_ROWS * 3 // 4)
+        scale = model.operation.m / typical.operation.m
         for each in nest_space(self.name, typical, slices):
             for rank, rows in enumerate((_STRIP_ROWS, 4 * _STRIP_ROWS)):
                 strip = rows * (each.config["gm"] or 1)
-                config = each.config.but(strip=strip * (strip < highest(machine.rows)))
+                config = each.config.but(strip=strip if strip < highest(model.rows) else 0)
                 yield Candidate(config, each.cost * scale * (1 + 0.01 * rank))
                 if not config["strip"]:
                     break
@@ -90,7 +89,7 @@ class Blocked(CpuProductRecipe):
         if not reads_in_place(operation, micro, config.word("pack")):
             return "this type and layout need more packing"
         if config["few"] and not _can_stream(dispatch, micro):
-            return "only unbatched rows of floats stream, past constant weights that are packed"
+            return "few needs an unbatched float matmul with constant weights and pack=rhs or both"
         return problem_of_tile(config, micro)
 
     def multiply(

@@ -10,11 +10,11 @@ from ...config import Config
 from ...products import ProductRecipe, copies_patches
 from ..microkernels import MICRO, worth_trying
 from ..microkernels.base import MicroKernel
-from .machine import Machine
+from .cost_model import CostModel
 
 MR = Knob("mr", "the register tile has {} rows", is_required=True)
 NR = Knob("nr", "the register tile has {} columns", is_required=True)
-KR = Knob("kr", "the inner loop does {} steps along K a turn", is_required=True, is_minor=True)
+KR = Knob("kr", "the loop over K is unrolled {} times", is_required=True, is_minor=True)
 NC = Knob("nc", "a block has {} columns", is_required=True)
 AHEAD = Knob("ahead", "each panel of weights is prefetched {} bytes ahead", is_minor=True)
 STRIP = Knob("strip", "the image is taken in strips of {} rows of the result")
@@ -48,16 +48,16 @@ class CpuProductRecipe(ProductRecipe):
     backend = "cpu"
 
     @abstractmethod
-    def matmul_space(self, machine: Machine, slices: int) -> Iterable[Candidate]: ...
+    def matmul_space(self, model: CostModel, slices: int) -> Iterable[Candidate]: ...
 
     def space(self, operation: Product, target: Target, slices: int) -> Iterable[Candidate]:
         copying_patches = operation.m * operation.k / 2 if copies_patches(operation) else 0
         micros = worth_trying(operation.input_type, target)
         for micro in micros if MICRO in self.knobs else micros[:1]:
-            machine = Machine(operation.as_matmul(), target, micro)
+            model = CostModel(operation.as_matmul(), micro)
             # Other recipes for a convolution give the cost of a range at its top.
-            scale = operation.m / machine.operation.m
-            for each in self.matmul_space(machine, slices):
+            scale = operation.m / model.operation.m
+            for each in self.matmul_space(model, slices):
                 yield Candidate(each.config, each.cost * scale + copying_patches)
 
     def worthwhile_slices(self, operation: Product, target: Target) -> Sequence[int]:
@@ -73,8 +73,7 @@ def problem_of_unrolling(config: Config) -> str:
 
 def problem_of_tile(config: Config, micro: MicroKernel, product: Product | None = None) -> str:
     """Check a register tile whose vectors run along N."""
-    groups = product.window.groups if product and product.window else 1
-    if product and groups > 1 and product.n // groups % config["nr"]:
+    if product and product.groups > 1 and product.n // product.groups % config["nr"]:
         return "nr must divide the filters of a group"
     if config["nr"] % micro.code.lanes:
         return "nr must be a whole number of this target's vectors"

@@ -29,18 +29,17 @@ MultiplyStrip = Callable[[Matrix, Index, Index, Size], None]
 
 
 @dataclass(frozen=True)
-class Tile:
-    """This says where the loops stand. Each loop fills in its own fields."""
+class LoopState:
+    """This locates a register tile. Each loop of the nest fills in its own fields."""
 
     lhs: Matrix
     batch: Index
-    origin: Index
-    """The strip starts at this row of the result."""
-    rows: Tiles
+    origin: Index  # The strip starts at this row of the result.
+    row_tiling: Tiles
     k: Range
     panels: Range
-    tiles: Range
-    number: Index = 0
+    row_tiles: Range
+    row_tile: Index = 0
     first_row: Index = 0
     height: int = 0
     unrolling: int = 1
@@ -48,7 +47,7 @@ class Tile:
     width: int = 0
 
 
-class Part:
+class NestStage:
     """The nest calls these hooks on each source and on the sink."""
 
     def __init__(self, workgroup: Workgroup) -> None:
@@ -56,47 +55,47 @@ class Part:
         self.micro, self.code = workgroup.micro, workgroup.code
         self.mr, self.nr = self.config["mr"], self.config["nr"]
 
-    def begin_block(self, tile: Tile) -> None:
+    def begin_block(self, tile: LoopState) -> None:
         """Prepare a cache block, as by packing it."""
 
-    def begin_rows(self, tile: Tile) -> None:
+    def begin_rows(self, tile: LoopState) -> None:
         """Prepare a tile's rows for all panels. With `order=nm` this is not called."""
 
-    def prefetch(self, tile: Tile, k: Index) -> None:
-        """Fetch a little in each turn of the inner loop. All at once would hold up its loads."""
+    def prefetch(self, tile: LoopState, k: Index) -> None:
+        """Fetch a little in each iteration over K. All at once would hold up its loads."""
 
-    def each_panel(self, tile: Tile, emit: Callable[[Tile], None]) -> None:
+    def each_panel(self, tile: LoopState, emit: Callable[[LoopState], None]) -> None:
         code, n = self.code, self.workgroup.n
         with code.loop("panel", *tile.panels) as panel:
             code.by_size(panel, n, self.nr, lambda w: emit(replace(tile, panel=panel, width=w)))
 
-    def each_rows(self, tile: Tile, emit: Callable[[Tile], None]) -> None:
+    def each_row_tile(self, tile: LoopState, emit: Callable[[LoopState], None]) -> None:
         def one(number: Index, first: Index, height: int) -> None:
             kr = self.config["kr"]
-            if not tile.rows.is_common(height):
+            if not tile.row_tiling.is_common(height):  # Less unrolling keeps the code small.
                 kr = gcd(kr, 2) if self.micro.depth == 1 else 1
-            emit(replace(tile, number=number, first_row=first, height=height, unrolling=kr))
+            emit(replace(tile, row_tile=number, first_row=first, height=height, unrolling=kr))
 
-        tile.rows.each(tile.tiles, one)
+        tile.row_tiling.each(tile.row_tiles, one)
 
 
-class LhsSource(Part, ABC):
+class LhsSource(NestStage, ABC):
     @abstractmethod
     def each_strip(self, multiply: MultiplyStrip) -> None:
         """Loop over this workgroup's strips of rows."""
 
     @abstractmethod
-    def over_k(self, tile: Tile, sweep: Sweep, totals: Values) -> Values:
+    def over_k(self, tile: LoopState, sweep: Sweep, totals: Values) -> Values:
         """Call `sweep` on each stretch of the block of K in which a row's words are in order."""
 
 
-class RhsSource(Part, ABC):
+class RhsSource(NestStage, ABC):
     @abstractmethod
-    def columns(self, tile: Tile, k: Index) -> Values:
+    def columns(self, tile: LoopState, k: Index) -> Values:
         """Load word `k` of each of the tile's columns."""
 
     def accumulate(
-        self, tile: Tile, lhs: LhsSource, totals: Values, prefetch: Callable[[Index], None]
+        self, tile: LoopState, lhs: LhsSource, totals: Values, prefetch: Callable[[Index], None]
     ) -> Values:
         """Add the tile's products in this block of K to `totals`."""
         kr, columns = tile.unrolling, partial(self.columns, tile)
@@ -108,14 +107,14 @@ class RhsSource(Part, ABC):
         return lhs.over_k(tile, sweep, totals)
 
 
-class Sink(Part):
+class Sink(NestStage):
     """The plain sink takes a tile that has all of K, and applies the epilogue a row at a time."""
 
-    def start(self, tile: Tile) -> Values:
+    def start(self, tile: LoopState) -> Values:
         zeros = self.code.zeros(element=self.workgroup.element)
         return [zeros] * (tile.height * len(self.code.split(tile.width)))
 
-    def finish(self, tile: Tile, totals: Values) -> None:
+    def finish(self, tile: LoopState, totals: Values) -> None:
         code, vectors, column = self.code, self.code.split(tile.width), tile.panel * self.nr
         spilled = self.workgroup.spill(totals, self.workgroup.element, self.mr * self.nr)
         finishers = [self.workgroup.finisher(tile.batch, column + at, n) for at, n in vectors]
@@ -128,7 +127,7 @@ class Sink(Part):
 def emit_nest(lhs: LhsSource, rhs: RhsSource, sink: Sink) -> None:
     workgroup, code = sink.workgroup, sink.code
 
-    def multiply_tile(tile: Tile) -> None:
+    def multiply_tile(tile: LoopState) -> None:
         def prefetch(k: Index) -> None:
             for part in (rhs, sink, lhs):
                 part.prefetch(tile, k)
@@ -136,7 +135,7 @@ def emit_nest(lhs: LhsSource, rhs: RhsSource, sink: Sink) -> None:
         code.line(f"// A register tile of {tile.height}x{tile.width}.")
         sink.finish(tile, rhs.accumulate(tile, lhs, sink.start(tile), prefetch))
 
-    def multiply_rows(tile: Tile) -> None:
+    def multiply_rows(tile: LoopState) -> None:
         for part in (lhs, rhs, sink):
             part.begin_rows(tile)
         rhs.each_panel(tile, multiply_tile)
@@ -149,15 +148,17 @@ def emit_nest(lhs: LhsSource, rhs: RhsSource, sink: Sink) -> None:
             code.blocks("nc", *all_panels, workgroup.block_panels) as panels,
             code.blocks("kc", *workgroup.k_range, workgroup.kc) as k,
         ):
-            block = Tile(strip, batch, origin, rows, k, panels, all_tiles)
+            block = LoopState(strip, batch, origin, rows, k, panels, all_tiles)
             rhs.begin_block(block)
             row_blocks = code.blocks("mc", *all_tiles, workgroup.block_tiles)
-            with row_blocks if workgroup.config["kc"] else nullcontext(all_tiles) as tiles:
-                block = replace(block, tiles=tiles)
+            # The integer recipes have neither kc nor mc.
+            is_cache_blocked = workgroup.config["kc"] > 0
+            with row_blocks if is_cache_blocked else nullcontext(all_tiles) as tiles:
+                block = replace(block, row_tiles=tiles)
                 lhs.begin_block(block)
                 if workgroup.keeps_panel:
-                    rhs.each_panel(block, partial(lhs.each_rows, emit=multiply_tile))
+                    rhs.each_panel(block, partial(lhs.each_row_tile, emit=multiply_tile))
                 else:
-                    lhs.each_rows(block, multiply_rows)
+                    lhs.each_row_tile(block, multiply_rows)
 
     lhs.each_strip(multiply_strip)

@@ -18,8 +18,8 @@ class Tiles:
     def __init__(self, code: Loops, rows: Size, tallest: int) -> None:
         self._code, self._rows = code, rows
         self.count = code.ceil_divide(rows, tallest)
-        self.most = ceil_div(highest(rows), tallest)
-        even = ceil_div(highest(rows), self.most)
+        self.max_count = ceil_div(highest(rows), tallest)
+        even = ceil_div(highest(rows), self.max_count)
         self.tallest = even if isinstance(rows, int) else min(tallest, highest(rows))
         self._shortest = lowest(rows) // ceil_div(lowest(rows), tallest)
 
@@ -43,5 +43,5 @@ class Tiles:
                 code.switch(height, heights, partial(emit, tile, tile * short + taller_before))
 
     def is_common(self, height: int) -> bool:
-        """Only a few rows have the other heights, so those get compact code."""
+        """Tell whether this is one of the two tallest heights. Shorter ones need a small M."""
         return height >= self.tallest - 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ....core.arithmetic import ceil_div, round_up
-from ....core.sizes import Shape, Size, highest
+from ....core.sizes import Shape, Size, highest, lowest
 from ....core.target import Target
 from ....emitters import linalg
 from ....emitters.builder import Function, Index, Tensor
@@ -23,6 +23,9 @@ K_GRANULE = 4
 _SLICES, BATCH, ROWS, COLUMNS = range(4)
 # Fetching or packing rhs takes about as long as this many rows do, and lhs as this many columns.
 _ROWS_OF_RHS, _COLUMNS_OF_LHS = 12, 24
+_FEW_ROWS = 32
+# Software prefetching pays only for this many row tiles. More amortise the first one's misses.
+TILES_THAT_PREFETCH = range(3, 65)
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,33 @@ class Matrix:
     buffer: Buffer
     extent: Size
     k: int
-    transposed: bool
-    """If so, the lines lie side by side in memory, instead of one after the other."""
+    k_is_outer: bool  # If so, the lines lie side by side in memory.
 
     def at(self, line: Index, k: Index) -> Buffer:
-        return self.buffer + (k * self.extent + line if self.transposed else line * self.k + k)
+        return self.buffer + (k * self.extent + line if self.k_is_outer else line * self.k + k)
 
     def in_batch(self, batch: Index) -> "Matrix":
         return replace(self, buffer=self.buffer + batch * (self.extent * self.k))
+
+
+def packs_ahead(operation: Product, micro: MicroKernel) -> bool:
+    """Tell whether rhs is read from panels that were made ahead of time.
+
+    Those keep their type, so narrow ones are widened at each use: good only for a few rows.
+    """
+    is_cheap = operation.input_type == micro.rhs or lowest(operation.size("m")) <= _FEW_ROWS
+    return operation.constant_weights and is_cheap
+
+
+def reads_in_place(operation: Product, micro: MicroKernel, pack: str) -> bool:
+    """Tell whether the operands that are left unpacked have a form that the micro-kernel reads."""
+    operation = operation.flipped() if operation.is_transposed_vector_product else operation
+    has_whole_words = operation.k % micro.depth == 0
+    reads_lhs = micro.depth == 1 or (
+        has_whole_words and operation.input_type == micro.lhs and not operation.lhs_transposed
+    )
+    reads_rhs = has_whole_words and not operation.rhs_transposed and operation.n > 1
+    return (reads_lhs or pack in ("lhs", "both")) and (reads_rhs or pack in ("rhs", "both"))
 
 
 class Workgroup(LoopKernel):
@@ -52,7 +74,8 @@ class Workgroup(LoopKernel):
         given: Operands,
         conv: Conv | None = None,
     ) -> None:
-        """A `conv` is read window by window. Its K is padded to whole words after each run."""
+        """A `conv` is read in runs: stretches of K that are contiguous in the image, such as a row
+        of the window. Each is padded to whole words."""
         self.micro = micro
         self.operation = operation = dispatch.operation.as_matmul()
         config = dispatch.config
@@ -69,7 +92,7 @@ class Workgroup(LoopKernel):
         # A cache block has `kc` words, `block_panels` panels and `block_tiles` tiles of rows.
         self.kc = ceil_div(config["kc"], micro.depth) or self.k_words
         if conv:  # Runs are not whole granules, so even one column is packed a word at a time.
-            self.rhs = replace(self.rhs, transposed=True)
+            self.rhs = replace(self.rhs, k_is_outer=True)
         else:
             self.kc = round_up(self.kc, K_GRANULE)
         self.block_panels = ceil_div(config["nc"], config["nr"])
@@ -78,9 +101,9 @@ class Workgroup(LoopKernel):
         start, stop = self.share(ceil_div(self.k_words, K_GRANULE), _SLICES)
         self.k_range: Range = start * K_GRANULE, self.code.minimum(stop * K_GRANULE, self.k_words)
 
-    def _matrix(self, buffer: Buffer, extent: Size, transposed: bool) -> Matrix:
+    def _matrix(self, buffer: Buffer, extent: Size, k_is_outer: bool) -> Matrix:
         # A single line is the same in either layout.
-        return Matrix(buffer, extent, self.operation.k, transposed and extent != 1)
+        return Matrix(buffer, extent, self.operation.k, k_is_outer and extent != 1)
 
     def result_offset(self, batch: Index, row: Index, column: Index) -> Index:
         return self.at("bmn", self.place[_SLICES] * self.batch + batch, row, column)

@@ -5,7 +5,8 @@ Words have the accumulators' type in the IR, whatever they hold.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import ClassVar
+from dataclasses import replace
+from typing import ClassVar, Self
 
 from ....core.elements import BYTES
 from ....core.target import Target
@@ -44,6 +45,9 @@ class MicroKernel:
         self.bits = 8 * target.vector_bytes
         self.word_bytes = BYTES[self.accumulator]
         self.depth = self.word_bytes // BYTES[self.rhs]
+
+    def on_threads(self, threads: int) -> Self:
+        return type(self)(replace(self.target, threads=threads), self.knob)
 
     @classmethod
     def runs_on(cls, target: Target) -> bool:

@@ -10,7 +10,7 @@ from ....emitters.builder import Index
 from ....emitters.epilogue import Epilogue
 from ....emitters.loops import Values
 from ....emitters.vectors import Buffer
-from ..gemm.nest import Sink, Tile
+from ..gemm.nest import LoopState, Sink
 from ..gemm.workgroup import Workgroup
 
 
@@ -27,16 +27,16 @@ class PartialSums(Sink):
         if self.sums.element != workgroup.element and workgroup.kc < workgroup.k_words:
             self.sums = workgroup.further_result(self.sums.size, workgroup.element)
 
-    def _at(self, tile: Tile, row: Index, column: Index) -> Buffer:
+    def _at(self, tile: LoopState, row: Index, column: Index) -> Buffer:
         row += tile.origin + tile.first_row
         return self.sums + self.workgroup.result_offset(
             tile.batch, row, tile.panel * self.nr + column
         )
 
-    def _places(self, tile: Tile) -> list[tuple[int, tuple[int, int]]]:
+    def _places(self, tile: LoopState) -> list[tuple[int, tuple[int, int]]]:
         return list(product(range(tile.height), self.code.split(tile.width)))
 
-    def start(self, tile: Tile) -> Values:
+    def start(self, tile: LoopState) -> Values:
         code, element, places = self.code, self.sums.element, self._places(tile)
 
         def earlier() -> Values:
@@ -47,7 +47,7 @@ class PartialSums(Sink):
         zeros = [code.zeros()] * len(places)
         return code.choose((self.workgroup.k_range[0], tile.k[0]), code.register, earlier, zeros)
 
-    def finish(self, tile: Tile, totals: Values) -> None:
+    def finish(self, tile: LoopState, totals: Values) -> None:
         code, workgroup = self.code, self.workgroup
         totals = [code.convert(each, code.lane_type, workgroup.element) for each in totals]
         placed = list(zip(totals, self._places(tile), strict=True))
@@ -64,19 +64,19 @@ class PartialSums(Sink):
         # The partial sums are stored if this is not the last block of K.
         if not workgroup.epilogue.steps:
             store()
-        elif workgroup.epilogue.is_light and tile.rows.is_common(tile.height):
+        elif workgroup.epilogue.is_light and tile.row_tiling.is_common(tile.height):
             code.branch(tile.k[1], workgroup.k_words, store, finish_in_registers)
         else:
             code.branch(tile.k[1], workgroup.k_words, store, partial(super().finish, tile, totals))
 
-    def prefetch(self, tile: Tile, k: Index) -> None:
+    def prefetch(self, tile: LoopState, k: Index) -> None:
         """Fetch a row or so of the next tile."""
         if not self.config["prefetch"]:
             return
         code, workgroup = self.code, self.workgroup
         down, across = (tile.height, 0) if workgroup.keeps_panel else (0, self.nr)
-        turns = max(1, min(workgroup.kc, workgroup.k_words) // tile.unrolling)
-        rows = ceil_div(tile.height, turns)
+        iterations = max(1, min(workgroup.kc, workgroup.k_words) // tile.unrolling)
+        rows = ceil_div(tile.height, iterations)
         first = code.minimum(code.divide(k - tile.k[0], tile.unrolling) * rows, tile.height - rows)
         for row in range(rows):
             ahead = self._at(tile, down + first + row, across + self.sums.line_length - 1)

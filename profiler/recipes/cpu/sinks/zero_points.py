@@ -10,7 +10,7 @@ from ....emitters.builder import Index
 from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer
 from ....operations.quantized import QuantizedProduct
-from ..gemm.nest import LhsSource, Sink, Tile
+from ..gemm.nest import LhsSource, LoopState, Sink
 from ..microkernels.base import Rows
 
 
@@ -27,15 +27,15 @@ class ZeroPoints(Sink):
         super().__init__(lhs.workgroup)
         self.lhs, self.operation, self.column_sums = lhs, operation, column_sums
         self.lhs_zero, self.rhs_zero = lhs_zero, rhs_zero
-        self.is_grouped = operation.product.window and operation.product.window.groups > 1
+        self.is_grouped = operation.product.groups > 1
         if operation.has_rhs_zero:
             self.row_sums = self.workgroup.scratch(self.mr * self.code.lanes)
 
-    def begin_rows(self, tile: Tile) -> None:
+    def begin_rows(self, tile: LoopState) -> None:
         if self.operation.has_rhs_zero and not self.is_grouped:
             self._sum_rows(tile)
 
-    def _sum_rows(self, tile: Tile) -> None:
+    def _sum_rows(self, tile: LoopState) -> None:
         """Store Σ a - K za for each row, as its product with a column of ones."""
         code, micro = self.code, self.micro
         whole, rest = divmod(self.workgroup.run, micro.depth)
@@ -52,7 +52,7 @@ class ZeroPoints(Sink):
         for row, total in enumerate(self.lhs.over_k(tile, sweep, [first] * tile.height)):
             code.store(total, self.row_sums + row * code.lanes)
 
-    def start(self, tile: Tile) -> Values:
+    def start(self, tile: LoopState) -> Values:
         code = self.code
         vectors = [(tile.panel * self.nr + at, valid) for at, valid in code.split(tile.width)]
 

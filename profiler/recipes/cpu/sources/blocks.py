@@ -15,7 +15,7 @@ from ....emitters.builder import Index
 from ....emitters.loops import Values
 from ....emitters.vectors import Buffer
 from ....operations.block_matmul import BlockMatmul
-from ..gemm.nest import LhsSource, RhsSource, Tile
+from ..gemm.nest import LhsSource, LoopState, RhsSource
 from ..gemm.workgroup import Workgroup
 
 # So many steps of a micro-kernel on nibbles cannot overflow 16 bits: 8 × 2 × 15 × 128 < 2**15.
@@ -33,7 +33,7 @@ class WeightBlocks(RhsSource):
         self.block_words = operation.block // self.depth
         self.block_sums = workgroup.scratch(self.mr * operation.blocks, "f32")
 
-    def begin_rows(self, tile: Tile) -> None:
+    def begin_rows(self, tile: LoopState) -> None:
         """Sum each block of each row, for the zero points to be multiplied by."""
         code, operation, add = self.code, self.operation, partial(apply, self.code, "arith.addf")
         with code.loop("block", 0, tile.height * operation.blocks) as block:
@@ -42,7 +42,7 @@ class WeightBlocks(RhsSource):
             total = reduce(add, (code.convert(each, operation.lhs_type, "f32") for each in parts))
             code.store(code.reduce_lanes(total, add, "f32"), self.block_sums + block, 1)
 
-    def columns(self, tile: Tile, k: Index) -> Values:
+    def columns(self, tile: LoopState, k: Index) -> Values:
         code, word = self.code, tile.panel * (self.operation.k // self.depth) + k
         source = self.buffers["weights"] + word * (4 * self.nr)
         if self.config["ahead"]:
@@ -52,7 +52,7 @@ class WeightBlocks(RhsSource):
         return [code.reinterpret(each, "i8", "i32") for each in loaded]
 
     def accumulate(
-        self, tile: Tile, lhs: LhsSource, totals: Values, prefetch: Callable[[Index], None]
+        self, tile: LoopState, lhs: LhsSource, totals: Values, prefetch: Callable[[Index], None]
     ) -> Values:
         code, buffers, blocks = self.code, self.buffers, self.operation.blocks
         places = list(product(range(tile.height), range(0, tile.width, code.lanes)))
@@ -83,11 +83,11 @@ class WeightBlocks(RhsSource):
         zeros = code.convert(code.load(self.buffers["zeros"] + at), operation.zero_type, "f32")
         return apply(code, "arith.subf", number(code, lowest), zeros)
 
-    def _rows(self, tile: Tile, k: Index) -> Iterator[str]:
+    def _rows(self, tile: LoopState, k: Index) -> Iterator[str]:
         rows = (tile.lhs.at(tile.first_row + row, k) for row in range(tile.height))
         return map(self.micro.broadcast, rows)
 
-    def _floats(self, tile: Tile, first: Index, count: int) -> Values:
+    def _floats(self, tile: LoopState, first: Index, count: int) -> Values:
         """Return the sums of the block that starts at word `first`, for an lhs of floats."""
         code = self.code
 
@@ -102,7 +102,7 @@ class WeightBlocks(RhsSource):
         bounds = first, first + self.block_words, 1
         return code.carry("word", bounds, [code.zeros()] * count, code.register, one_word)
 
-    def _integers(self, tile: Tile, first: Index, count: int) -> Values:
+    def _integers(self, tile: LoopState, first: Index, count: int) -> Values:
         """Return the same sums for an lhs of bytes."""
         code, zeros = self.code, [self.code.zeros()] * count
         length = min(self.operation.block, 4 * _NIBBLE_STEPS) // self.depth

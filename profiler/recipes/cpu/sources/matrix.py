@@ -8,10 +8,10 @@ from ....core.sizes import highest, lowest, ranged
 from ....emitters.builder import Index
 from ....emitters.loops import Values
 from ....emitters.vectors import Buffer
-from ..gemm.nest import LhsSource, MultiplyStrip, Sweep, Tile
+from ..gemm.nest import LhsSource, LoopState, MultiplyStrip, Sweep
 from ..gemm.workgroup import BATCH, Workgroup
+from .conversions import Conversion
 from .packing import copy_line, copy_step, padded_stride
-from .strips import Conversion
 
 
 class MatrixRows(LhsSource):
@@ -31,15 +31,15 @@ class MatrixRows(LhsSource):
                 count = ranged(code.index(stop - first), min(lowest(m), (strip + 1) // 2), strip)
                 multiply(replace(lhs, buffer=lhs.at(first, 0)), batch, first, count)
 
-    def over_k(self, tile: Tile, sweep: Sweep, totals: Values) -> Values:
+    def over_k(self, tile: LoopState, sweep: Sweep, totals: Values) -> Values:
         return sweep(tile.k, lambda k: [self.at(tile, i, k) for i in range(tile.height)], totals)
 
-    def at(self, tile: Tile, row: int, k: Index) -> Buffer:
+    def at(self, tile: LoopState, row: int, k: Index) -> Buffer:
         return tile.lhs.at(tile.first_row + row, k * self.micro.depth)
 
-    def prefetch(self, tile: Tile, k: Index) -> None:
+    def prefetch(self, tile: LoopState, k: Index) -> None:
         """Each panel fetches its share of the next tile's rows."""
-        if not self.config["prefetch"] or tile.lhs.transposed or self.workgroup.keeps_panel:
+        if not self.config["prefetch"] or tile.lhs.k_is_outer or self.workgroup.keeps_panel:
             return
         rows = ceil_div(tile.height, self.workgroup.block_panels)
         first = self.code.minimum((tile.panel - tile.panels[0]) * rows, tile.height - rows)
@@ -56,27 +56,27 @@ class PackedRows(MatrixRows):
         self.stride = padded_stride(self.micro, workgroup.kc)
         self.packed = workgroup.scratch(workgroup.block_tiles * self.mr * self.stride)
 
-    def at(self, tile: Tile, row: int, k: Index) -> Buffer:
+    def at(self, tile: LoopState, row: int, k: Index) -> Buffer:
         k -= tile.k[0]
-        offset = k * tile.rows.tallest + row if tile.lhs.transposed else k + row * self.stride
-        return self.packed + (tile.number - tile.tiles[0]) * (self.mr * self.stride) + offset
+        offset = k * tile.row_tiling.tallest + row if tile.lhs.k_is_outer else k + row * self.stride
+        return self.packed + (tile.row_tile - tile.row_tiles[0]) * (self.mr * self.stride) + offset
 
-    def begin_block(self, tile: Tile) -> None:
-        def lines(tile: Tile) -> None:
+    def begin_block(self, tile: LoopState) -> None:
+        def lines(tile: LoopState) -> None:
             for row in range(tile.height):
                 line, to = tile.lhs.at(tile.first_row + row, 0), self.at(tile, row, tile.k[0])
                 copy_line(self.micro, line, tile.lhs.k, tile.k, to)
 
-        def step(k: Index, tile: Tile) -> None:
+        def step(k: Index, tile: LoopState) -> None:
             to = self.at(tile, 0, k)
             copy_step(self.micro, tile.lhs, tile.first_row, tile.height, tile.height, k, to)
 
         self.code.line("// Pack a block of lhs.")
-        if not tile.lhs.transposed:
-            self.each_rows(tile, lines)
+        if not tile.lhs.k_is_outer:
+            self.each_row_tile(tile, lines)
             return
         with self.code.loop("k", *tile.k) as k:
-            self.each_rows(tile, partial(step, k))
+            self.each_row_tile(tile, partial(step, k))
 
 
 class ConvertedRows(MatrixRows):
@@ -87,10 +87,10 @@ class ConvertedRows(MatrixRows):
         self.conversion, self.lanes = conversion, 2 * self.code.lanes
         self.copy = workgroup.scratch(self.mr * workgroup.lhs.k + self.lanes, conversion.element)
 
-    def at(self, tile: Tile, row: int, k: Index) -> Buffer:
+    def at(self, tile: LoopState, row: int, k: Index) -> Buffer:
         return self.copy + row * tile.lhs.k + k * self.micro.depth
 
-    def begin_rows(self, tile: Tile) -> None:
+    def begin_rows(self, tile: LoopState) -> None:
         def convert(at: Index, valid: int) -> None:
             vector = self.conversion.load(tile.lhs.at(tile.first_row, at), valid, self.lanes)
             self.code.store(vector, self.copy + at, lanes=self.lanes)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from ....emitters.builder import Index
 from ....emitters.loops import Values
 from ....operations.conv import Conv
-from ..gemm.nest import LhsSource, MultiplyStrip, Sweep, Tile
+from ..gemm.nest import LhsSource, LoopState, MultiplyStrip, Sweep
 from ..gemm.workgroup import BATCH, Workgroup
-from .strips import Conversion, Strip, each_strip
+from .conversions import Conversion
+from .strips import Strip, each_strip
 
 
 class Windows(LhsSource):
@@ -43,7 +44,7 @@ class Windows(LhsSource):
         rows, pixels = place[0] * steps[0], place[1] * steps[1]
         return (rows * self.window.padded[1] + pixels) * self.window.channels
 
-    def over_k(self, tile: Tile, sweep: Sweep, totals: Values) -> Values:
+    def over_k(self, tile: LoopState, sweep: Sweep, totals: Values) -> Values:
         code, window, words = self.code, self.window, self.workgroup.run_words
         image = tile.lhs.buffer
         if window.groups > 1:

@@ -17,11 +17,11 @@ from ...base import Candidate, Knob, Recipe
 from ...config import Config, Dispatch
 from ...products import in_nhwc
 from ..gemm.base import KR, MR, NR, problem_of_tile
-from ..gemm.machine import FIXED_CYCLES, Machine
+from ..gemm.cost_model import FIXED_CYCLES, CostModel, overlapped
 from ..gemm.space import strip_height
 from ..microkernels import micro_kernel
 from ..microkernels.base import MicroKernel
-from ..sources.strips import Conversion
+from ..sources.conversions import Conversion
 from .kernel import WinogradKernel, transformed_filters, winograd_sharing
 
 # Where the polynomials are evaluated, besides 0 and infinity. ±√2 and its inverse keep the
@@ -29,7 +29,7 @@ from .kernel import WinogradKernel, transformed_filters, winograd_sharing
 _POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}
 _ERROR_BOUNDS = {2: 4e-6, 4: 2e-5}
 # Round figures, which only rank configs: cycles for one vector at one point of a transform, and the
-# bytes in a cycle at which transformed filters come from the last cache and from memory.
+# bytes in a cycle at which transformed filters come from L3 and from memory.
 _TRANSFORM_CYCLES, _CACHE_RATE, _MEMORY_RATE = 3.5, 16, 7
 _FEWEST_CHANNELS = 8
 
@@ -86,7 +86,7 @@ class Winograd(Recipe[Conv]):
     def space(self, operation: Conv, target: Target, slices: int) -> Iterable[Candidate]:
         micro = micro_kernel("f32", target)
         for tile in _POINTS:
-            yield from winograd_space(self.name, tile, operation, target, micro)
+            yield from winograd_space(self.name, tile, operation, micro)
 
     def problem(self, dispatch: Dispatch[Conv], target: Target) -> str:
         if dispatch.config["tile"] not in _POINTS:
@@ -110,38 +110,35 @@ class Winograd(Recipe[Conv]):
 
 
 def winograd_space(
-    recipe: str, tile: int, operation: Conv, target: Target, micro: MicroKernel
+    recipe: str, tile: int, operation: Conv, micro: MicroKernel
 ) -> Iterator[Candidate]:
     window = operation.geometry
     down, across = (ceil_div(size, tile) for size in window.output)
     limits = (ceil_div(count, across) for count in (12, 24, 48, 96))
     for strip in dict.fromkeys(strip_height(down, limit) for limit in limits):
         matmul = replace(operation.as_matmul(), m=strip * across, k=window.channels, ranges=())
-        machine = Machine(matmul, replace(target, threads=1), micro)
+        model = CostModel(matmul, micro)
         unrollings = (4, 8) if micro.depth == 1 else (2, 1)
-        for (mr, nr), width, kr in product(machine.register_tiles(2), (32, 64, 128), unrollings):
+        for (mr, nr), width, kr in product(model.register_tiles(2), (32, 64, 128), unrollings):
             nc = even_block(operation.n, max(width, nr), nr)
             config = Config.of(recipe, tile=tile, strip=strip, mr=mr, nr=nr, kr=kr, nc=nc)
-            knobs, time = next(winograd_sharing(operation, config, tile, target).options())
-            cycles = _cycles(operation, machine, config) * time
+            knobs, time = next(winograd_sharing(operation, config, tile, micro.target).options())
+            cycles = _cycles(operation, model, config) * time
             yield Candidate(config.but(**knobs), FIXED_CYCLES + cycles)
 
 
-def _cycles(operation: Conv, machine: Machine, config: Config) -> float:
-    window, n, tiles = operation.geometry, operation.n, machine.operation.m
+def _cycles(operation: Conv, model: CostModel, config: Config) -> float:
+    window, n, tiles = operation.geometry, operation.n, model.operation.m
     points, mr, nr, nc = (config["tile"] + 2) ** 2, config["mr"], config["nr"], config["nc"]
     strips = operation.images * ceil_div(window.output[0], config["tile"]) / config["strip"]
     register_tiles = ceil_div(tiles, mr) * ceil_div(n, nr)
-    products = points * (machine.fma_cycles(mr, nr) + 16 * register_tiles)
+    products = points * (model.fma_cycles(mr, nr) + 16 * register_tiles)
     products *= 1 + 0.001 * abs(config["kr"] - 4)
-    weights = 4 * points * machine.k_words * n
-    vectors = tiles * (machine.k_words + n) / machine.lanes
+    weights = 4 * points * model.k_words * n
+    vectors = tiles * (model.k_words + n) / model.lanes
     transforming = _TRANSFORM_CYCLES * points * vectors
-    crowding = 1 + 0.06 * min(4 * points * tiles * (window.channels + nc) / machine.l2, 3)
-
-    def with_weights(rate: float) -> float:
-        return max(products, weights / rate) + 0.3 * min(products, weights / rate)
-
-    later = with_weights(_CACHE_RATE) if weights > machine.l2 // 2 else products
-    total = with_weights(_MEMORY_RATE) + (strips - 1) * later + strips * transforming
-    return total * crowding
+    pressure = 1 + 0.06 * min(4 * points * tiles * (window.channels + nc) / model.l2, 3)
+    later = overlapped(products, weights / _CACHE_RATE) if weights > model.l2 // 2 else products
+    first = overlapped(products, weights / _MEMORY_RATE)
+    total = first + (strips - 1) * later + strips * transforming
+    return total * pressure

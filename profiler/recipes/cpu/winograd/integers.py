@@ -11,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from ....core.arrays import Array
+from ....core.elements import BITS
 from ....core.target import Target
 from ....emitters.builder import Function, Tensor
 from ....emitters.epilogue import Operands, centred
@@ -21,7 +22,7 @@ from ...config import Dispatch
 from ..gemm.base import problem_of_tile
 from ..microkernels import micro_kernel
 from ..microkernels.base import QUANTIZED
-from ..sources.strips import QuantizedConversion
+from ..sources.conversions import QuantizedConversion
 from .floats import WINOGRAD_KNOBS, suits_winograd, winograd_space
 from .kernel import WinogradKernel, transformed_filters
 
@@ -47,7 +48,7 @@ class IntegerWinograd(Recipe[QuantizedProduct]):
         self, operation: QuantizedProduct, target: Target, slices: int
     ) -> Iterable[Candidate]:
         conv, micro = cast(Conv, operation.product), micro_kernel(QUANTIZED, target)
-        for each in winograd_space(self.name, 2, conv, target, micro):
+        for each in winograd_space(self.name, 2, conv, micro):
             yield Candidate(each.config.but(tile=0), each.cost)
 
     def problem(self, dispatch: Dispatch[QuantizedProduct], target: Target) -> str:
@@ -71,17 +72,19 @@ class IntegerWinograd(Recipe[QuantizedProduct]):
 
 
 class _Kernel(WinogradKernel):
+    def transform_image(self, values: Sequence[str]) -> list[str]:
+        return [self._signed_sum(row, values, "i16") for row in _IMAGE]
+
+    def transform_result(self, values: Sequence[str]) -> list[str]:
+        return [self._signed_sum(row, values, "i32") for row in _RESULT]
+
     def rescaled(self, value: str) -> str:
         return self.code.op("arith.shrsi", value, self.code.repeated(2))
 
-    def transform(self, matrix: Array, values: Sequence[str]) -> list[str]:
-        code, results = self.code, []
-        element, lanes = ("i16", 2 * code.lanes) if matrix is _IMAGE else ("i32", code.lanes)
-        for row in matrix:
-            first, *rest = sorted(np.flatnonzero(row).tolist(), key=lambda place: -row[place])
-            total = values[first]
-            for place in rest:
-                op = "arith.addi" if row[place] > 0 else "arith.subi"
-                total = code.op(op, total, values[place], element=element, lanes=lanes)
-            results.append(total)
-        return results
+    def _signed_sum(self, signs: Array, values: Sequence[str], element: str) -> str:
+        first, *rest = sorted(np.flatnonzero(signs).tolist(), key=lambda place: -signs[place])
+        total, lanes = values[first], self.micro.bits // BITS[element]
+        for place in rest:
+            op = "arith.addi" if signs[place] > 0 else "arith.subi"
+            total = self.code.op(op, total, values[place], element=element, lanes=lanes)
+        return str(total)

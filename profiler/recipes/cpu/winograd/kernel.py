@@ -28,13 +28,14 @@ from ..gemm.tiles import Tiles
 from ..loop_kernel import LoopKernel
 from ..microkernels.base import MicroKernel
 from ..sharing import Axis, Sharing
-from ..sources.strips import Conversion, Strip, each_strip
+from ..sources.conversions import Conversion
+from ..sources.strips import Strip, each_strip
 
 
 def transformed_filters(
     weights: Function, filters: Tensor, dispatch: Dispatch[Conv], matrix: Array, micro: MicroKernel
 ) -> Tensor:
-    """Lay them out as they are read: [block of filters, point, panel, word of channels, filter]."""
+    """Transform the filters, and lay them out as [block, point, panel, word, filter]."""
     channels, n, depth = dispatch.operation.geometry.channels, dispatch.operation.n, micro.depth
     table = weights.table(np.kron(matrix, matrix).tolist(), "f32")
     taps, count = linalg.reshape(weights, filters, (9, channels * n)), table.shape[0]
@@ -93,11 +94,11 @@ class WinogradKernel(LoopKernel):
         code, count = self.code, height * self.across
         strip.fill(image, tile_row * self.tile, height * self.tile + 2)
         with code.loop("tile", 0, count) as tile:
-            self._transform_image(strip, tile, *code.digits(tile, [height, self.across]))
+            self._transform_window(strip, tile, *code.digits(tile, [height, self.across]))
         with code.loop("nc", *self.share(ceil_div(self.n, self.nc), 1)) as block:
             tiles, panels = Tiles(code, count, self.config["mr"]), self.nc // self.config["nr"]
             with code.loop("point", 0, self.side**2) as point, code.loop("panel", 0, panels) as at:
-                multiply = partial(self._multiply, (block, point, at), tiles.most)
+                multiply = partial(self._multiply, (block, point, at), tiles.max_count)
                 tiles.each((0, tiles.count), multiply)
             with code.loop("tile", 0, count) as tile:
                 row, column = code.digits(tile, [height, self.across])
@@ -105,7 +106,7 @@ class WinogradKernel(LoopKernel):
                 corner = (tile_row + row) * self.tile, column * self.tile
                 code.by_size(block, self.n, self.nc, partial(self._finish, image, corner, block))
 
-    def _transform_image(self, strip: Strip, tile: Index, row: Index, column: Index) -> None:
+    def _transform_window(self, strip: Strip, tile: Index, row: Index, column: Index) -> None:
         code, channels, lanes = self.code, self.window.channels, self.code.lanes * self.micro.depth
         corner = strip.buffer + (row * strip.row_length + column * channels) * self.tile
         # The last vector may run on into the next pixel. The products leave those lanes out.
@@ -115,7 +116,7 @@ class WinogradKernel(LoopKernel):
                 return code.load(corner + at + y * strip.row_length + x * channels, lanes=lanes)
 
             to = self.transformed + tile * self.depth + at
-            for point, value in self._both_ways(self.matrices[0], load):
+            for point, value in self._transform_2d(self.transform_image, load):
                 code.store(value, to + point * self.image_stride, lanes=lanes)
 
     def _multiply(
@@ -153,7 +154,7 @@ class WinogradKernel(LoopKernel):
             def load(y: int, x: int) -> str:
                 return code.load(sums + lane + (y * self.side + x) * self.sum_stride)
 
-            for pixel, value in self._both_ways(self.matrices[1], load):
+            for pixel, value in self._transform_2d(self.transform_result, load):
                 code.store(self.rescaled(value), self.pixels + lane + pixel * self.nc)
 
     def _finish(self, image: Index, corner: tuple[Index, Index], block: Index, width: int) -> None:
@@ -171,30 +172,31 @@ class WinogradKernel(LoopKernel):
 
             code.each_vector(width, finish)
 
-    def _both_ways(
-        self, matrix: Array, load: Callable[[int, int], str]
+    def _transform_2d(
+        self, transform: Callable[[Sequence[str]], list[str]], load: Callable[[int, int], str]
     ) -> Iterator[tuple[int, str]]:
-        """Yield each element of `matrix @ square @ matrix.T`, with its number."""
-        side = range(self.side)
-        columns = [self.transform(matrix, [load(y, x) for y in side]) for x in side]
-        for y, row in enumerate(zip(*columns, strict=True)):
-            yield from enumerate(self.transform(matrix, row), y * len(matrix))
+        """Transform a square's columns and then its rows, and yield each element by number."""
+        columns = [transform([load(y, x) for y in range(self.side)]) for x in range(self.side)]
+        return enumerate(each for row in zip(*columns, strict=True) for each in transform(row))
 
-    def transform(self, matrix: Array, values: Sequence[str]) -> list[str]:
-        """Multiply by the matrix. A point and its negative share their even and their odd terms."""
+    def transform_image(self, values: Sequence[str]) -> list[str]:
+        """The rows for a point and its negative share their even and their odd terms."""
+        matrix, masks = self.matrices[0], [np.resize(each, self.side) for each in ([1, 0], [0, 1])]
+        halves = ([self._combine(row * mask, values) for mask in masks] for row in matrix[1:-1:2])
+        middle = [value for half in halves for value in self._sum_and_difference(*half)]
+        return [self._combine(matrix[0], values), *middle, self._combine(matrix[-1], values)]
+
+    def transform_result(self, values: Sequence[str]) -> list[str]:
+        """Even rows take the sum of the values at a point and its negative, odd ones their
+        difference."""
         pairs = range(1, self.side - 1, 2)
-
-        def sum_and_difference(left: str, right: str) -> list[str]:
-            return [self.code.op(op, left, right) for op in ("arith.addf", "arith.subf")]
-
-        if len(matrix) == self.side:
-            masks = np.resize([1, 0], self.side), np.resize([0, 1], self.side)
-            halves = ([self._combine(matrix[i] * mask, values) for mask in masks] for i in pairs)
-            middle = [value for half in halves for value in sum_and_difference(*half)]
-            return [self._combine(matrix[0], values), *middle, self._combine(matrix[-1], values)]
-        both = [sum_and_difference(values[i], values[i + 1]) for i in pairs]
+        both = [self._sum_and_difference(values[i], values[i + 1]) for i in pairs]
         terms = [[values[0], *(each[parity] for each in both), values[-1]] for parity in (0, 1)]
-        return [self._combine(row[[0, *pairs, -1]], terms[i % 2]) for i, row in enumerate(matrix)]
+        rows = self.matrices[1][:, [0, *pairs, -1]]
+        return [self._combine(row, terms[number % 2]) for number, row in enumerate(rows)]
+
+    def _sum_and_difference(self, left: str, right: str) -> list[str]:
+        return [self.code.op(op, left, right) for op in ("arith.addf", "arith.subf")]
 
     def _combine(self, factors: Array, values: Sequence[str]) -> str:
         code, terms = self.code, [term for term in zip(factors, values, strict=True) if term[0]]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from ....core.arithmetic import ceil_div, even_block
 from ....core.sizes import highest
-from ....core.target import Target
 from ....operations.product import Product
 from ...config import Config, KnobValue
 from ..microkernels.base import MicroKernel
@@ -17,41 +16,44 @@ _L2_BYTES_A_CYCLE = 22
 # Rows that are known only at run time need code for every height up to the tile's.
 _TALLEST_DYNAMIC_TILE = 8
 
-FIXED_CYCLES = 10_000
-"""Any call costs this much."""
-Grid = tuple[int, int, int]
-"""Workgroups along the batch, M and N."""
+FIXED_CYCLES = 10_000  # Any call costs this much.
+Grid = tuple[int, int, int]  # These count workgroups along the batch, M and N.
 
 
 @dataclass(frozen=True)
 class Costs:
-    """These round figures in cycles only rank configs. A far vector comes from beyond L2. Where
-    there are two figures, the second is with prefetching."""
+    """These round figures only rank configs. Most are the cycles for one vector from beyond L2."""
 
-    load: float
-    """A broadcast adds this to a step of the register tile. A vector of rhs adds more."""
-    crowding: tuple[float, float]
-    """A block of rhs that fills L2 slows the tile by this share."""
-    far_rhs: tuple[float, float]
-    far_rhs_in_place: float
-    far_lhs: tuple[float, float]
-    far_packed_lhs: float
-    far_result: tuple[float, float]
-    tiling: float
-    """IREE's own tiling takes this many times as long."""
+    broadcast: float = 0  # Added to a step for each row. A vector of rhs adds more.
+    cache_pressure: float = 0.03  # The slowdown when a block of rhs fills L2.
+    rhs: float = 4
+    rhs_in_place: float = 0
+    lhs: float = 0.8
+    packed_lhs: float = 4
+    result: float = 2.5
+    iree_tiling: float = 1.08  # IREE's own tiling takes this many times as long.
 
 
-_NARROW_VECTORS = Costs(0, (0.03, 0.03), (4, 4.5), 0, (0.8, 0.8), 4, (2.5, 1.5), 1.08)
-# Twice the bytes come over a server's mesh. Fitted to sweeps of 24 shapes on an Ice Lake Xeon.
-_WIDE_VECTORS = Costs(0.2, (0.01, 0.25), (8, 0.5), 8, (24, 10), 28, (13, 7), 1.5)
+# Each pair is without and with prefetching.
+_NARROW_VECTORS = Costs(), Costs(rhs=4.5, result=1.5)
+# A 512-bit vector costs more to fetch. These were fitted to 24 shapes on an Ice Lake Xeon.
+_WIDE = Costs(broadcast=0.2, rhs_in_place=8, packed_lhs=28, iree_tiling=1.5)
+_WIDE_VECTORS = (
+    replace(_WIDE, cache_pressure=0.01, rhs=8, lhs=24, result=13),
+    replace(_WIDE, cache_pressure=0.25, rhs=0.5, lhs=10, result=7),
+)
 
 
-class Machine:
-    def __init__(
-        self, operation: Product, target: Target, micro: MicroKernel, most_rows: int = 0
-    ) -> None:
-        """A range of rows is modelled at a size on the way up to its top, or at `most_rows`."""
-        self.rows, self.target, self.given = operation.size("m"), target, operation
+def overlapped(arithmetic: float, memory: float) -> float:
+    return max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
+
+
+class CostModel:
+    def __init__(self, operation: Product, micro: MicroKernel, most_rows: int = 0) -> None:
+        """A dynamic M is modelled at the second largest of its timed sizes, or at `most_rows` if
+        that is smaller."""
+        self.rows, self.dynamic_operation = operation.size("m"), operation
+        self.target = target = micro.target
         if len(sizes := operation.spread_sizes()) > 1:
             operation = operation.at(sizes[-2])
             operation = replace(operation, m=min(operation.m, most_rows or operation.m))
@@ -62,7 +64,7 @@ class Machine:
         self.widens = operation.input_type != micro.lhs
         self.group_width = 0  # If it is not 0, a tile's width has to divide it.
         self.has_wide_vectors = target.vector_bytes > 32
-        self.costs = _WIDE_VECTORS if self.has_wide_vectors else _NARROW_VECTORS
+        self.costs, self.prefetched = _WIDE_VECTORS if self.has_wide_vectors else _NARROW_VECTORS
 
     def register_tiles(self, count: int) -> list[tuple[int, int]]:
         """List the best (rows, columns) whose accumulators and operands fit in registers."""
@@ -90,15 +92,15 @@ class Machine:
         operation = self.operation
         tiles = ceil_div(operation.m, mr)
         height = operation.m / tiles
-        # Each tile reads its panel from the second cache, which wide vectors can outrun.
-        fetch = self.target.vector_bytes / _L2_BYTES_A_CYCLE * (tiles > 2)
+        # Each tile reads its panel from L2, which wide vectors can outrun.
+        fetch = self.target.vector_bytes / _L2_BYTES_A_CYCLE if tiles > 2 else 0
 
         def step(width: int) -> float:
             vectors = ceil_div(width, self.lanes)
             fmas, loads = height * vectors / self.micro.rate, height + vectors
             # Loads that nearly fill their ports get in the way before they are the limit.
             limits = fmas / _PORTS, loads / _PORTS * 1.2, _FMA_LATENCY * 1.1, vectors * fetch
-            return max(limits) + self.costs.load * (height + 2.5 * vectors) if width else 0
+            return max(limits) + self.costs.broadcast * (height + 2.5 * vectors) if width else 0
 
         panels, rest = divmod(operation.n, nr)
         return operation.batch * tiles * self.k_words * (panels * step(nr) + step(rest))
@@ -111,7 +113,7 @@ class Machine:
         if slices > 1:
             cycles += 3000 + slices * operation.batch * operation.m * operation.n / 2
         streaming = operation.bytes / _MEMORY_BYTES_A_CYCLE / threads
-        return max(cycles, streaming) + 0.3 * min(cycles, streaming) + 500 * rounds + FIXED_CYCLES
+        return overlapped(cycles, streaming) + 500 * rounds + FIXED_CYCLES
 
     def grids(self, tiles: int, panels: int, slices: int) -> list[Grid]:
         """List ways to share work out: one piece a thread, or several to absorb a late start."""
