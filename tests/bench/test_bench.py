@@ -153,6 +153,7 @@ def benchmark_i64(): return one_op("addi", I64, I64, large, expected=2 * large)
 """
 
 
+@pytest.mark.slow
 def test_arguments_and_results_keep_their_64_bits(tmp_path):
     (tmp_path / "benchmark_wide.py").write_text(WIDE_TYPES)
     results = json.loads(cli(tmp_path, "bench", "--device=cpu", "--runs=1", "--json").stdout)

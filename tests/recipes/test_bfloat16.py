@@ -33,6 +33,7 @@ def test_pairs_are_right_emulated_and_with_the_hosts_instruction(compiler, runne
     assert failures(compiler, runner, configs) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "name", "instruction"),
     [

@@ -63,7 +63,7 @@ def test_what_generate_keeps_verifies(compiler, runner):
     assert failures(compiler, runner, configs) == {}
 
 
-@pytest.mark.parametrize("vector_bytes", [16, 64])
+@pytest.mark.parametrize("vector_bytes", sorted({16, 64} - {CPU.vector_bytes}))
 def test_loops_for_other_vector_widths_verify(vector_bytes, tmp_path, runner):
     target, configs = replace(CPU, vector_bytes=vector_bytes, vector_registers=32), {}
     types = ["f32t_f32n_f32t", "i8n_i8n_i32t", "f64t_f64n_f64t"]

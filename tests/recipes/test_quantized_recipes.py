@@ -78,6 +78,7 @@ def test_the_kernels_of_other_processors_are_exact_in_plain_ops(
     assert failures(Compiler(tmp_path, target, CompileOptions(jobs=1)), runner, configs) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", INSTRUCTIONS)
 def test_each_processor_gets_its_own_instruction(tmp_path, arch):
     target = resolve_target(cpu_arch=arch)

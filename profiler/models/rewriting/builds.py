@@ -13,7 +13,6 @@ from ...backends.registry import backend_of
 from ...core.errors import error_context
 from ...core.program import Program, with_flags
 from ...emitters.guards import KEEP_GUARDS
-from ...recipes.programs import KEEP_F64
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
 from ..graph.graph import Graph
@@ -36,6 +35,7 @@ from .alignment import copy_sliced_operands
 from .broadcasts import guard_sizes
 from .constants import fold_constants
 from .editor import tidied, tidy
+from .f64 import f64_flags
 from .miscompiled import avoid_miscompilation, separate_pads
 from .pieces import put_pieces
 from .ranges import guard_ranges, with_known_sizes
@@ -99,7 +99,7 @@ class ModelBuilds:
         if not model.is_as_written:
             guard_sizes(self._graph_of(module))
         save_bytecode(module, self._source)
-        self.elements = elements_of(module)
+        self.elements, self._f64_flags = elements_of(module), f64_flags(module)
         self.weight_bytes = self._source.stat().st_size + sum(
             p.stat().st_size for _, p in model.parameters
         )
@@ -163,7 +163,7 @@ class ModelBuilds:
 
     def _flags(self, flags: Sequence[str]) -> tuple[str, ...]:
         own = with_flags(flags, self._packaging.flags)
-        needed = [KEEP_F64] if "f64" in self.elements else []
+        needed = list(self._f64_flags)
         if any("opt-level" in flag for flag in own) and not self.model.is_as_written:
             needed.append(KEEP_GUARDS)
         return with_flags(backend_of(self.target).model_flags(own), [*needed, *own])
@@ -224,7 +224,7 @@ def elements_of(module: Module) -> set[str]:
 
 
 def _is_data(op: Op, value: Value) -> bool:
-    """Stray f64 scalars are best demoted, as IREE does by default."""
+    """A stray scalar says nothing of the precision that a model computes in."""
     return op.name.startswith(("hal.tensor.", "linalg.", "iree_linalg_ext.", "tensor.")) and bool(
         getattr(value.type, "rank", 0)
     )
