@@ -16,7 +16,8 @@ from profiler.generators.configs import candidates
 from profiler.measure.kernel import Kernel
 from profiler.measure.runner import Runner
 from profiler.models.matching.sites import find_sites
-from profiler.models.rewriting.builds import ModelBuilds, Packaging
+from profiler.models.rewriting.builds import ModelBuilds
+from profiler.models.rewriting.packaging import Packaging
 from profiler.models.signature import Sizes
 from profiler.models.sources import Source
 

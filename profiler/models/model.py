@@ -3,22 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError, quoted, unknown
-from ..core.files import describe_os_error, digest_of
-from ..core.program import Program
-from ..recipes.programs import KEEP_F64
+from ..core.files import describe_os_error
 from ..runtime.description import default_output_name
-from ..toolchain.compiler import Compiler
-from .graph.ir import node_names, parse_file, run_passes
+from .graph.ir import node_names
 from .signature import Input
 
-TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)
 MAIN = "main"
-# Shapes that were dynamic become static only by way of the ops that computed them.
-_SIMPLIFY = "inline,canonicalize,cse," + "resolve-shaped-type-result-dims,canonicalize,cse," * 3
 _FORMATS = {".onnx": "onnx", ".pt2": "torch"}
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 Parameters = tuple[tuple[str, Path], ...]
@@ -35,7 +28,8 @@ class Model:
     """These are the inputs of `main`."""
     examples: list[Array] = field(default_factory=list)
     """These sample inputs came with the model."""
-    is_as_written: bool = False
+    keeps_user_mlir: bool = False
+    """`annotate` changes a user's own MLIR no more than its configs need."""
     parameters: Parameters = ()
     alias: str = ""
     """`main` also keeps this name, which it had in the source."""
@@ -47,13 +41,12 @@ class Model:
     """The model was also read from these files."""
     results: Mapping[str, list[str]] = field(default_factory=dict)
     """Each entry point has its results' element types here, with the signs that IREE drops."""
+    outputs: Mapping[str, int] = field(default_factory=dict)
+    """Each output of `main` has its name, and its place among all that the source has."""
 
     @property
     def named_examples(self) -> dict[str, Array]:
         return {each.name: array for each, array in zip(self.inputs, self.examples, strict=False)}
-
-    outputs: Mapping[str, int] = field(default_factory=dict)
-    """Each output of `main` has its name, and its place among all that the source has."""
 
     @property
     def entries(self) -> dict[str, list[Input]]:
@@ -85,14 +78,6 @@ def format_of(path: Path) -> str:
     return _FORMATS.get(path.suffix.lower(), "mlir")
 
 
-def lower(model: Model, folder: Path, compiler: Compiler) -> Path:
-    """Lower the model to linalg, and return the path of its bytecode."""
-    output = folder / "linalg.mlirbc"
-    if problem := compiler.convert(model.path, [*TO_LINALG, "--emit-mlir-bytecode"], output):
-        raise ProfilerError(f"{model.name}: {refusal(model, problem)}")
-    return output
-
-
 def refusal(model: Model, problem: str) -> str:
     """Explain the compiler's error, by the source's node where the error names one."""
     names = [name for name in node_names(problem.partition("): ")[0]) if name in model.node_types]
@@ -103,18 +88,3 @@ def refusal(model: Model, problem: str) -> str:
         f"IREE cannot compile its node {quoted(names[0])}, a {model.node_types[names[0]]} "
         f"({cause}). Export the model with other ops in its place, or with fixed shapes."
     )
-
-
-def simplified(source: Path) -> Any:
-    module = parse_file(source)
-    try:
-        run_passes(module, _SIMPLIFY + "symbol-dce")
-    except ProfilerError as error:
-        raise ProfilerError(
-            f"the model is not valid at these sizes: {error}. Check each --dim."
-        ) from None
-    return module
-
-
-def file_program(path: Path, flags: Sequence[str], evidence: Sequence[str] = ()) -> Program:
-    return Program(digest_of(path), MAIN, tuple(flags), tuple(evidence), file=path)

@@ -1,8 +1,8 @@
 """The stages of a model, in order. Whatever builds a model goes through these functions.
 
-import ─► match ─► plan ─► rewrite ─► compile ─► check ─► race ─► deliver
-                    ▲                                       │
-                    └──────────────── search ◄──────────────┘
+import ─► match ─► plan ─► check pieces ─► rewrite ─► compile ─► check model ─► race ─► deliver
+            ▲                                                        │
+            └─────────────── search (with a budget, once) ◄──────────┘
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +47,7 @@ def tune_model(session: Session, job: Job) -> TunedModel:
     checker, findings = PieceChecker(contest.session), Findings()
     with error_context(job.model.name):
         with ThreadPoolExecutor(1) as pool:
-            source_run = pool.submit(contest.run_source)
+            source_run = pool.submit(contest.checker.run_source)
             job.listener.step("Checking each replacement")
             ours = rewritten(contest.builds, contest.planner(), checker)
             job.listener.step("Compiling the model")

@@ -22,21 +22,21 @@ class ModelOp:
     """This describes a group of alike ops in a model, and what was done to them."""
 
     name: str
-    """This is the operation's name, or a description of an op that no matcher reads."""
+    """`name` is the operation's name, or a description of an op that no matcher reads."""
     count: int
     config: Config | None
     applied: bool
-    """This is true if the config reached code generation."""
+    """`applied` is true if the config reached code generation."""
     reason: str = ""
-    """This says why the config was not applied."""
+    """`reason` says why the config was not applied."""
     share: float | None = None
-    """This is the group's share of the model's time."""
+    """`share` is the group's share of the model's time."""
     default_ms: float | None = None
-    """This is the time of one such op on its own, with IREE's default."""
+    """`default_ms` is the time of one such op on its own, with IREE's default."""
     runtime_ms: float | None = None
-    """This is the time of one such op on its own, with its config."""
+    """`runtime_ms` is the time of one such op on its own, with its config."""
     origin: str = ""
-    """This says where the config is from, if it was not measured on this operation and target."""
+    """`origin` says where a config is from that was not measured on this operation and target."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "config": self.config and self.config.to_dict()}
@@ -69,7 +69,7 @@ class DispatchProfile:
     gigabytes_a_second: float | None = None
     """Each operand and result is counted once."""
     ceiling_share: float | None = None
-    """This is the share of the f32 peak or of the memory bandwidth, whichever is larger."""
+    """`ceiling_share` is of the f32 peak or of the memory bandwidth, whichever is nearer."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "config": self.config and self.config.to_dict()}
@@ -99,7 +99,7 @@ class ModelTiming:
     """The delivered build and the baseline were timed at these sizes, in the same rounds."""
 
     sizes: str
-    """This is like `batch=2, length=32`, and is empty for a model with static shapes."""
+    """`sizes` is like `batch=2, length=32`, and is empty for a model with static shapes."""
     runtime_ms: float
     baseline_ms: float | None
     speedup: Speedup | None
@@ -113,7 +113,7 @@ class ModelChecks:
     samples: tuple[str, ...]
     """The whole model was checked on each of these."""
     error: float
-    """This is the largest difference from the reference, over its output's largest magnitude."""
+    """`error` is the largest difference from the reference, over its output's largest magnitude."""
     tolerance: float
     """A float could differ by this share of its own magnitude plus its output's typical one."""
     replacements: int
@@ -143,9 +143,9 @@ class ModelResult:
     runtime_ms: float
     """With dynamic shapes this is a geometric mean. With a budget of 0 it is NaN."""
     best_stock: str = field(repr=False)
-    """This is empty if none of IREE's own modes works."""
+    """`best_stock` is empty if none of IREE's own modes works."""
     speedup_vs_default: Speedup | None = field(repr=False)
-    """This is None if IREE's default does not work."""
+    """`speedup_vs_default` is None if IREE's default does not work."""
     speedup_vs_stock: Speedup | None = field(repr=False)
     ops: tuple[ModelOp, ...] = field(repr=False)
     problems: Mapping[str, str]
@@ -157,12 +157,12 @@ class ModelResult:
     is_conclusive: bool = True
     """An inconclusive race left open whether the tuned build or a stock mode is faster."""
     tuned_vs_stock: Speedup | None = field(default=None, repr=False)
-    """This compares the tuned build with the best stock mode, whichever won."""
+    """`tuned_vs_stock` compares the tuned build with the best stock mode, whichever won."""
 
     reference: str = ""
-    """This names what the outputs were checked against, and is empty if they were not checked."""
+    """`reference` names what the outputs were checked against, and is empty if nothing was run."""
     profile: ModelProfile | None = field(default=None, repr=False)
-    """This is the profile of the build that won."""
+    """`profile` is the profile of the build that won."""
     sizes_ms: Mapping[str, Mapping[str, float]] = field(default_factory=dict, repr=False)
     """With dynamic shapes, each build has its time at each size that was timed."""
     notes: tuple[str, ...] = ()

@@ -10,7 +10,8 @@ from ..models.model import Model, format_of, refusal
 from ..models.pipeline import rewritten
 from ..models.planning.config_files import ConfigFile
 from ..models.result import Annotation
-from ..models.rewriting.builds import DEFAULT, ModelBuilds, flag_file
+from ..models.rewriting.builds import DEFAULT, ModelBuilds
+from ..models.rewriting.packaging import flag_file
 from ..models.sources import Source
 from ..models.weights import PREPARED_SCOPE
 from ..recipes.config import DEFAULT_CONFIG
@@ -47,7 +48,7 @@ def annotate_job(
             given = folder / "model.mlir"
             given.write_text(request.source)
         if isinstance(given, Path) and format_of(given) == "mlir" and not request.dims:
-            model = Model(str(given), given, is_as_written=True)
+            model = Model(str(given), given, keeps_user_mlir=True)
         else:
             with Source(given) as source:
                 model = source.model(folder, request.sizes)

@@ -22,7 +22,8 @@ from ..models.pipeline import build_model
 from ..models.planning.config_files import read_tuned
 from ..models.planning.known import Known, stored_winners
 from ..models.result import ModelResult
-from ..models.rewriting.builds import DEFAULT, Packaging
+from ..models.rewriting.builds import DEFAULT
+from ..models.rewriting.packaging import Packaging
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
 from ..models.weights import IMPORTED, PREPARED_SCOPE

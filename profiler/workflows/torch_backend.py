@@ -21,7 +21,7 @@ from ..models.importers.torch.program import declared_inputs, to_numpy, to_tenso
 from ..models.measuring.job import Job, Stopwatch
 from ..models.pipeline import build_model
 from ..models.planning.known import Known, stored_winners
-from ..models.rewriting.builds import Packaging
+from ..models.rewriting.packaging import Packaging
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
 from ..search.loading import caller

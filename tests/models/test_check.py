@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from model_support import built, node, onnx_model, reals
+from model_support import builds_of, built, node, onnx_model, reals
 
 from profiler import ProfilerError
 from profiler.models import sources
 from profiler.models.checking import pieces
 from profiler.models.checking.references import with_sensitivity
 from profiler.models.importers.onnx.writer import RULES
-from profiler.models.samples import varied
+from profiler.models.samples import relative_error, varied
 from profiler.models.signature import Input
 from profiler.models.sources import Source
 from profiler.operations.cases import Case
@@ -111,3 +111,14 @@ def test_a_piece_that_cannot_be_checked_alone_is_reported(tmp_path, monkeypatch)
     assert result.checks.unchecked == {
         result.ops[0].name: "the interpreter cannot evaluate a reduction"
     }
+
+
+def test_a_narrow_type_that_is_only_moved_does_not_loosen_the_tolerance(tmp_path, compiler):
+    def tolerance(*first):
+        nodes = [*first, node("Cast", "h", "wide", to=1), node("Mul", "wide x")]
+        inputs = {"x": reals(8, 8), "w": reals(8, 8).astype(np.float16)}
+        builds = builds_of(onnx_model(tmp_path / "m.onnx", nodes, inputs), tmp_path, compiler)
+        return relative_error(builds.elements)
+
+    assert tolerance(node("Transpose", "w", "h")) == 1e-4
+    assert tolerance(node("Cast", "x", "n", to=10), node("Max", "n w", "h")) == 2**-7

@@ -124,7 +124,9 @@ def test_a_module_races_pytorch_and_mlir_races_the_default(tmp_path):
 
 @pytest.mark.slow
 def test_a_budget_adds_a_search_whose_winners_are_kept_without_the_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "spend", lambda *_: ())  # The first guesses are enough.
+    monkeypatch.setattr(
+        search, "search_within_budget", lambda *_: ()
+    )  # The first guesses are enough.
     path, sizes = dense(tmp_path / "model.onnx"), {"rows": 32}
     result = built(path, tmp_path, dims=sizes, budget=3600)
     assert result.ops[0].default_ms > 0

@@ -10,7 +10,7 @@ from profiler.core.program import Status
 from profiler.generators.configs import candidates
 from profiler.generators.sweep import Problem
 from profiler.measure.measurement import Measurement
-from profiler.models.measuring.search import spend
+from profiler.models.measuring.search import search_within_budget
 from profiler.operations.base import Operation
 from profiler.recipes.config import Config, Dispatch
 from profiler.results.store import Phase, Record, Store
@@ -90,7 +90,10 @@ def test_a_model_s_budget_goes_where_the_time_is(store):
     runner = FakeRunner(times())
     heavy, light, slight = (Operation("matmul", 256, 256, k) for k in (512, 256, 128))
     weights, options = {light: 1.0, heavy: 9.0, slight: 0.001}, SearchOptions(strategy="exhaustive")
-    results = [t.result for t in spend(fake_session(runner, store), weights, options, 40, id)]
+    results = [
+        t.result
+        for t in search_within_budget(fake_session(runner, store), weights, options, 40, id)
+    ]
     assert [each.operation for each in results[:2]] == [heavy, light]
     assert results[0].budget > 2 * results[1].budget
     assert runner.now <= 40

@@ -21,7 +21,7 @@ from ..graph.ir import Value, element_of
 from ..matching.match import Match
 from ..matching.sites import Site
 from ..matching.step_functions import STEP_FUNCTIONS
-from ..planning.plan import Part, Plan
+from ..planning.plan import Part, Plan, replacements
 from ..rewriting.pieces import piece_of
 from ..samples import ModelWorkload, relative_error
 from ..signature import Point, distinct_points
@@ -42,10 +42,9 @@ class PieceChecker:
     def checked(self, graph: Graph, sites: Sequence[Site], plan: Plan) -> Plan:
         """Return the plan without the replacements that fail, so that each costs only its op."""
         keys, matches = {}, {}
-        for place, (site, part) in enumerate(zip(sites, plan.parts, strict=True)):
-            if site.match and part.config and part.is_replaced:
-                keys[place] = piece_of(graph, site.match), part.config
-                matches[keys[place]] = site.match
+        for place, (match, config) in replacements(sites, plan).items():
+            keys[place] = piece_of(graph, match), config
+            matches[keys[place]] = match
         flags, target = with_flags(plan.flags, [KEEP_F64]), self._evaluator.target
         programs = {
             key: replace(emit_piece(*key, target, stands_alone=True), flags=flags, evidence=())
@@ -77,19 +76,22 @@ class PieceChecker:
 
 
 def _cases(graph: Graph, match: Match, piece: Piece, point: Point) -> list[Case]:
-    """Integers take their whole range. Whole numbers land exactly on a step function's steps."""
+    """Make random inputs and, before a step function, also floats that are whole numbers, which
+    hit its ties."""
     bases = [view.base for view in match.operands]
     random, cases = np.random.default_rng(4), list[Case]()
     has_step = any(step.op in STEP_FUNCTIONS for step in piece.epilogue.steps)
-    for label in ("full-range inputs", "whole numbers")[: 2 if has_step else 1]:
+    for is_whole in (False, True) if has_step else (False,):
+        label = "whole numbers" if is_whole else "full-range inputs"
         given: dict[Value, Array] = {}
         for base in bases:
             is_copy = any(view.base in bases for view in graph.origins(graph.dense_view(base))[1:])
             if not is_copy and not graph.is_constant(base):
                 shape = [value_at(size, point) for size in graph.shape(base) or ()]
                 array = random_array(random, shape, element_of(base))
-                is_whole = cases and is_float(element_of(base))
-                given[base] = np.asarray(np.rint(8 * array), array.dtype) if is_whole else array
+                if is_whole and is_float(element_of(base)):
+                    array = np.asarray(np.rint(8 * array), array.dtype)
+                given[base] = array
         interpreter = Interpreter(graph, given, point)
         inputs = [
             *map(interpreter.array, bases),

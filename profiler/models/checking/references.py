@@ -15,7 +15,8 @@ from ...measure.runner import KernelError
 from ...measure.verify import mismatch, widened
 from ...operations.cases import Case
 from ..model import MAIN, Model
-from ..rewriting.builds import DEFAULT, ModelBuilds, Packaging
+from ..rewriting.builds import DEFAULT, ModelBuilds
+from ..rewriting.packaging import Packaging
 from ..samples import ModelWorkload, Reference, relative_error, sample_inputs, sample_point, varied
 from ..signature import (
     Input,

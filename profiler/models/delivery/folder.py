@@ -19,7 +19,7 @@ from ...runtime.folder import BUILD_FILES, DESCRIPTION_FILE, WEIGHTS_FILE, build
 from ...runtime.replacing import replace_files
 from ..graph.ir import parse_file
 from ..model import MAIN, Model
-from ..rewriting.builds import flag_file
+from ..rewriting.packaging import flag_file
 from ..signature import ranges_of
 from ..weights import PREPARED_SCOPE, read_archive, write_archive
 from .interface import described_inputs, described_outputs, has_state, read_only_inputs

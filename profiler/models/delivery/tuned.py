@@ -106,10 +106,12 @@ def deliver(contest: Contest, ours: Rewritten, findings: Findings) -> TunedModel
 def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:
     replaced = [part for part in plan.parts if part.is_replaced and final.label == TUNED]
     return ModelChecks(
-        reference=contest.reference or "IREE's untuned build",
-        samples=tuple(case.label for each in contest.workloads.values() for case in each.checks),
-        error=contest.largest_error(final),
-        tolerance=max(case.relative for case in contest.workloads[MAIN].checks),
+        reference=contest.checker.reference or "IREE's untuned build",
+        samples=tuple(
+            case.label for each in contest.checker.workloads.values() for case in each.checks
+        ),
+        error=contest.checker.largest_error(final),
+        tolerance=max(case.relative for case in contest.checker.workloads[MAIN].checks),
         replacements=sum(not part.unchecked for part in replaced),
         unchecked={part.name: part.unchecked for part in replaced if part.unchecked},
     )
@@ -168,7 +170,7 @@ def _with_plan(entries: Sequence[TunedEntry], result: ModelResult) -> list[Tuned
 def _packaged(contest: Contest, mode: str) -> Trial[str]:
     """A stock mode is raced with its weights as they came, so it is built again to be delivered."""
     (trial,) = contest.session.build({mode: contest.builds.stock(is_final=True)[mode]})
-    if not contest.is_right(trial):
+    if not contest.checker.is_right(trial):
         raise WrongModelError(f"its {mode} build failed: {trial.reason}")
     return trial
 

@@ -28,7 +28,7 @@ def race_baseline(contest: Contest, winner: Trial[str]) -> tuple[str, list[Model
     session, job = contest.session, contest.job
     baseline, timings, samples = _baseline(contest, winner), [], []
     points = timed_points(job.model.inputs, job.typical)
-    for point, arrays in zip(points, contest.workloads[MAIN].timed, strict=True):
+    for point, arrays in zip(points, contest.checker.workloads[MAIN].timed, strict=True):
         ours = _untimed(winner)
         theirs = _untimed(baseline) if baseline else None
         field = [ours, theirs] if theirs else [ours]
@@ -63,9 +63,9 @@ def _baseline(contest: Contest, winner: Trial[str]) -> Trial[str] | None:
     if job.source and contest.can_race_source:
         try:
             rival = job.source.rival(job.folder, contest.session.target.threads)
-            return Trial.of(contest.reference, rival)
+            return Trial.of(contest.checker.reference, rival)
         except ProfilerError as error:
-            contest.notes.append(f"{contest.reference} could not be timed: {error}")
+            contest.notes.append(f"{contest.checker.reference} could not be timed: {error}")
     if default and default.is_running and winner.label != DEFAULT:
         return replace(default, label="IREE's default")
     return None

@@ -10,7 +10,7 @@ from ...search.search import Observer, SearchOptions
 from ..model import Model
 from ..planning.known import Known
 from ..result import ModelOp
-from ..rewriting.builds import Packaging
+from ..rewriting.packaging import Packaging
 from ..sources import Source
 
 

@@ -27,7 +27,7 @@ from ..signature import ranges_of, timed_points
 from .contest import Contest
 
 _SECONDS, _MOST_NODES = 1.5, 12
-# Past this its operands are in a cache, and memory is not its ceiling.
+# A dispatch that seems to exceed the memory bandwidth by this factor has its operands in a cache.
 _MOST_OF_BANDWIDTH = 1.1
 
 
@@ -75,7 +75,7 @@ def profile_in(contest: Contest, trial: Trial[str], rewritten: Rewritten) -> Mod
     sizes = {name: point[each] for name, each in ranges_of(job.model.inputs).items()}
     known = described_dispatches(job.model, trial.build, rewritten)
     ceilings = best_ceilings(session.store.workloads(session.run.setting))
-    arrays, seconds = contest.workloads[MAIN].timed[-1], min(1.0, job.budget / 100)
+    arrays, seconds = contest.checker.workloads[MAIN].timed[-1], min(1.0, job.budget / 100)
     with suppress(ProfilerError), session.exclusive():
         return profile_of(trial.kernel, arrays, runtime, known, sizes, ceilings, seconds)
     return None

@@ -66,15 +66,18 @@ def search(contest: Contest, draft: Plan, profile: ModelProfile | None) -> Findi
     job.listener.step("Timing the model's operations")
     options = replace(job.search, typical=_typical_sizes(operations, job))
     deadline = session.clock() + seconds
+    # The survey can afford this many more guesses, after two trials for each operation.
     spare = max(0, _SURVEY_SHARE * seconds / _SECONDS_A_GUESS - 2 * len(shares))
     guesses = {
         op: first_guesses(op, session.target, min(_MOST_GUESSES, 1 + round(spare * share)))
         for op, share in shares.items()
     }
     surveyed = _survey(session, guesses, options, deadline)
-    leaders = _pooled({op: shares[op] for op in shares if guesses[op]})
-    searching_ends = deadline - _SECONDS_TO_BORROW * (len(shares) - len(leaders))
-    searches = list(spend(session, leaders, options, searching_ends, job.listener.search))
+    search_weights = _merged_by_shape({op: shares[op] for op in shares if guesses[op]})
+    searching_ends = deadline - _SECONDS_TO_BORROW * (len(shares) - len(search_weights))
+    searches = list(
+        search_within_budget(session, search_weights, options, searching_ends, job.listener.search)
+    )
     found = {each.result.operation: each.entry for each in searches}
     winners = {each.result.operation.without_epilogue(): each.result.config for each in searches}
     # A borrowed winner has to beat the operation's own best guess in the same rounds.
@@ -123,9 +126,9 @@ def _survey(
         if began + group_seconds > deadline:
             break
         dispatches = [Dispatch(op, each) for op in group for each in (DEFAULT_CONFIG, *guesses[op])]
-        everyone = session.build({each: program_for(each, session.target) for each in dispatches})
+        all_trials = session.build({each: program_for(each, session.target) for each in dispatches})
         for operation in group:
-            trials = [trial for trial in everyone if trial.label.operation == operation]
+            trials = [trial for trial in all_trials if trial.label.operation == operation]
             session.runner.use(options.workload(operation))
             with session.exclusive():
                 session.race(trials, Rounds(1, _SURVEY_ROUNDS, session.clock() + _SURVEY_SECONDS))
@@ -138,7 +141,7 @@ def _survey(
     return surveyed
 
 
-def _pooled(weights: Mapping[Operation, float]) -> dict[Operation, float]:
+def _merged_by_shape(weights: Mapping[Operation, float]) -> dict[Operation, float]:
     """Operations that differ only in their epilogues share the search of the heaviest."""
     alike: dict[Operation, list[Operation]] = defaultdict(list)
     for operation in weights:
@@ -149,7 +152,7 @@ def _pooled(weights: Mapping[Operation, float]) -> dict[Operation, float]:
     }
 
 
-def spend(
+def search_within_budget(
     session: Session,
     weights: Mapping[Operation, float],
     options: SearchOptions,
@@ -162,9 +165,9 @@ def spend(
     while waiting:
         operation, left = waiting[0], deadline - session.clock()
         # Each that can be afforded gets the shortest search, and the rest goes by weight.
-        afforded = waiting[: max(1, int(left / _SHORTEST_SEARCH))]
-        share = weights[operation] / sum(weights[each] for each in afforded)
-        budget = _SHORTEST_SEARCH + max(0, left - _SHORTEST_SEARCH * len(afforded)) * share
+        affordable = waiting[: max(1, int(left / _SHORTEST_SEARCH))]
+        share = weights[operation] / sum(weights[each] for each in affordable)
+        budget = _SHORTEST_SEARCH + max(0, left - _SHORTEST_SEARCH * len(affordable)) * share
         # IREE's other modes are raced on the whole model, where they can pack weights ahead too.
         full, lean = (
             Search(session, Problem(operation), replace(options, budget=budget, lean=x), observer)
@@ -172,7 +175,10 @@ def spend(
         )
         has_time = left >= _SHORTEST_SEARCH
         least = budget / _WORTH_CONTINUING if has_time else 0
-        if result := full.stored(least) or lean.stored(least) or (has_time and lean.run()):
+        result = full.stored(least) or lean.stored(least)
+        if not result and has_time:
+            result = lean.run()
+        if result:
             yield described(session, result)
         del waiting[0]
 

@@ -18,8 +18,8 @@ _FAR_AHEAD = 1.5
 
 def check_builds(contest: Contest) -> None:
     """Leave at least one build that is right in the contest, or raise an error that says why."""
-    if contest.reference:
-        contest.check()
+    if contest.checker.reference:
+        contest.checker.check(contest.running())
     if _wants_default(contest):
         stock, began = contest.builds.stock(), contest.job.stopwatch.seconds
         contest.job.listener.step("Compiling IREE's default")
@@ -27,16 +27,16 @@ def check_builds(contest: Contest) -> None:
         if stock and _wants_other_modes(contest, contest.job.stopwatch.seconds - began):
             contest.job.listener.step("Compiling IREE's other modes")
             contest.enter_stock(stock)
-    if not contest.has_expected_outputs or not contest.running():
+    if not contest.checker.has_expected_outputs or not contest.running():
         raise _failure_of(contest)
-    check_informative(contest.workloads[MAIN])
+    check_informative(contest.checker.workloads[MAIN])
 
 
 def _wants_default(contest: Contest) -> bool:
     job, tuned = contest.job, contest.tuned
     if not tuned or not contest.can_race_source or job.races_stock:
         return True
-    running = contest.checking_seconds + contest.seconds_to_race
+    running = contest.checker.seconds + contest.seconds_to_race
     seconds = tuned.build.seconds + _DEFAULT_SLOWDOWN * running
     return bool(job.search) and seconds <= max(_FEW_SECONDS, _STOCK_SHARE * job.seconds_left)
 
@@ -56,12 +56,12 @@ def _failure_of(contest: Contest) -> ProfilerError:
     job, default = contest.job, contest.trials[DEFAULT]
     trials = [default, *contest.trials.values()]
     wrong = next((trial for trial in trials if trial.status == Status.WRONG), None)
-    if wrong and job.source and contest.reference:
+    if wrong and job.source and contest.checker.reference:
         job.listener.step("Looking for the node where the error arises")
-        case = contest.failing_case(wrong)
+        case = contest.checker.failing_case(wrong)
         node = source_of_error(job.source, job.model, case, contest.session, job.folder / "nodes")
         return WrongModelError(
-            f"IREE does not give {contest.reference}'s values, so no model was written: "
+            f"IREE does not give {contest.checker.reference}'s values, so no model was written: "
             f"{wrong.reason}.{f' The error arises at {node}.' if node else ''}"
         )
     if default.build.failure:

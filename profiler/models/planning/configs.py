@@ -22,7 +22,7 @@ _FURTHEST_BORROWED = 5.0
 class Offer:
     options: Sequence[Timed]
     origin: str = ""
-    """This says where the options are from, if they were not measured on this operation and
+    """`origin` says where the options are from, if they were not measured on this operation and
     target."""
     fit: Fit = Fit.OWN
 

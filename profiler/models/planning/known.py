@@ -15,15 +15,15 @@ from .configs import Configs
 from .plan import Plan
 from .planner import Planner
 
-# An op that is left to IREE costs its neighbours their layout, so IREE has to win by this ratio.
-_STOCK_HANDICAP = 1.5
+# Stock configs are penalised, since an op left to IREE forces transposes around our kernels.
+_STOCK_PENALTY = 1.5
 
 
 @dataclass(frozen=True)
 class Known:
     entries: Sequence[TunedEntry] = ()
     measured_on: Target | None = None
-    """This is set if the entries are from a file of the user's, which may be another target's."""
+    """`measured_on` is set for entries from a file of the user's, which may be for any target."""
     allows_winograd: bool = True
 
     def updated(self, newer: Iterable[TunedEntry]) -> Self:
@@ -36,7 +36,7 @@ class Known:
         entries = [each for each in self.entries if self.measured_on or not each.is_share_of_model]
         configs = Configs(
             target,
-            list(map(_handicapped, entries)),
+            list(map(_with_stock_penalty, entries)),
             guesses=True,
             measured_on=self.measured_on,
             memory_bytes=memory_bytes,
@@ -61,10 +61,10 @@ def stored_winners(store_path: Path, setting: str) -> list[TunedEntry]:
         return [entry for records in groups if (entry := best_entry(store, records))]
 
 
-def _handicapped(stated: TunedEntry) -> Entry:
+def _with_stock_penalty(stated: TunedEntry) -> Entry:
     entry = parse_entry(stated)
     options = (
-        replace(o, runtime_ms=o.runtime_ms * _STOCK_HANDICAP) if o.config.is_stock else o
+        replace(o, runtime_ms=o.runtime_ms * _STOCK_PENALTY) if o.config.is_stock else o
         for o in entry.options
     )
     return replace(entry, options=tuple(options))

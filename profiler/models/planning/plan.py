@@ -1,18 +1,20 @@
 """A plan: what is done to each part of a model, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ...operations.base import Operation
 from ...recipes.base import recipe_of
 from ...recipes.config import Config, Dispatch
+from ..matching.match import Match
 from ..matching.sites import Site
 
 
 @dataclass(frozen=True)
 class Part:
     name: str
-    """This is the operation's name, or a description of an op that no matcher can read."""
+    """`name` is the operation's name, or a description of an op that no matcher can read."""
     nodes: tuple[str, ...] = ()
     """The source model gives its op these names."""
     operation: Operation | None = None
@@ -20,14 +22,14 @@ class Part:
     precision: str = ""
     """The operation takes its first operand in this element type."""
     must_be_exact: bool = False
-    """This is set if a step function follows, which a different rounding could flip."""
+    """`must_be_exact` is set if a step function follows, which a different rounding could flip."""
     config: Config | None = None
     origin: str = ""
-    """This says where the config is from, if it was not measured on this operation and target."""
+    """`origin` says where a config is from that was not measured on this operation and target."""
     reason: str = ""
-    """This says why the part is left to IREE, if it has no config."""
+    """`reason` says why the part is left to IREE, if it has no config."""
     unchecked: str = ""
-    """This says why its replacement could not be checked on its own."""
+    """`unchecked` says why its replacement could not be checked on its own."""
 
     @classmethod
     def at(cls, site: Site) -> Self:
@@ -64,6 +66,15 @@ class Plan:
         # The planner applies this rule last. Checking it here keeps any later step from undoing it.
         if inexact := [part.name for part in self.parts if part.breaks_exactness]:
             raise ValueError(f"{inexact[0]} has an inexact config in front of a step function")
+
+
+def replacements(sites: Sequence[Site], plan: Plan) -> dict[int, tuple[Match, Config]]:
+    """Return the match and the config of each part that is replaced, by its place in the plan."""
+    return {
+        place: (site.match, part.config)
+        for place, (site, part) in enumerate(zip(sites, plan.parts, strict=True))
+        if site.match and part.config and part.is_replaced
+    }
 
 
 def is_exact(operation: Operation, config: Config) -> bool:

@@ -1,7 +1,7 @@
 """Keeping our layout through the ops that are left to IREE.
 
 An op that reads a transposed value is changed to read the value itself, and its result is
-transposed instead. The next of our pieces sees through that.
+transposed instead. The next piece then reads the untransposed value, and the transpose is dead.
 """
 
 from collections.abc import Callable, Container
@@ -18,6 +18,7 @@ from ..graph.ir import Op, Value, body_of, element_of, values_read
 from .editor import Editor
 
 _MOVED = ("tensor.concat", "tensor.pad", "tensor.extract_slice")
+_LISTS = ("static_low", "static_high", "static_offsets", "static_sizes", "static_strides")
 
 
 def sink_transposes(editor: Editor, op: Op, ours: Container[Value]) -> tuple[Value, Value] | None:
@@ -78,10 +79,13 @@ def sink_transposes(editor: Editor, op: Op, ours: Container[Value]) -> tuple[Val
 
 
 def _is_plain(graph: Graph, op: Op, rank: int) -> bool:
-    """Dynamic sizes may be only in the first dimension, which stays where it is."""
+    """Dynamic sizes and offsets may be only in the first dimension, which stays where it is."""
     if op.name == "linalg.generic":
         maps = linear_maps(op) or [()]
         return [plain_loop(index) for index in maps[-1]] == list(range(rank))
+    lists = (list(op.attributes[name]) for name in _LISTS if name in op.attributes)
+    if any(ir.ShapedType.is_dynamic_size(each) for own in lists for each in own[1:]):
+        return False
     is_uniform = op.name != "tensor.pad" or len(body_of(op)) == 1
     return is_uniform and all(len(graph.shape(v) or ()) in (0, rank) for v in op.operands)
 
@@ -115,7 +119,7 @@ def _permute_lists(op: Op, order: list[int], moved: Callable[[Value], Value]) ->
     for place, value in enumerate(op.operands):
         if isinstance(value.type, ir.RankedTensorType):
             op.operands[place] = moved(value)
-    for name in ("static_low", "static_high", "static_offsets", "static_sizes", "static_strides"):
+    for name in _LISTS:
         if name in op.attributes:
             values = list(op.attributes[name])
             op.attributes[name] = ir.DenseI64ArrayAttr.get([values[axis] for axis in order])

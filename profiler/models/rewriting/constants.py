@@ -14,9 +14,9 @@ _SOURCES = ("arith.constant", "util.global.load", "tensor.empty", "linalg.fill")
 
 
 def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
-    """Fold the constants of up to `largest_count` elements. Return False if any could not be
-    run."""
-    editor, is_whole = Editor(graph), True
+    """Fold the constants of up to `largest_count` elements. Tell whether the interpreter could
+    compute them all."""
+    editor, folded_all = Editor(graph), True
     foldable = {
         op.results[0]
         for op in graph.ops
@@ -31,7 +31,7 @@ def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
         try:
             arrays[value] = np.ascontiguousarray(Interpreter(graph).array(value))
         except (NotImplementedError, IndexError):
-            is_whole = False
+            folded_all = False
     for value, array in arrays.items():
         op = defining_op(value)
         if array.nbytes < SMALLEST_SET_ASIDE:
@@ -40,7 +40,7 @@ def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
             folded = editor.load(array, str(value.type), op)
 
         value.replace_all_uses_with(folded)
-    return is_whole
+    return folded_all
 
 
 def _is_worth_folding(graph: Graph, op: Op, largest_count: float) -> bool:

@@ -16,8 +16,8 @@ from iree.compiler import ir
 from ...core.errors import ProfilerError
 from ...models.graph.ir import first_diagnostic
 from ...models.importers.mlir_module import entry_point, inputs_of
-from ...models.rewriting.builds import elements_of
 from ...models.rewriting.f64 import f64_flags
+from ...models.rewriting.lowering import computed_elements
 from ...models.samples import ModelWorkload, relative_error, sample_inputs
 from ...models.signature import Sizes
 from ...operations.cases import Case
@@ -102,7 +102,7 @@ def _prepare(file: ModuleType, name: str) -> Prepared:
     )
     if config.flops is not None and not (isfinite(config.flops) and config.flops >= 0):
         raise ProfilerError("its flops must be a number of 0 or more")
-    arrays, elements = _arguments(entry, config), elements_of(module)
+    arrays, elements = _arguments(entry, config), computed_elements(module)
     case = Case(
         "the sample inputs", arrays, _arrays(config.expected), relative=relative_error(elements)
     )

@@ -22,7 +22,7 @@ from ...models.measuring.job import Job as ModelJob
 from ...models.measuring.job import Listener, Stopwatch
 from ...models.model import Model
 from ...models.pipeline import tune_model
-from ...models.rewriting.builds import Packaging
+from ...models.rewriting.packaging import Packaging
 from ...search.search import SearchOptions
 from ...toolchain.cache import Build
 from .conversion import Converter

@@ -16,7 +16,8 @@ from ....core.files import temporary_folder
 from ....core.limits import usable_memory
 from ....models.graph.ir import save_bytecode
 from ....models.importers.torch.program import import_model, to_mlir, to_numpy
-from ....models.model import TO_LINALG, Model
+from ....models.model import Model
+from ....models.rewriting.lowering import TO_LINALG
 from ....models.signature import Sizes
 from ....toolchain.compiler import CompileOptions, Compiler
 from ..spec import Converted, KernelSpec, Request
