@@ -4,12 +4,13 @@ import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from pydantic import BaseModel, ConfigDict
+from torch.utils._pytree import tree_leaves
 
 from ..backends.registry import resolve_target
 from ..core.arrays import Array
@@ -17,8 +18,10 @@ from ..core.errors import error_context, summary_of
 from ..core.files import Workspace, temporary_folder
 from ..core.json_text import validated
 from ..executors.local import Executor, RunOptions
+from ..measure.kernel import Kernel
 from ..models.importers.torch.program import declared_inputs, to_numpy, to_tensor
 from ..models.measuring.job import Job, Stopwatch
+from ..models.model import MAIN
 from ..models.pipeline import build_model
 from ..models.planning.known import Known, stored_winners
 from ..models.rewriting.packaging import Packaging
@@ -27,9 +30,14 @@ from ..models.sources import Source
 from ..search.loading import caller
 from ..search.search import SearchOptions
 from ..toolchain.compiler import CompileOptions
+from .torch_cache import graph_key, keep, recall
+from .torch_weights import BuiltInWeights
 
 # What a symbolic size is built for at first. A larger one is built for again, with this margin.
 _FIRST_TOP, _GROWTH = 256, 8
+# A number that is no tensor's size is built in. Past this many of its values, calls go to eager.
+_MOST_PLAIN_VALUES = 3
+_RUN_OPTIONS = RunOptions("torch.compile")
 _Call = Callable[..., Sequence[Any]]
 
 
@@ -67,7 +75,8 @@ class _Graph:
 
     def __init__(self, graph: Any, options: Options) -> None:
         self._graph, self._options = graph, options
-        self._built_in: list[tuple[Any, int, int]] | None = None
+        self._built_in: BuiltInWeights | None = None
+        self._plain_values: set[object] = set()
         self._calls: dict[object, _Call] = {}
         self._tops: dict[str, int] = defaultdict(lambda: _FIRST_TOP)
         nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
@@ -82,13 +91,10 @@ class _Graph:
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         # An inference tensor has no version, so a change to it would go unseen.
         weights = [
-            (a, a._version, a.data_ptr())
-            for a in arguments
-            if isinstance(a, torch.nn.Parameter) and not a.is_inference()
+            a for a in arguments if isinstance(a, torch.nn.Parameter) and not a.is_inference()
         ]
-        self._built_in = weights if self._built_in is None else self._built_in
-        # Holding the first parameters keeps others from taking their addresses.
-        is_frozen = [each[1:] for each in weights] == [each[1:] for each in self._built_in]
+        self._built_in = self._built_in or BuiltInWeights(weights)
+        is_frozen = self._built_in.are(weights)
         known = set()
         for argument, symbols in zip(arguments, self._symbols, strict=True):
             for axis, symbol in symbols.items():
@@ -99,15 +105,54 @@ class _Graph:
         plain = [a for a, traced in pairs if not torch.is_tensor(a) and str(traced) not in known]
         key = is_frozen, *self._tops.values(), *plain
         if key not in self._calls:
-            self._calls[key] = self._compile(arguments, {id(w[0]) for w in weights if is_frozen})
+            if len(self._plain_values | {tuple(plain)}) > _MOST_PLAIN_VALUES:
+                return self._eager("takes a number that keeps changing")(*arguments)
+            self._plain_values.add(tuple(plain))
+            frozen = set(map(id, weights)) if is_frozen else set()
+            self._calls[key] = self._compile(arguments, frozen, key)
         return self._calls[key](*arguments)
 
-    def _compile(self, arguments: Sequence[Any], frozen: Container[int]) -> _Call:
-        places = [
-            p
-            for p, each in enumerate(arguments)
-            if torch.is_tensor(each) and id(each) not in frozen
-        ]
+    def _eager(self, reason: str) -> _Call:
+        warnings.warn(f"dispatch_profiler leaves to eager a graph that {reason}", stacklevel=2)
+        return cast(_Call, self._graph)
+
+    def _compile(self, arguments: Sequence[Any], frozen: Container[int], variant: object) -> _Call:
+        options, places = self._options, _input_places(arguments, frozen)
+        target = resolve_target(options.device, cpu_arch=options.cpu_arch, threads=options.threads)
+        workspace = Workspace.under(options.generated_dir)
+        executor = Executor(workspace, target, CompileOptions(), options.device)
+        setting = executor.setting(_RUN_OPTIONS).key
+        known = Known(stored_winners(workspace.store, setting), allows_winograd=options.winograd)
+        winners = [(each.operation, each.config) for each in known.entries]
+        key = graph_key(self._graph, arguments, frozen, (variant, options, setting, winners))
+        if key and (found := recall(workspace.cache, key)):
+            kernel, layouts = Kernel(found[0], MAIN), _Layouts(*found[1])
+        else:
+            program, reason = self._exported(arguments, places)
+            if reason:
+                return self._eager(reason)
+            with torch.inference_mode(False):
+                kernel = _build(program, self._ranges(program, places), options, executor, known)
+            layouts = _Layouts.of(program)
+            if key and not kernel.parameters:
+                keep(workspace.cache, key, kernel.module, astuple(layouts))
+        run, nodes = caller(executor.runtime, kernel), self._graph.graph.nodes
+        results = [node.meta["example_value"] for node in tree_leaves(list(nodes)[-1].args[0])]
+        built = _Built(run, layouts, [each.requires_grad for each in results])
+        modes = [node.args[0] for node in nodes if node.target is torch._C._set_grad_enabled]
+
+        def call(*given: Any) -> Sequence[Any]:
+            tensors = [*(given[place] for place in places), *(g for g in given if id(g) in frozen)]
+            with torch.set_grad_enabled(torch.is_grad_enabled() or any(built.requires_grad)):
+                outputs = _Inference.apply(built, *tensors)
+            if modes:  # The graph may end in another mode than it began in.
+                torch.set_grad_enabled(modes[-1])
+            return cast(Sequence[Any], outputs)
+
+        return call
+
+    def _exported(self, arguments: Sequence[Any], places: Sequence[int]) -> tuple[Any, str]:
+        """Return the graph as a program, and the reason if it has to be left to eager."""
         sources = {s: (p, axis) for p in reversed(places) for axis, s in self._symbols[p].items()}
         sizes = {
             p: sources[str(t)]
@@ -122,21 +167,9 @@ class _Graph:
                 program = torch.export.export(
                     bound, examples, dynamic_shapes=(dynamic,) if sources else None
                 )
-                reason = _reason_for_eager(program)
+                return program, _reason_for_eager(program)
             except (RuntimeError, AssertionError) as error:
-                reason = f"torch.export cannot trace ({summary_of(error)[:150]})"
-        if reason:
-            warnings.warn(f"dispatch_profiler leaves to eager a graph that {reason}", stacklevel=2)
-            return cast(_Call, self._graph)
-        with torch.inference_mode(False):
-            run = _build(program, self._ranges(program, places), self._options)
-        layouts = _Layouts(program)
-
-        def call(*given: Any) -> Sequence[Any]:
-            tensors = [*(given[place] for place in places), *(g for g in given if id(g) in frozen)]
-            return cast(Sequence[Any], _Inference.apply(run, layouts, *tensors))
-
-        return call
+                return None, f"torch.export cannot trace ({summary_of(error)[:150]})"
 
     def _ranges(self, program: Any, places: Sequence[int]) -> dict[str, DimValue]:
         """Torch traces sizes of 0 and 1 apart."""
@@ -149,7 +182,16 @@ class _Graph:
         }
 
 
+def _input_places(arguments: Sequence[Any], frozen: Container[int]) -> list[int]:
+    return [
+        p for p, each in enumerate(arguments) if torch.is_tensor(each) and id(each) not in frozen
+    ]
+
+
 def _reason_for_eager(program: Any) -> str:
+    graphs = (each.graph for each in program.graph_module.modules() if hasattr(each, "graph"))
+    if any(_draws_random_numbers(node) for graph in graphs for node in graph.nodes):
+        return "draws random numbers, which have to come from PyTorch's generator"
     outputs = program.run_decompositions({}).graph_signature.output_specs
     if any(spec.kind.name != "USER_OUTPUT" for spec in outputs):
         return "changes its inputs"
@@ -173,29 +215,46 @@ def _reason_for_eager(program: Any) -> str:
     return "returns views of its inputs or of other results" if is_shared else ""
 
 
+def _draws_random_numbers(node: Any) -> bool:
+    """Dropout and attention carry the tag even where they drop nothing."""
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    declared = node.target._schema.arguments
+    given = {each.name: each.default_value for each in declared}
+    given |= dict(zip(given, node.args, strict=False)) | node.kwargs
+    rates = ["dropout_p", "dropout", *(["p"] if "dropout" in str(node.target) else [])]
+    is_off = given.get("train") is False or given.get("training") is False
+    return not is_off and all(given.get(name) != 0 for name in rates)
+
+
+@dataclass(frozen=True)
 class _Layouts:
     """This records each result's type and its dimensions' order in memory, as eager has them."""
 
-    def __init__(self, program: Any) -> None:
+    input_count: int
+    types: Sequence[str]
+    orders: Sequence[list[int]]
+
+    @classmethod
+    def of(cls, program: Any) -> Self:
         results = [node.meta["val"] for node in program.graph.output_node().args[0]]
-        self.count, self._types = len(declared_inputs(program)), [each.dtype for each in results]
         strides = (
             [s if isinstance(s, int) else s.node.hint for s in each.stride()] for each in results
         )
-        self._orders = [
-            sorted(range(len(own)), key=[-s for s in own].__getitem__) for own in strides
-        ]
+        orders = [sorted(range(len(own)), key=[-s for s in own].__getitem__) for own in strides]
+        types = [str(each.dtype).removeprefix("torch.") for each in results]
+        return cls(len(declared_inputs(program)), types, orders)
 
     def restored(self, outputs: Sequence[Any]) -> list[Any]:
         outputs = [  # IREE's integers have no sign.
             output.view(wanted) if not wanted.is_signed else output
-            for output, wanted in zip(outputs, self._types, strict=True)
+            for output, wanted in zip(outputs, (getattr(torch, t) for t in self.types), strict=True)
         ]
         return [
             output
             if order == sorted(order)
             else torch.empty_permuted(output.shape, order, dtype=output.dtype).copy_(output)
-            for output, order in zip(outputs, self._orders, strict=True)
+            for output, order in zip(outputs, self.orders, strict=True)
         ]
 
 
@@ -223,13 +282,23 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
         return self.graph(*(given.get(place, each) for place, each in enumerate(fixed)))
 
 
+@dataclass(frozen=True)
+class _Built:
+    run: Callable[[list[Array]], list[Array]]
+    layouts: _Layouts
+    requires_grad: Sequence[bool]
+    """Each result requires a gradient only if it would in eager."""
+
+
 class _Inference(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, run: Any, layouts: _Layouts, *tensors: Any) -> Any:
-        outputs = layouts.restored(
-            list(map(to_tensor, run(list(map(to_numpy, tensors[: layouts.count])))))
-        )
-        return tuple(output.to(tensors[0].device if tensors else "cpu") for output in outputs)
+    def forward(context: Any, built: _Built, *tensors: Any) -> Any:
+        arrays = built.run(list(map(to_numpy, tensors[: built.layouts.input_count])))
+        device = tensors[0].device if tensors else "cpu"
+        outputs = [each.to(device) for each in built.layouts.restored(list(map(to_tensor, arrays)))]
+        pairs = zip(outputs, built.requires_grad, strict=True)
+        context.mark_non_differentiable(*(output for output, is_needed in pairs if not is_needed))
+        return tuple(outputs)
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
@@ -237,12 +306,8 @@ class _Inference(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _build(
-    program: Any, ranges: Mapping[str, DimValue], options: Options
-) -> Callable[[list[Array]], list[Array]]:
-    target = resolve_target(options.device, cpu_arch=options.cpu_arch, threads=options.threads)
-    executor = Executor(
-        Workspace.under(options.generated_dir), target, CompileOptions(), options.device
-    )
+    program: Any, ranges: Mapping[str, DimValue], options: Options, executor: Executor, known: Known
+) -> Kernel:
     sizes = ", ".join(f"{name} in {size}" for name, size in ranges.items())
     logging.getLogger("dispatch_profiler").warning(
         "dispatch_profiler is building a graph%s", f" for {sizes}" if sizes else ""
@@ -252,8 +317,4 @@ def _build(
         model = replace(source.model(folder, Sizes(ranges)), name="a torch.compile graph")
         search = SearchOptions(options.budget if options.tune else 0)
         job = Job(model, folder, search, stopwatch, Packaging(options.flags), source)
-        run_options = RunOptions("torch.compile")
-        winners = stored_winners(executor.workspace.store, executor.setting(run_options).key)
-        known = Known(winners, allows_winograd=options.winograd)
-        tuned = build_model(replace(job, known=known), executor, run_options)
-    return caller(executor.runtime, tuned.kernel)
+        return build_model(replace(job, known=known), executor, _RUN_OPTIONS).kernel
