@@ -9,6 +9,8 @@ from .publishing import PublishingFlags, published
 if TYPE_CHECKING:
     from ..workflows.profile import Profiled
 
+_WIDTH = 80
+
 
 def profile(
     executor_flags: ExecutorFlags,
@@ -88,10 +90,11 @@ def profile(
 
 
 def _print_ranking(profiled: "Profiled") -> None:
-    from .console import inconclusive, number, print_lines, print_table
+    from .console import inconclusive, number, print_lines, table_lines
 
     operation = profiled.operation
     print(f"\n{operation.name}")
+    contradicted = profiled.contradicted
     rows = [
         [
             each.dispatch.config.name,
@@ -99,11 +102,14 @@ def _print_ranking(profiled: "Profiled") -> None:
             number(each.seconds and each.seconds * 1e3, ".4f"),
             number(each.spread, ".1%"),
             number(each.seconds and operation.gflops(each.seconds), ".1f"),
-            number(each.speedup, ".2f", "x"),
+            number(each.speedup, ".2f", "x*" if each in contradicted else "x"),
         ]
         for each in profiled.measurements
     ]
-    print_table(["Config", "Status", "Runtime(ms)", "Spread", "GFLOP/s", "Speed-up"], rows, left=2)
+    header = ["Config", "Status", "Runtime(ms)", "Spread", "GFLOP/s", "Speed-up"]
+    print_lines(table_lines(header, rows, left=2, width=_WIDTH))
+    if contradicted:
+        print("* Its runtime and the default's disagree with this: the machine's speed drifted.")
     if profiled.verdict and not profiled.verdict.is_conclusive:
         print_lines([inconclusive(profiled.verdict.tuned_vs_stock)])
     for each in profiled.measurements:

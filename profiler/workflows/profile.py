@@ -18,7 +18,7 @@ from ..measure.trial import Trial
 from ..measure.verdict import Verdict, allowance_for, decide
 from ..measure.verify import OperationWorkload
 from ..operations.base import Operation
-from ..recipes.config import Dispatch
+from ..recipes.config import DEFAULT_CONFIG, Dispatch
 from ..results.store import Phase, Record
 from ..results.tuned_json import TunedEntry
 from ..results.winners import best_entry
@@ -27,6 +27,7 @@ from .commands import save_commands
 from .compile import CompileResult, compile_manifest
 from .sources import read_source
 
+_DRIFT = 0.15
 _FINALISTS = 3
 _REPETITIONS = 7
 # What timing is of the work on an operation, for the progress bar.
@@ -54,6 +55,22 @@ class Profiled:
     """The winner comes first, then the others from the fastest, and failures last."""
     entry: TunedEntry | None
     verdict: Verdict[Dispatch] | None
+
+    @property
+    def contradicted(self) -> list[Measurement]:
+        """List those whose speed-up, from paired rounds, is not what the medians' ratio says."""
+        seconds = {each.dispatch.config: each.seconds for each in self.measurements}
+        default = seconds.get(DEFAULT_CONFIG)
+        found = []
+        for each in self.measurements:
+            if not (default and each.seconds and each.speedup):
+                continue
+            stated, shown = round(each.speedup, 2), round(default / each.seconds, 2)
+            if (stated - 1) * (shown - 1) < 0 or abs(
+                each.speedup * each.seconds / default - 1
+            ) > _DRIFT:
+                found.append(each)
+        return found
 
     @property
     def failed(self) -> bool:
