@@ -97,17 +97,13 @@ def profile_model(
     `model` is what `tune_model` takes, a folder that it wrote, or a .vmfb with its `inputs`.
     """
     require_bindings()
-    from ..workflows.profile_model import profile_model_job
+    from ..workflows.profile_model import profile_models
 
     request = _request(
         model, example_inputs, dims, inputs, function, (flags, parameters or {}, False)
     )
-    return profile_model_job(
-        request,
-        executor_options(
-            generated_dir, None, None, device=device, cpu_arch=cpu_arch, threads=threads
-        ),
-    )
+    target = {"device": device, "cpu_arch": cpu_arch, "threads": threads}
+    return profile_models([request], executor_options(generated_dir, None, None, **target))[0]
 
 
 def _request(

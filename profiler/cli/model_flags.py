@@ -1,5 +1,7 @@
 """The flags that describe a model and its build."""
 
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,8 +62,9 @@ class ModelFlags:
             *(Path(flag[1:]) for flag in flags if flag.startswith("@")),
         ]
         dims, samples = parse_dims(self.dims or ()), read_npz(inputs) if inputs else {}
+        command = shlex.join(["dispatch-profiler", *sys.argv[1:]])
         return [
-            ModelRequest(Path(word), dims, samples, function, packaging, (), read)
+            ModelRequest(Path(word), dims, samples, function, packaging, (), read, command=command)
             for word in words
             if word not in flags
         ]

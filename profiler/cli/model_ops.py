@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..models.result import ModelOp
-from .console import number, print_lines, print_table
+from .console import number, print_lines, print_table, table_lines
 
 if TYPE_CHECKING:
     from ..models.result import ModelProfile
@@ -31,30 +31,31 @@ def print_ops(ops: Sequence[ModelOp], heading: str = "Reached code generation") 
         print_lines([f"{op.count:4} × {op.name}{share}: {op.reason}"])
 
 
-def print_profile(profile: "ModelProfile", most: int | None = None) -> None:
+def print_profile(profile: "ModelProfile") -> None:
     """Names are long, so each has a line of its own above its figures."""
-    rows = profile.dispatches[:most]
-    print(
-        f"{'Share':>6} {'Time(ms)':>9} {'Count':>6} {'GFLOP/s':>8} {'GB/s':>7} {'Of ceiling':>10}"
-    )
-    for row in rows:
-        rates = (
+    header = ["Share", "Time(ms)", "Count", "GFLOP/s", "GB/s", "Of ceiling", "Groups", "Parallel"]
+    figures = [
+        [
+            f"{row.share:.1%}",
+            f"{row.total_ms:.4f}",
+            str(row.count),
             number(row.gflops, ".1f"),
             number(row.gigabytes_a_second, ".1f"),
             number(row.ceiling_share, ".0%"),
-        )
-        print(row.operation or row.name)
+            number(row.workgroups, "d"),
+            number(row.parallel_efficiency, ".0%"),
+        ]
+        for row in profile.dispatches
+    ]
+    titles, *lines = table_lines(header, figures, left=0)
+    print(f"  {titles}")
+    for row, line in zip(profile.dispatches, lines, strict=True):
+        print(f"{row.operation or row.name}\n  {line}")
         node = row.nodes[0] if row.nodes else ""
-        nodes = f"  …{node[-25:]}" if len(node) > 26 else f"  {node}".rstrip()
-        print(
-            f"{row.share:6.1%} {row.total_ms:9.4f} {row.count:6} {rates[0]:>8} "
-            f"{rates[1]:>7} {rates[2]:>10}{nodes}"
-        )
-        if row.config and not most:
-            print(f"       {row.config.label}")
-    if others := profile.dispatches[len(rows) :]:
-        print(f"{len(others)} more")
-        print(f"{sum(r.share for r in others):6.1%} {sum(r.total_ms for r in others):9.4f}")
+        details = [row.config.label] if row.config else []
+        details += [f"…{node[-25:]}" if len(node) > 26 else node] if node else []
+        if details:
+            print(f"  {'  '.join(details)}")
     sizes = "".join(f", {name}={size}" for name, size in profile.sizes.items())
     print_lines(
         [
@@ -62,6 +63,9 @@ def print_profile(profile: "ModelProfile", most: int | None = None) -> None:
             f"operations"
         ]
     )
+    if bounds := profile.modelled_speedups:
+        gains = ", ".join(f"{gain:.1f}× on {threads}" for threads, gain in bounds.items())
+        print_lines([f"Modelled bound over one thread: {gains} threads"])
     for remark in profile.notes:
         print(f"Note: {remark}.")
     print()

@@ -29,7 +29,7 @@ def profile_model(
     Example: dispatch-profiler profile-model model.onnx tuned_model --inputs=inputs.npz
     """
     from ..core.files import check_writable, write_atomically
-    from ..workflows.profile_model import profile_model_job, suite_of
+    from ..workflows.profile_model import profile_models, suite_of
     from .console import record
     from .model_ops import print_before_and_after, print_profile
 
@@ -39,7 +39,7 @@ def profile_model(
         raise ProfilerError("a model is profiled on this machine. Drop --scheduler.")
     if export_suite:
         check_writable(export_suite, [path for each in requests for path in each.files])
-    profiles = [profile_model_job(each, options) for each in requests]
+    profiles = profile_models(requests, options)
     for request, profile in zip(requests, profiles, strict=True):
         print(request.source)
         print_profile(profile)

@@ -19,6 +19,7 @@ from .kernel import Kernel
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _ROW = re.compile(r"(?m)^\s*\w+_execute\s+(\S+)\s+count=(\d+)\s+total=([\d.]+) (\w+)")
+_WORKGROUPS = re.compile(r"(?m)^\s*\w+_execute\s+(\S+)\s+count=(\d+) .* tiles=(\d+)")
 _FEWEST_CALLS, _MOST_CALLS = 3, 300
 _TIMEOUT_SECONDS = 900
 
@@ -29,6 +30,8 @@ class DispatchTimes:
     """This is the median time of a call."""
     dispatches: Mapping[str, tuple[int, float]]
     """Each dispatch has its count and its seconds in one call, if the driver reports them."""
+    workgroups: Mapping[str, int]
+    """One run of each dispatch has this many, if the driver reports them."""
 
 
 def dispatch_times(
@@ -63,7 +66,8 @@ def dispatch_times(
         for name, count, total, unit in _ROW.findall(log)
         if int(count) >= len(times) and not name.startswith("_initializer")
     }
-    return DispatchTimes(median(times), rows)
+    groups = {name: int(tiles) // int(count) for name, count, tiles in _WORKGROUPS.findall(log)}
+    return DispatchTimes(median(times), rows, groups)
 
 
 def _benchmark_tool() -> str:

@@ -70,6 +70,9 @@ class DispatchProfile:
     """Each operand and result is counted once."""
     ceiling_share: float | None = None
     """`ceiling_share` is of the f32 peak or of the memory bandwidth, whichever is nearer."""
+    workgroups: int | None = None
+    parallel_efficiency: float | None = None
+    """On N threads, `parallel_efficiency` is its time on one thread over N times its time."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "config": self.config and self.config.to_dict()}
@@ -84,6 +87,8 @@ class ModelProfile:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The dynamic dimensions had these sizes."""
     notes: tuple[str, ...] = ()
+    modelled_speedups: Mapping[int, float] = field(default_factory=dict)
+    """Each number of threads has the most that its workgroups could gain over one thread."""
 
     @property
     def named_share(self) -> float:

@@ -1,6 +1,7 @@
 """A model's inputs, and values or ranges for their dynamic dimensions."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -42,7 +43,8 @@ def axis_name(input_name: str, axis: int) -> str:
 
 def parse_dims(items: Sequence[str]) -> dict[str, DimValue]:
     dims: dict[str, DimValue] = {}
-    for item in filter(str.strip, ",".join(items).split(",")):
+    # Only a comma after a size ends an item, since a name may be a formula such as Max(1, n).
+    for item in filter(str.strip, re.findall(r"[, ]*([^=]*=?[^,]*)", ",".join(items))):
         name, _, size = (part.strip() for part in item.rpartition("="))
         if not name or not re.fullmatch(r"[0-9]{1,10}( *\.\. *[0-9]{1,10})?", size):
             raise ProfilerError(
@@ -85,10 +87,24 @@ class Sizes:
     dims: Mapping[str, DimValue] = field(default_factory=dict)
     samples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """These are the shapes of the sample inputs, by the names that they were given under."""
+    command: str = ""
+    """A message that asks for more sizes repeats this command line."""
 
     def __post_init__(self) -> None:
         for name, value in self.dims.items():
             _ends(name, value)
+
+    def missing(self, inputs: Sequence[Input]) -> list[str]:
+        """Name the dynamic dimensions that neither a flag nor a sample gives."""
+        names = dict.fromkeys(name for each in inputs for name in each.dims if name)
+        return [] if self.samples else [name for name in names if name not in self.dims]
+
+    def _request_for(self, examples: Mapping[str, int]) -> ProfilerError:
+        problem = "its dynamic dimensions need sizes. Put yours, or LOW..HIGH, in place of these:"
+        if not self.command:
+            return ProfilerError(f"{problem} dims={dict(self.dims) | dict(examples)}")
+        flags = (f"--dim {shlex.quote(f'{name}={size}')}" for name, size in examples.items())
+        return ProfilerError(f"{problem}\n  {self.command} {' '.join(flags)}")
 
     def fix(self, inputs: Sequence[Input], other_names: Sequence[str] = ()) -> list[Input]:
         """Give each dynamic dimension its size or range, or raise an error that asks for it."""
@@ -104,8 +120,7 @@ class Sizes:
         for place, (name, value) in enumerate(self.dims.items()):
             known[name] = ranged(f"%dim{place}", *_ends(name, value))
         if missing := [name for name in names if name not in known]:
-            flags = " ".join(f"--dim {name}=SIZE" for name in missing)
-            raise ProfilerError(f"its dynamic dimensions need values, or LOW..HIGH. Add: {flags}")
+            raise self._request_for({name: _usual_size(name, inputs) for name in missing})
         return [
             replace(
                 each,
@@ -115,6 +130,23 @@ class Sizes:
             )
             for each in inputs
         ]
+
+
+def _usual_size(name: str, inputs: Sequence[Input]) -> int:
+    """Suggest a size by a dimension's name and place. With a cache, they suit one decoding step."""
+    word, names = name.lower(), [dim.lower() for each in inputs for dim in each.dims]
+    rank, axis = next((len(e.dims), e.dims.index(name)) for e in inputs if name in e.dims)
+    if "total" in word or "+" in word:
+        return 128
+    if "past" in word:
+        return 127
+    if "batch" in word or any("past" in each for each in names):
+        return 1
+    if "channel" in word:
+        return 3
+    if axis == 0 and rank > 1:
+        return 1
+    return 224 if rank == 4 else 128
 
 
 def ranges_of(inputs: Iterable[Input]) -> dict[str, Variable]:

@@ -3,19 +3,20 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError, quoted
-from ..core.files import StrPath, check_writable, read_text, temporary_folder
+from ..core.files import StrPath, Workspace, check_writable, read_text, temporary_folder
 from ..core.target import Target
 from ..executors.local import RunOptions
 from ..executors.options import ExecutorOptions
 from ..models.delivery.folder import OUTPUT_FILES, write_folder
 from ..models.delivery.record import origin_of
+from ..models.delivery.tuned import TunedModel
 from ..models.importers.in_place_caches import with_caches_in_place
 from ..models.measuring.job import Job, Listener, Stopwatch
 from ..models.pipeline import build_model
@@ -28,8 +29,10 @@ from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
 from ..models.weights import IMPORTED, PREPARED_SCOPE
 from ..results.tuned_json import TunedEntry
+from ..runtime.folder import build_files
 from ..search.search import SearchOptions
 from .fleet import Member, build_fleet, fleet_result, open_fleet
+from .model_kernels import listed, remember
 
 _MAX_FLAG_FILE_BYTES = 1 << 20
 _OUR_FLAG = "--iree-hal-dump-executable-configurations-to"
@@ -51,10 +54,13 @@ class ModelRequest:
     outputs: Sequence[str] = ()
     """If any outputs are named, the others are dropped."""
     cache_in_place: bool = False
+    command: str = ""
+    """`command` is the command line that made the request, if one did."""
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(self.dims, {name: array.shape for name, array in self.samples.items()})
+        shapes = {name: array.shape for name, array in self.samples.items()}
+        return Sizes(self.dims, shapes, self.command)
 
     @property
     def files(self) -> list[Path]:
@@ -164,14 +170,25 @@ def tune_model_job(
         write_folder(output_dir, job.model, list(zip(builds, settings, strict=True)), origin)
     result = fleet_result([each.result for each in builds])
     result = replace(result, seconds=stopwatch.seconds, budget=job.budget, output_dir=output_dir)
+    shown = next(each for each in builds if each.result.target == result.target)
+    mlir = output_dir / build_files("" if shown is builds[0] else result.target.arch)[1]
+    _remember_dispatches(shown, mlir, where.workspace)
     if not (defers_stock and measures) or DEFAULT in (*result.builds_ms, *result.problems):
         return result
-    entries = next(each.entries for each in builds if each.result.target == result.target)
-    plan = Known(entries, result.target, tuning.allows_winograd)
+    plan = Known(shown.entries, result.target, tuning.allows_winograd)
     if isinstance(request.source, Path):
         request = replace(request, source=request.source.absolute())
     racing = partial(_race_stock, request, origin["source"], plan, result, where, run_options)
     return result.deferring_stock(racing)
+
+
+def _remember_dispatches(tuned: TunedModel, mlir: Path, workspace: Workspace) -> None:
+    result = tuned.result
+    rows = [{"name": name, **asdict(each)} for name, each in tuned.dispatches.items()]
+    if result.profile and result.profile.dispatches[:-1]:
+        rows = [row.to_dict() for row in result.profile.dispatches[:-1]]
+    model = listed(workspace, str(mlir.parent), result.target, rows, mlir, tuned.program.flags)
+    remember(workspace, [model])
 
 
 def _job(

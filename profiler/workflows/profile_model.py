@@ -8,14 +8,15 @@ from pathlib import Path
 from ..backends.registry import conflicts
 from ..core.arrays import Array
 from ..core.errors import ProfilerError, error_context, unknown
-from ..core.files import temporary_folder
+from ..core.files import temporary_folder, write_atomically
+from ..core.program import Program
 from ..executors.local import Executor, RunOptions
 from ..executors.options import ExecutorOptions
 from ..measure.kernel import Kernel
 from ..measure.measurement import best_ceilings
 from ..models.matching.match import Match
 from ..models.matching.sites import Fit, find_sites
-from ..models.measuring.profiling import described_dispatches, profile_of
+from ..models.measuring.profiling import described_dispatches, profile_of, with_scaling
 from ..models.model import MAIN, Model, format_of, refusal
 from ..models.result import ModelProfile
 from ..models.rewriting.builds import ModelBuilds
@@ -24,13 +25,27 @@ from ..models.signature import Input, Sizes, one_call, point_at, ranges_of
 from ..models.sources import Source
 from ..results.tuned_json import TunedTarget, target_of
 from ..runtime.description import DescribedDispatch, ModelDescription
-from ..runtime.folder import read_folder
+from ..runtime.folder import build_files, read_folder
 from ..runtime.placement import best_build
 from .ceilings import measure_ceilings
-from .models import ModelRequest
+from .model_kernels import ListedModel, listed, remember
+from .models import ModelRequest, parse_packaging
 
 
-def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelProfile:
+def profile_models(
+    requests: Sequence[ModelRequest], options: ExecutorOptions
+) -> list[ModelProfile]:
+    """Profile each model, and leave the list of their dispatches for `show`."""
+    copies = (options.workspace.root / "profiled" / f"{n}.mlirbc" for n in range(len(requests)))
+    profiled = [_profile(each, options, copy) for each, copy in zip(requests, copies, strict=True)]
+    remember(options.workspace, [model for _, model in profiled])
+    return [profile for profile, _ in profiled]
+
+
+def _profile(
+    request: ModelRequest, options: ExecutorOptions, copy: Path
+) -> tuple[ModelProfile, ListedModel]:
+    """The MLIR of a model that is built here is kept at `copy`."""
     path = request.source if isinstance(request.source, Path) else None
     stored = read_folder(path) if path and path.is_dir() else None
     build = best_build(stored) if stored else None
@@ -40,7 +55,8 @@ def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelP
     with options.open(target) as executor, temporary_folder() as folder:
         function, known = request.function or MAIN, dict[str, DescribedDispatch]()
         inputs: list[Input] | None = None
-        if stored and build:
+        mlir, flags = None, list[str]()
+        if path and stored and build:
             description = stored.description
             if function not in description.functions:
                 raise unknown("function", function, description.functions)
@@ -48,23 +64,38 @@ def profile_model_job(request: ModelRequest, options: ExecutorOptions) -> ModelP
             files.check_contents()
             kernel = Kernel(files.module, function, parameters=files.parameters)
             inputs, known = _stored_inputs(description, function), build.dispatches
+            is_first = build is description
+            mlir, flag_path = (
+                path / name for name in build_files("" if is_first else executor.target.arch)[1:3]
+            )
+            with suppress(ProfilerError):  # A deployed folder may lack what it was built from.
+                flags = list(parse_packaging([f"@{flag_path}"], ()).flags)
         elif path and path.suffix.lower() == ".vmfb":
             format_of(path)  # Refuses one that cannot be read.
             kernel = Kernel(path.absolute(), function, parameters=request.packaging.parameters)
         else:
-            kernel, model, known = _untuned(request, executor, folder)
+            kernel, model, known, program = _untuned(request, executor, folder)
+            mlir, flags = copy, list(program.flags)
+            write_atomically(copy, program.file or "")
             request = replace(request, samples=request.samples or model.named_examples, dims={})
             inputs = model.inputs
         with error_context(path or "the PyTorch model"):
             arrays, sizes = _call(request, inputs)
             ceilings = _ceilings(executor) if known else {}
             with executor.compiler.lock(exclusive=True):
-                return profile_of(kernel, arrays, executor.runtime, known, sizes, ceilings)
+                profile = profile_of(kernel, arrays, executor.runtime, known, sizes, ceilings)
+                if executor.runtime.cpus:
+                    profile = with_scaling(profile, kernel, arrays, executor.runtime)
+    rows, name = (
+        [row.to_dict() for row in profile.dispatches[:-1]],
+        str(path or "the PyTorch model"),
+    )
+    return profile, listed(options.workspace, name, executor.target, rows, mlir, flags)
 
 
 def _untuned(
     request: ModelRequest, executor: Executor, folder: Path
-) -> tuple[Kernel, Model, dict[str, DescribedDispatch]]:
+) -> tuple[Kernel, Model, dict[str, DescribedDispatch], Program]:
     with Source(request.source) as source:
         model = source.model(folder, request.sizes, request.function)
     compiler = executor.compiler.for_models()
@@ -75,7 +106,7 @@ def _untuned(
     if build.failure:
         raise ProfilerError(f"{model.name}: {refusal(model, build.reason)}")
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=labelled.program.parameters)
-    return kernel, model, described_dispatches(model, build, labelled)
+    return kernel, model, described_dispatches(model, build, labelled), labelled.program
 
 
 def _fit_in_stock_build(match: Match) -> Fit:

@@ -20,7 +20,7 @@ from support import cli
 
 import profiler
 from profiler import ProfilerError
-from profiler.models.measuring import search
+from profiler.models.measuring import search, stock
 from profiler.results.tuned_json import parse_tuned
 
 NAME = "matmul_1..40x48x64_f32t_f32t_f32t_const_relu"
@@ -44,6 +44,7 @@ def first_run(tmp_path_factory):
     return folder, cli(folder, "tune-model", dense(folder / "model.onnx"), *FLAGS)
 
 
+@pytest.mark.slow
 def test_the_verdict_comes_first_on_one_screen(first_run):
     lines = (first_run[1].stdout + first_run[1].stderr).splitlines()
     assert len(lines) <= 25
@@ -55,6 +56,7 @@ def test_the_verdict_comes_first_on_one_screen(first_run):
     assert lines[-1].split()[1:] == ["dispatch-profiler", "profile-model", "tuned_model"]
 
 
+@pytest.mark.slow
 def test_the_folder_records_its_source_and_its_checks(first_run):
     folder = first_run[0]
     record = json.loads((folder / "tuned_model/model.json").read_text())
@@ -68,6 +70,7 @@ def test_the_folder_records_its_source_and_its_checks(first_run):
     assert {"the sample inputs at rows=1", "the sample inputs at rows=40"} < set(checked["samples"])
 
 
+@pytest.mark.slow
 def test_a_plan_is_reused_for_new_weights_and_outlives_a_rebuild(first_run, tmp_path):
     out = shutil.copytree(first_run[0] / "tuned_model", tmp_path / "tuned_model")
     document = json.loads((out / "tuned.json").read_text())
@@ -101,14 +104,14 @@ def test_stock_modes_are_built_when_their_figures_are_read(tmp_path):
     assert "ONNX Runtime" in repr(result)
     assert result.speedup_vs_baseline.ratio == pytest.approx(result.timings[0].speedup.ratio)
     assert set(modules.rglob("*.vmfb")) == before
+    original = path.read_bytes()
+    dense(path)
+    with pytest.raises(ProfilerError, match="has changed since it was built"):
+        _ = result.best_stock
+    path.write_bytes(original)
     assert result.speedup_vs_default.ratio > 0
     assert {"tuned", "default", result.best_stock} <= set(result.builds_ms)
     assert set(modules.rglob("*.vmfb")) > before
-
-    stale = built(path, tmp_path, dims={"rows": 32}, budget=None)
-    dense(path)
-    with pytest.raises(ProfilerError, match="has changed since it was built"):
-        _ = stale.best_stock
 
 
 @pytest.mark.slow
@@ -127,6 +130,7 @@ def test_a_budget_adds_a_search_whose_winners_are_kept_without_the_store(tmp_pat
     monkeypatch.setattr(
         search, "search_within_budget", lambda *_: ()
     )  # The first guesses are enough.
+    monkeypatch.setattr(stock, "_wants_other_modes", lambda *_: False)
     path, sizes = dense(tmp_path / "model.onnx"), {"rows": 32}
     result = built(path, tmp_path, dims=sizes, budget=3600)
     assert result.ops[0].default_ms > 0
@@ -145,3 +149,23 @@ def test_without_winograd_a_nan_reaches_only_its_own_windows(tmp_path):
     result = built(path, tmp_path, winograd=False)
     assert result.ops[0].applied
     assert np.isnan(result.load()(x)[0, 0]).sum() == 9
+
+
+@pytest.mark.slow
+def test_show_takes_each_name_of_a_profile_and_gives_that_kernel(first_run):
+    folder = first_run[0]
+    for model in (["tuned_model"], ["model.onnx", "--dim=rows=8", "--device=cpu"]):
+        rows = json.loads(cli(folder, "profile-model", *model, "--json").stdout)["dispatches"][:-1]
+        assert {bool(row["operation"]) for row in rows} == {True, False}
+        for row in rows:
+            shown = json.loads(
+                cli(folder, "show", row["operation"] or row["name"], "--json").stdout
+            )
+            assert shown["name"] == row["name"]
+            assert f"{row['name']}:" in shown["assembly"]
+            assert bool(shown["knobs"]) == bool(row["config"])
+    assert "## Inner loop" in cli(folder, "show", "matmul*relu").stdout
+    np.savez(folder / "in.npz", x=reals(8, 64))
+    asked = ["profile-model", "tuned_model/model.vmfb", "--inputs=in.npz", "--device=cpu", "--json"]
+    name = json.loads(cli(folder, *asked).stdout)["dispatches"][0]["name"]
+    assert "holds no MLIR" in cli(folder, "show", name, status=2).stderr

@@ -46,7 +46,7 @@ def save_onnx(path):
 def test_an_onnx_model_is_tuned_into_a_folder_that_rebuilds(tmp_path):
     reference, out = save_onnx(tmp_path / "model.onnx"), tmp_path / "out"
     command = ["tune-model", "model.onnx", "--device=cpu", "--output-dir=out"]
-    assert "--dim batch=SIZE" in cli(tmp_path, *command, status=2).stderr
+    assert "--output-dir=out --dim batch=1" in cli(tmp_path, *command, status=2).stderr
     assert not out.exists()
     report = cli(tmp_path, *command, "--dim", "batch=2").stdout
     name = "matmul_64x256x256_f32t_f32t_f32t_const_bias_relu"
@@ -213,7 +213,7 @@ def test_one_of_several_functions_is_chosen_and_its_sizes_must_agree(tmp_path, c
         ("a.onnx", b"not a model", "a.onnx: cannot be read as a model"),
         ("a.mlir", b"\xff\x00\x01", "a.mlir: it is not valid MLIR"),
         ("a.mlir", b"", "0 public functions"),
-        ("a.mlir", STABLEHLO.encode(), "--dim arg0.0=SIZE"),
+        ("a.mlir", STABLEHLO.encode(), "--dim arg0.0=1"),
         ("a.pt", b"PK", "torch.export.save"),
     ],
 )

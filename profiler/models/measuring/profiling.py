@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from math import prod
 
+from ...core.arithmetic import ceil_div
 from ...core.arrays import Array
 from ...core.child import ChildError
 from ...core.errors import ProfilerError
@@ -19,6 +20,7 @@ from ...measure.trial import Trial
 from ...operations.base import Operation
 from ...recipes.config import Config
 from ...runtime.description import DescribedDispatch
+from ...runtime.options import cpu_driver
 from ...toolchain.cache import Build
 from ..model import MAIN, Model
 from ..result import DispatchProfile, ModelProfile
@@ -29,8 +31,7 @@ from .contest import Contest
 _SECONDS, _MOST_NODES = 1.5, 12
 # A dispatch that seems to exceed the memory bandwidth by this factor has its operands in a cache.
 _MOST_OF_BANDWIDTH = 1.1
-
-
+_MODELLED_THREADS = (8, 16, 64)
 REST = "(between dispatches)"
 
 
@@ -103,6 +104,7 @@ def profile_of(
         row = DispatchProfile(
             name, count, total * 1e3, total / times.seconds, own.operation, config, tuple(own.nodes)
         )
+        row = replace(row, workgroups=times.workgroups.get(name))
         if operation := _operation_at(own, sizes):
             rates = {
                 "peak": operation.flops * count / total / 1e9,
@@ -125,6 +127,41 @@ def profile_of(
     ]
     notes = () if times.dispatches else (f"the {runtime.driver} driver gave no times by dispatch",)
     return ModelProfile(times.seconds * 1e3, tuple(rows), sizes, notes)
+
+
+def with_scaling(
+    profile: ModelProfile, kernel: Kernel, arrays: Sequence[Array], runtime: Runtime
+) -> ModelProfile:
+    """Add each dispatch's parallel efficiency, and the modelled bound for more threads."""
+    threads, serial = len(runtime.cpus), profile
+    if threads > 1:
+        one_thread = replace(runtime, driver=cpu_driver(1), cpus=runtime.cpus[:1])
+        serial = profile_of(kernel, arrays, one_thread, {}, {}, {})
+        alone = {row.name: row.total_ms for row in serial.dispatches if row.name != REST}
+        rows = (
+            replace(row, parallel_efficiency=alone[row.name] / (threads * row.total_ms))
+            if row.name in alone
+            else row
+            for row in profile.dispatches
+        )
+        profile = replace(profile, dispatches=tuple(rows))
+    bounds = {}
+    for count in _MODELLED_THREADS:
+        # Kernels take their number of workgroups from the device. These runs only count them.
+        crowded = replace(runtime, driver=cpu_driver(count), cpus=tuple(range(count)), pinned=False)
+        with suppress(ChildError):
+            if workgroups := dispatch_times(kernel, arrays, crowded, 0).workgroups:
+                bounds[count] = speedup_bound(serial.dispatches, workgroups, count)
+    return replace(profile, modelled_speedups=bounds)
+
+
+def speedup_bound(
+    serial: Sequence[DispatchProfile], workgroups: Mapping[str, int], threads: int
+) -> float:
+    """Dispatches run in turn, each one's workgroups take equal times, and waiting costs nothing."""
+    groups = [(row.total_ms, workgroups.get(row.name) or 1) for row in serial]
+    parallel_ms = sum(ms * ceil_div(count, threads) / count for ms, count in groups)
+    return sum(ms for ms, _ in groups) / parallel_ms
 
 
 def _operation_at(dispatch: DescribedDispatch, sizes: Mapping[str, int]) -> Operation | None:

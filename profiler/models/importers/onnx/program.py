@@ -13,6 +13,7 @@ from ....core.errors import ProfilerError, quoted
 from ...model import Model, chosen_outputs
 from ...signature import Input, Sizes, axis_name
 from .files import expose_nodes, fed_inputs, load
+from .implied import implied_sizes
 from .inference import forget_sizes
 from .known import TYPES, type_refusal
 from .lowering import is_weight, lower
@@ -36,7 +37,7 @@ def import_model(
 ) -> Model:
     model, files = load(path)
     _refuse_other_types("input", fed_inputs(model.graph))
-    inputs = _fix_shapes(model.graph, sizes)
+    inputs = _fix_shapes(model, sizes)
     if exposes_nodes:
         expose_nodes(model.graph)
     results = list(model.graph.outputs)
@@ -66,7 +67,7 @@ def _refuse_other_types(role: str, values: Sequence[ir.Value]) -> None:
             raise ProfilerError(f"its {role} {quoted(value.name)}: {type_refusal(value.dtype)}")
 
 
-def _fix_shapes(graph: ir.Graph, sizes: Sizes) -> list[Input]:
+def _fix_shapes(model: ir.Model, sizes: Sizes) -> list[Input]:
     def declared_input(value: ir.Value) -> Input:
         shape = [
             size if isinstance(size, int) and size >= 0 else getattr(size, "value", None)
@@ -77,7 +78,11 @@ def _fix_shapes(graph: ir.Graph, sizes: Sizes) -> list[Input]:
             name, [axis_name(name, axis) if s is None else s for axis, s in enumerate(shape)]
         )
 
+    graph = model.graph
     declared = list(map(declared_input, fed_inputs(graph)))
+    if missing := sizes.missing(declared):
+        implied = {k: v for k, v in implied_sizes(model, declared).items() if k in missing}
+        sizes = replace(sizes, dims={**sizes.dims, **implied})
     fixed = sizes.fix(declared)
     if fixed != declared:
         for value, each in zip(fed_inputs(graph), fixed, strict=True):
