@@ -122,7 +122,10 @@ def winograd_space(
         for (mr, nr), width, kr in product(model.register_tiles(2), (32, 64, 128), unrollings):
             nc = even_block(operation.n, max(width, nr), nr)
             config = Config.of(recipe, tile=tile, strip=strip, mr=mr, nr=nr, kr=kr, nc=nc)
-            knobs, time = next(winograd_sharing(operation, config, tile, micro.target).options())
+            sharing = winograd_sharing(operation, config, tile, micro.target)
+            knobs, time = next(sharing.options())
+            # Of two that are about as quick, the one that more threads can share is better.
+            time *= 1 + 0.05 * sharing.time(sharing.grid(min(8, sharing.most)))
             cycles = _cycles(operation, model, config) * time
             yield Candidate(config.but(**knobs), FIXED_CYCLES + cycles)
 
