@@ -103,7 +103,7 @@ def _show_model_kernel(
         )
     facts = [
         ("model", kernel.model.name),
-        ("operation", row.operation or ""),
+        ("name", row.operation or ""),
         ("nodes", ", ".join(row.nodes)),
         ("result", f"{row.total_ms:.4f} ms, for {row.count} in a call" if row.total_ms else ""),
         *(("also", name) for name in kernel.others),

@@ -175,7 +175,7 @@ def test_only_a_part_of_a_long_chain_is_fused(tmp_path, compiler):
 def test_a_model_that_only_we_can_build_is_delivered(tmp_path):
     path = onnx_model(tmp_path / "model.onnx", [node("MatMul", "x x")], {"x": (x := reals(32, 32))})
     tools = wrapped_compiler(tmp_path / "bin", 'case "$1" in *stock.mlirbc) exit 1;; esac')
-    flags = [f"--iree-bin-dir={tools}", "--device=cpu", "--budget=1", "--json"]
+    flags = [f"--iree-bin-dir={tools}", "--device=cpu", "--race-stock", "--json"]
     result = json.loads(cli(tmp_path, "tune-model", path, *flags).stdout)
     assert (result["winner"], result["best_stock"], len(result["problems"])) == ("tuned", "", 3)
     assert_close(profiler.load(tmp_path / "tuned_model")(x), [x @ x])

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 
 from ...core.sizes import value_at, variables_of
 from ...executors.session import Session
@@ -54,9 +55,6 @@ def search(contest: Contest, draft: Plan, profile: ModelProfile | None) -> Findi
     session, job = contest.session, contest.job
     assert job.search
     seconds = job.seconds_left - contest.seconds_to_finish
-    if seconds < _SHORTEST_SEARCH:
-        contest.notes.append("the budget left no time for a search")
-        return Findings()
     operations = [part.operation for part in draft.parts if part.operation]
     counts = Counter(each.canonical() for each in operations)
     shares = {op: s for op, s in shares_of(operations, profile).items() if s >= _SMALLEST_SHARE}
@@ -65,6 +63,9 @@ def search(contest: Contest, draft: Plan, profile: ModelProfile | None) -> Findi
     )
     job.listener.step("Timing the model's operations")
     options = replace(job.search, typical=_typical_sizes(operations, job))
+    if seconds < _SHORTEST_SEARCH:
+        contest.notes.append("the budget left no time for a search")
+        return _timed_as_planned(session, list(shares)[:_SURVEY_GROUP], draft, options)
     deadline = session.clock() + seconds
     # The survey can afford this many more guesses, after two trials for each operation.
     spare = max(0, _SURVEY_SHARE * seconds / _SECONDS_A_GUESS - 2 * len(shares))
@@ -89,9 +90,22 @@ def search(contest: Contest, draft: Plan, profile: ModelProfile | None) -> Findi
     }
     surveyed |= _survey(session, rematches, options, deadline)
     entries = (found.get(op) or best_entry(session.store, surveyed.get(op, ())) for op in shares)
-    default_seconds = {op.name: records[0].measurement.seconds for op, records in surveyed.items()}
-    default_ms = {name: each * 1e3 for name, each in default_seconds.items() if each}
-    return Findings(list(filter(None, entries)), default_ms)
+    return Findings(list(filter(None, entries)), _default_ms(surveyed))
+
+
+def _timed_as_planned(
+    session: Session, operations: Sequence[Operation], plan: Plan, options: SearchOptions
+) -> Findings:
+    """Any budget leaves results in the store. Only those that need no new build are returned."""
+    planned = {part.name: [part.config] for part in plan.parts if part.config and part.is_replaced}
+    surveyed = _survey(session, {op: planned.get(op.name, []) for op in operations}, options, inf)
+    entries = filter(None, (best_entry(session.store, records) for records in surveyed.values()))
+    return Findings([e for e in entries if not Findings([e]).changes(plan)], _default_ms(surveyed))
+
+
+def _default_ms(surveyed: Mapping[Operation, Sequence[Record]]) -> dict[str, float]:
+    seconds = {op.name: records[0].measurement.seconds for op, records in surveyed.items()}
+    return {name: each * 1e3 for name, each in seconds.items() if each}
 
 
 def _best_config(records: Sequence[Record]) -> list[Config]:
