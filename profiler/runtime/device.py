@@ -10,6 +10,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
+from .dlpack import Capsules
 from .elements import NUMPY_TYPES, Array
 from .errors import ProfilerError, summary_of
 from .files import mapped
@@ -128,7 +129,7 @@ class Device:
         self._device = driver.create_device()
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
-        self._driver = driver
+        self._driver, self._capsules = driver, Capsules()
         watch_forks(self)
 
     @property
@@ -158,6 +159,10 @@ class Device:
             np.require(array, requirements="C").view(f"u{array.itemsize}"),
             hal_type(array),
         )
+
+    def buffer_at(self, start: int, stop: int) -> Any:
+        """Wrap a span of the host's memory, which the caller keeps alive while it is used."""
+        return self._device.from_dlpack_capsule(self._capsules.of(start, stop)).get_buffer()
 
     def download(self, values: BufferList) -> list[Array]:
         """Copy results into arrays, since a buffer must not outlive its device."""

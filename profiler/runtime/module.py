@@ -2,10 +2,11 @@
 
 import re
 import threading
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .device import Device, Driver, MappedModule
+from .device import BufferList, Device, Driver, MappedModule
 from .elements import Array
 from .errors import ProfilerError, RefusedCallError, summary_of
 from .folder import ModuleFiles
@@ -17,6 +18,7 @@ from .sharing import import_arrays, wrap_results
 
 # IREE puts the text of a failed assertion between its status and a stack trace.
 _ASSERTION = re.compile(r"FAILED_PRECONDITION; (.*?)(?:; \n|; $|$)", re.DOTALL)
+_FAILED_CALLS_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class _Instance:
         self._context = device.load(module)
         self._limit = CacheLimit(device.allocator)
         self._device = device
+        # These come after the device, so that they are freed only once its workers have stopped.
+        self._code, self._unfinished_inputs = (
+            self._context.module,
+            deque[list[Array]](maxlen=_FAILED_CALLS_KEPT),
+        )
         # A module with state could keep an input's buffer, or later change a result's.
         self._shares_results = driver.options.is_cpu and traits.is_pure
         self._traits = traits if self._shares_results else Traits()
@@ -61,7 +68,7 @@ class _Instance:
             updated = self._traits.updated_inputs.get(function, ())
             arguments, spans = import_arrays(device, arrays, {*read_only, *updated})
             imported = [span for place, span in spans.items() if place not in updated]
-            results = self._context.function(function)(arguments)
+            results = self._invoke(function, arguments, [arrays[place] for place in spans])
             return (
                 wrap_results(device, results, imported)
                 if self._shares_results
@@ -69,6 +76,13 @@ class _Instance:
             )
         finally:
             self._limit.after_call()
+
+    def _invoke(self, function: str, arguments: BufferList, imported: list[Array]) -> BufferList:
+        """A call that fails midway may leave work running, so its inputs are kept a while."""
+        self._unfinished_inputs.append(imported)
+        results = self._context.function(function)(arguments)
+        self._unfinished_inputs.clear()
+        return results
 
     def after_fork(self) -> None:
         never_free(self)

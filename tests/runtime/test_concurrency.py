@@ -1,15 +1,18 @@
 """Threads, forks and memory, as a server meets them."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime_support import FORKING, WEIGHTS, in_new_process, rows
+from runtime_support import FORKING, WEIGHTS, aligned, in_new_process, rows
 
 import profiler
 from profiler.core.limits import usable_cpu_count
-from profiler.runtime.device import Context
+from profiler.runtime.device import Context, Device, Driver
+from profiler.runtime.options import DeviceOptions
+from profiler.runtime.sharing import import_arrays
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -93,3 +96,24 @@ print((peak - before) / x.nbytes)
 """
     # A call holds an input and a result of this size. Keeping every size would give 50.
     assert float(in_new_process(script, product)) < 4
+
+
+def test_iree_holds_no_python_object_for_an_input_that_it_reads_in_place():
+    """A worker that took the GIL to release one would deadlock with the device's teardown."""
+    device, x = Device(Driver(DeviceOptions("local-sync"))), aligned(rows(4))
+    references = sys.getrefcount(x)
+    arguments, spans = import_arrays(device, [x], [0])
+    assert (len(arguments), list(spans)) == (1, [0])
+    assert sys.getrefcount(x) == references
+    del arguments
+
+
+def test_models_may_be_dropped_straight_after_a_call(product):
+    script = """
+signal.alarm(60)
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+x = aligned(rows(400))
+for _ in range(50):
+    load(folder, threads=2)(x)
+"""
+    in_new_process(script, product)
