@@ -30,8 +30,8 @@ class KernelDevice(Device):
     """A device that keeps every module it loads, and can pack a kernel's constant weights."""
 
     def __init__(self, runtime: Runtime) -> None:
+        self._contexts: dict[ModuleFiles, Context] = {}  # First, so that they are freed first.
         super().__init__(Driver(runtime.options))
-        self._contexts: dict[ModuleFiles, Context] = {}
 
     def module(self, kernel: Kernel) -> Context:
         files = ModuleFiles(kernel.module, kernel.parameters)
@@ -85,6 +85,7 @@ class KernelDevice(Device):
     def forget(self) -> None:
         """Free the modules and cached buffers."""
         self._contexts.clear()
+        self._loaded.clear()
         self.allocator.trim()
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
-from .dlpack import Capsules
 from .elements import NUMPY_TYPES, Array
 from .errors import ProfilerError, summary_of
 from .files import mapped
@@ -129,7 +128,11 @@ class Device:
         self._device = driver.create_device()
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
-        self._driver, self._capsules = driver, Capsules()
+        self._driver = driver
+        # A worker may release a module's constants after a call has returned. If it freed the
+        # module it would need the GIL, which the device's teardown holds while it waits for that
+        # worker. Attributes are freed in order, so these outlive the device.
+        self._loaded: list[object] = []
         watch_forks(self)
 
     @property
@@ -146,6 +149,7 @@ class Device:
             providers = [index.create_provider(scope=s) for s, index in source.parameters.items()]
             needed.append(rt.create_io_parameters_module(self._instance, *providers))
         module = rt.VmModule.wrap_buffer(self._instance, source.code)
+        self._loaded += module, source
         return Context(module, rt.VmContext(self._instance, [*needed, module]))
 
     def upload(self, arrays: Sequence[Array]) -> BufferList:
@@ -159,10 +163,6 @@ class Device:
             np.require(array, requirements="C").view(f"u{array.itemsize}"),
             hal_type(array),
         )
-
-    def buffer_at(self, start: int, stop: int) -> Any:
-        """Wrap a span of the host's memory, which the caller keeps alive while it is used."""
-        return self._device.from_dlpack_capsule(self._capsules.of(start, stop)).get_buffer()
 
     def download(self, values: BufferList) -> list[Array]:
         """Copy results into arrays, since a buffer must not outlive its device."""

@@ -50,11 +50,7 @@ class _Instance:
         self._context = device.load(module)
         self._limit = CacheLimit(device.allocator)
         self._device = device
-        # These come after the device, so that they are freed only once its workers have stopped.
-        self._code, self._unfinished_inputs = (
-            self._context.module,
-            deque[list[Array]](maxlen=_FAILED_CALLS_KEPT),
-        )
+        self._unfinished_inputs = deque[list[Array]](maxlen=_FAILED_CALLS_KEPT)
         # A module with state could keep an input's buffer, or later change a result's.
         self._shares_results = driver.options.is_cpu and traits.is_pure
         self._traits = traits if self._shares_results else Traits()

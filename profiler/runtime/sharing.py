@@ -13,6 +13,8 @@ from .forking import never_free
 
 ALIGNMENT = 64
 """IREE's kernels assume that every buffer starts at a multiple of this."""
+_MEMORY_TYPE = int(rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE)
+_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 _BYTE = np.dtype(np.uint8)
 Span = tuple[int, int]
 """A span of memory is its first address and the one after its last."""
@@ -58,7 +60,9 @@ def import_arrays(
         if place not in places or span[0] % ALIGNMENT or not is_dense:
             views.append(device.copy_of(array))
             continue
-        views.append(rt.HalBufferView(device.buffer_at(*span), array.shape, hal_type(array)))
+        memory = np.asarray(_Bytes(span, array))  # IREE asks for a writable buffer.
+        buffer = device.allocator.import_host_allocation(memory, _MEMORY_TYPE, _USAGE)
+        views.append(rt.HalBufferView(buffer, array.shape, hal_type(array)))
         spans[place] = span
     return to_buffer_list(views), spans
 

@@ -1,18 +1,19 @@
 """Threads, forks and memory, as a server meets them."""
 
-import sys
+import gc
+import platform
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import iree.runtime as rt
 import numpy as np
 import pytest
-from runtime_support import FORKING, WEIGHTS, aligned, in_new_process, rows
+from runtime_support import FORKING, WEIGHTS, in_new_process, rows
+from support import ROOT
 
 import profiler
 from profiler.core.limits import usable_cpu_count
-from profiler.runtime.device import Context, Device, Driver
-from profiler.runtime.options import DeviceOptions
-from profiler.runtime.sharing import import_arrays
+from profiler.runtime.device import Context
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -98,22 +99,28 @@ print((peak - before) / x.nbytes)
     assert float(in_new_process(script, product)) < 4
 
 
-def test_iree_holds_no_python_object_for_an_input_that_it_reads_in_place():
-    """A worker that took the GIL to release one would deadlock with the device's teardown."""
-    device, x = Device(Driver(DeviceOptions("local-sync"))), aligned(rows(4))
-    references = sys.getrefcount(x)
-    arguments, spans = import_arrays(device, [x], [0])
-    assert (len(arguments), list(spans)) == (1, [0])
-    assert sys.getrefcount(x) == references
-    del arguments
+def test_a_module_is_freed_only_after_its_device(product, monkeypatch):
+    """A worker that freed it would wait for the GIL, which the device's teardown holds."""
+    freed, wrap_buffer = [], rt.VmModule.wrap_buffer
+
+    def watched(instance, code):
+        return wrap_buffer(instance, code, destroy_callback=lambda: freed.append("module"))
+
+    monkeypatch.setattr(rt.VmModule, "wrap_buffer", watched)
+    result = profiler.load(product, threads=2)(rows(4))  # It keeps the device alive.
+    gc.collect()
+    assert freed == []
+    del result
+    gc.collect()
+    assert freed == ["module"]
 
 
-def test_models_may_be_dropped_straight_after_a_call(product):
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the folder holds x86-64 code")
+def test_models_may_be_dropped_straight_after_a_call():
     script = """
 signal.alarm(60)
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
-x = aligned(rows(400))
-for _ in range(50):
-    load(folder, threads=2)(x)
+for _ in range(200):
+    load(folder, threads=2)(aligned(rows(4)))
 """
-    in_new_process(script, product)
+    in_new_process(script, ROOT / "tests/formats/version_1/searched_model/out")
