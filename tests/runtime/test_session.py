@@ -162,6 +162,7 @@ def test_attention_over_a_cache_in_place_gives_pytorch_s_values(tmp_path):
     program = torch.export.export(decoder, examples, dynamic_shapes=shapes)
     dims = {"x.1": (1, 8), "keys.2": (0, 40)}
     result = built(program, tmp_path, dims=dims, cache_in_place=True, budget=None, threads=2)
+    assert (result.winner, result.problems) == ("tuned", {})
     assert [op.count for op in result.ops if op.applied and "attention" in op.name] == [2]
     session, cache = result.load().session(), [torch.zeros(1, 2, 0, 16)] * 2
     with torch.no_grad():

@@ -14,6 +14,7 @@ from ...measure.evaluation import Evaluator
 from ...measure.runner import KernelError
 from ...measure.verify import mismatch, widened
 from ...operations.cases import Case
+from ...runtime.description import IN_PLACE_STEP
 from ..model import MAIN, Model
 from ..rewriting.builds import DEFAULT, ModelBuilds
 from ..rewriting.packaging import Packaging
@@ -50,6 +51,7 @@ def workloads_for(
     return {
         name: main if name == MAIN else _workload(inputs, {}, (), relative, f" of {name}")
         for name, inputs in model.entries.items()
+        if name != IN_PLACE_STEP  # Its cases are made from those of `main`.
     }
 
 

@@ -13,9 +13,11 @@ from ...measure.runner import KernelError
 from ...measure.trial import Trial
 from ...measure.verify import mismatch
 from ...operations.cases import Case
-from ..model import MAIN
+from ...runtime.description import IN_PLACE_STEP
+from ..model import MAIN, Model
 from ..samples import ModelWorkload, Reference, nudged
 from ..sources import Source
+from .in_place import in_place_workload
 from .references import expecting, largest_error, with_reference, with_sensitivity
 
 
@@ -26,9 +28,10 @@ class ModelChecker:
         workloads: dict[str, ModelWorkload],
         source: Source | None,
         note: Callable[[str], None],
+        model: Model,
     ) -> None:
         self._evaluator, self._source, self._note = evaluator, source, note
-        self.workloads = workloads
+        self.workloads, self._model = workloads, model
         self.reference = ""
         """`reference` names the source's runtime, once that has given the outputs of `main`."""
         self.seconds = 0.0
@@ -90,9 +93,11 @@ class ModelChecker:
             self._verify(wrong)
 
     def _verify(self, trials: Sequence[Trial[str]]) -> None:
-        evaluator = self._evaluator
+        evaluator, workloads = self._evaluator, dict(self.workloads)
+        if IN_PLACE_STEP in self._model.entries:
+            workloads[IN_PLACE_STEP] = in_place_workload(self._model, workloads[MAIN])
         with evaluator.exclusive():
-            for name, workload in sorted(self.workloads.items(), key=lambda item: item[0] == MAIN):
+            for name, workload in sorted(workloads.items(), key=lambda item: item[0] == MAIN):
                 evaluator.runner.use(workload)
                 for trial in (each for each in trials if each.is_running):
                     entry = Trial(name, replace(trial.kernel, function=name), trial.timing)

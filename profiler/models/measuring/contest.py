@@ -52,7 +52,9 @@ class Contest:
         ]
         with error_context(job.model.name):
             workloads = workloads_for(self.builds, job.samples, job.typical)
-        self.checker = ModelChecker(self.session, workloads, job.source, self.notes.append)
+        self.checker = ModelChecker(
+            self.session, workloads, job.source, self.notes.append, job.model
+        )
         self._building_seconds = 0.0
         self._began = job.stopwatch.seconds
 
