@@ -13,6 +13,7 @@ import tempfile
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha256
@@ -90,7 +91,7 @@ def _as_array(value: object) -> object:
 
 
 def with_constants(case: Case) -> Case:
-    """Makes constants of the small inputs after the first, as exporters write axes and shapes."""
+    """Make constants of the small inputs after the first, as exporters write axes and shapes."""
     model, inputs = onnx.ModelProto(), []
     model.CopyFrom(case.model)
     del model.graph.input[:]
@@ -104,7 +105,7 @@ def with_constants(case: Case) -> Case:
 
 
 def with_dynamic_size(case: Case) -> Case:
-    """Makes the first input's first long axis dynamic, and the same axis of its like."""
+    """Make the first input's first long axis dynamic, and the same axis of its like."""
     case, name = with_constants(case), f"{case.name}_n"
     shape = case.inputs[0].shape if case.inputs else ()
     if (axis := next((a for a, size in enumerate(shape) if size > 1), None)) is None:
@@ -116,8 +117,8 @@ def with_dynamic_size(case: Case) -> Case:
 
 
 def prefixed(case: Case) -> onnx.GraphProto:
-    """Puts the case's name in front of every name in its graph and subgraphs."""
-    graph = onnx_ir.from_proto(case.model.graph)
+    """Put the case's name in front of every name in its graph and subgraphs."""
+    graph = onnx_ir.from_proto(deepcopy(case.model.graph))  # It would rename the weights in place.
     for each in (graph, *graph.subgraphs()):
         results = (value for node in each for value in node.outputs if value.name)
         for value in {*each.inputs, *each.initializers.values(), *results}:
@@ -136,7 +137,7 @@ def joined(cases: Sequence[Case]) -> onnx.ModelProto:
 
 
 def build_and_call(path: Path, dims: dict, inputs: list[np.ndarray]) -> list[np.ndarray] | str:
-    """Returns the outputs, or the message with which the build was refused."""
+    """Return the outputs, or the message with which the build was refused."""
     places = {"generated_dir": path.parent, "output_dir": path.parent / "out"}
     try:
         result = profiler.tune_model(path, device="cpu", budget=0, dims=dims, **places)
@@ -198,7 +199,7 @@ def key_of(case: Case) -> str:
 
 @cache
 def _builder() -> bytes:
-    """Returns a digest of the code that comes after the importer."""
+    """Return a digest of the code that comes after the importer."""
     files = sorted(Path(profiler.__file__).parent.rglob("*.py"))
     code = [file.read_bytes() for file in files if "importers" not in file.parts]
     return sha256(b"".join([version("iree-base-compiler").encode(), *code])).digest()

@@ -150,8 +150,7 @@ def annotate(
     """
     require_bindings()
     from ..core.json_text import parse_json, read_json
-    from ..models.matching.sites import parse_search_op
-    from ..models.planning.config_files import parse_configs
+    from ..models.planning.config_files import parse_configs, parse_search_op
     from ..workflows.annotate import annotate_job
 
     if isinstance(configs, Mapping):

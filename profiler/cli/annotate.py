@@ -42,8 +42,7 @@ def annotate(
 
     require_bindings()
     from ..core.json_text import read_json
-    from ..models.matching.sites import parse_search_op
-    from ..models.planning.config_files import parse_configs
+    from ..models.planning.config_files import parse_configs, parse_search_op
     from ..workflows.annotate import annotate_job, flags_beside
     from .console import note, record
     from .model_ops import print_ops

@@ -33,8 +33,8 @@ def operations_in(words: Sequence[str]) -> list[Operation]:
 
 def _dumped_operations(file: Path) -> list[Operation]:
     require_bindings()
+    from ..models.graph.files import parse_file
     from ..models.graph.graph import Graph
-    from ..models.graph.ir import parse_file
     from ..models.matching.sites import find_sites
     from ..models.model import format_of
     from ..models.weights import Weights

@@ -51,6 +51,7 @@ def test_functions_outside_the_domain_of_their_approximations(tmp_path):
     compare(tmp_path, nodes, {"x": BASES, "y": EXPONENTS, "angles": ANGLES}, weights)
 
 
+@pytest.mark.slow
 def test_integers_are_exact_and_unsigned_in_subgraphs_too(tmp_path):
     branches = {
         f"{name}_branch": subgraph([node(op, "bytes three", op)], "", op)
@@ -68,6 +69,7 @@ def test_integers_are_exact_and_unsigned_in_subgraphs_too(tmp_path):
     compare(tmp_path, nodes, arrays, weights)
 
 
+@pytest.mark.slow
 def test_halves_are_computed_in_f32_and_long_sums_in_blocks(tmp_path):
     nodes = [node("ReduceSum", "ones", "count"), node("ReduceMean", "large", "mean")]
     nodes += [node("Mul", "large large", "_square"), node("Sqrt", "_square", "root")]
@@ -76,6 +78,7 @@ def test_halves_are_computed_in_f32_and_long_sums_in_blocks(tmp_path):
     compare(tmp_path, nodes, arrays | {"long": 0.7 + reals(4, 100, 200) / 1e4}, rtol=5e-5)
 
 
+@pytest.mark.slow
 def test_views_and_pads_around_a_convolution(tmp_path):
     nodes = [
         node("Slice", "rgba zero three one", "_rgb"),
@@ -92,6 +95,7 @@ def test_views_and_pads_around_a_convolution(tmp_path):
     assert kinds_in(compare(tmp_path, nodes, arrays, weights | {"taps": reals(64, 1, 1, 3)}))
 
 
+@pytest.mark.slow
 def test_a_dynamic_size_of_one_is_not_read_past_its_end(tmp_path):
     shapes = {"x": (np.float32, ["n", 3]), "z": (np.float32, ["m", 3]), "w": (np.float32, ["k", 3])}
     nodes = [node("Add", "x z", name="sum"), node("Mul", "w table", "scaled", name="product")]
@@ -201,7 +205,32 @@ def test_resampling_and_pooling_at_any_size(tmp_path):
         node("AveragePool", "x", "e", **window),
         node("MaxPool", "x", "f", **window),
         node("Attention", "x x x", "g"),
+        node("InstanceNormalization", "x pair pair", "h"),
+        node("ArgMax", "x", "i", axis=2, select_last_index=1),
     ]
     arrays = {"x": reals(1, 2, 7, 10), "grid": 1.5 * reals(1, 8, 3, 2)}
     dynamic = {"x": {2: "height"}, "grid": {1: "n"}}
-    compare(tmp_path, nodes, arrays, {"scales": np.float32([1, 1, 0.5, 1.3])}, dynamic, 23)
+    weights = {"scales": np.float32([1, 1, 0.5, 1.3]), "pair": reals(2)}
+    compare(tmp_path, nodes, arrays, weights, dynamic, 23)
+
+
+@pytest.mark.slow
+def test_a_decoder_layer_in_onnx_runtime_s_own_ops(tmp_path):
+    def fused(op, inputs, outputs, **attributes):
+        return node(op, inputs, outputs, domain="com.microsoft", **attributes)
+
+    heads = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1, "local_window_size": 4}
+    nodes = [
+        fused("GatherBlockQuantized", "table ids scales", "_x", block_size=16),
+        fused("GroupQueryAttention", "_x - - keys values last total cos sin", "_a k v", **heads),
+        fused("SkipSimplifiedLayerNormalization", "_a _a gain", "_b"),
+        fused("RotaryEmbedding", "_b ids cos sin", "_c"),
+        fused("MultiHeadAttention", "_c _c _c", "_d", num_heads=2, unidirectional=1),
+        fused("BiasGelu", "_d gain", "y"),
+    ]
+    weights = {"table": np.arange(9 * 32).reshape(9, 32).astype(np.uint8), "gain": reals(32)}
+    weights |= {"scales": reals(9, 4) / 8, "cos": reals(9, 8), "sin": reals(9, 8)}
+    arrays = {"ids": np.array([[4, 0, 7]]), "last": np.int32([7]), "total": np.array(8, np.int32)}
+    arrays |= {"keys": reals(1, 1, 5, 16), "values": reals(1, 1, 5, 16)}
+    dynamic = {"ids": {1: "new"}, "keys": {2: "past"}, "values": {2: "past"}}
+    assert "attention" in kinds_in(compare(tmp_path, nodes, arrays, weights, dynamic, atol=2e-5))

@@ -24,6 +24,7 @@ def test_onnx_s_unsigned_integers_have_no_sign(tmp_path):
     assert_imported_rightly(tmp_path, nodes, arrays, {"top": np.uint8(200)})
 
 
+@pytest.mark.slow
 def test_torch_s_bytes_have_no_sign(tmp_path):
     class Pixels(torch.nn.Module):
         def forward(self, x, other):

@@ -17,7 +17,7 @@ from ...runtime.description import (
 from ...runtime.files import digest_of
 from ...runtime.folder import BUILD_FILES, DESCRIPTION_FILE, WEIGHTS_FILE, build_files
 from ...runtime.replacing import replace_files
-from ..graph.ir import parse_file
+from ..graph.files import parse_file
 from ..model import MAIN, Model
 from ..rewriting.packaging import flag_file
 from ..signature import ranges_of

@@ -18,12 +18,14 @@ from .ir import (
     Value,
     body_arguments,
     body_of,
+    element_of,
     functions_of,
     ops_of_functions,
     producer,
     splat_literal,
     values_read,
 )
+from .scalars import scalar_of
 from .sizes import RESHAPES, SizeAnalysis
 
 _PURE_DIALECTS = ("arith", "linalg", "math", "tensor", "iree_linalg_ext")
@@ -201,3 +203,7 @@ class Graph:
     def literal(self, view: View) -> str | None:
         """Return the view's one number, if it is a splat constant or a fill."""
         return splat_literal(self.origins(view)[-1].base)
+
+    def is_filled_with(self, value: Value, number: float) -> bool:
+        literal = self.literal(self.dense_view(value)) if self.shape(value) is not None else None
+        return literal is not None and float(scalar_of(literal, element_of(value))) == number

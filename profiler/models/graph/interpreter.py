@@ -1,6 +1,7 @@
 """Running a part of a model in numpy: to fold constants, and to check what replaces it.
 
-It follows the ops as they are written, and shares no reading of them with the matchers.
+It follows the ops as they are written. With the matchers it shares only the parsing of index maps
+and reductions, and the analysis of sizes.
 """
 
 import re
@@ -25,23 +26,15 @@ from .ir import (
     body_of,
     defining_op,
     element_of,
+    integer_attribute,
     predicate_of,
     producer,
     resource_bytes,
     splat_literal,
     values_read,
 )
-from .scalars import apply_scalar_op, dtype_of, scalar_of
+from .scalars import REDUCERS, apply_scalar_op, dtype_of, scalar_of
 from .sizes import RESHAPES
-
-_REDUCERS: dict[str, np.ufunc] = {
-    **dict.fromkeys(("arith.addf", "arith.addi"), np.add),
-    "arith.maximumf": np.maximum,
-    "arith.minimumf": np.minimum,
-    "arith.maxnumf": np.fmax,
-    "arith.minnumf": np.fmin,
-    "arith.ori": np.bitwise_or,
-}
 
 
 class Interpreter:
@@ -126,7 +119,7 @@ class Interpreter:
             return self._scalar_op(op, list(map(self._get, op.operands)))
         if op.name in ("tensor.concat", "tensor.from_elements"):
             parts = [np.atleast_1d(self._get(each)) for each in op.operands]
-            along = op.attributes["dim"].value if op.name == "tensor.concat" else 0
+            along = integer_attribute(op, "dim") if op.name == "tensor.concat" else 0
             return np.concatenate(parts, along).reshape(shape)
         if not len(op.operands):
             raise NotImplementedError(op.name)
@@ -145,7 +138,7 @@ class Interpreter:
         if op.name == "linalg.pack":
             return _packed(op, source, shape)
         if op.name == "linalg.softmax":
-            return _softmax(source, op.attributes["dimension"].value)
+            return _softmax(source, integer_attribute(op, "dimension"))
         if op.name == ATTENTION:
             return self._attention(op).astype(dtype)
         if op.name.startswith("linalg."):
@@ -210,7 +203,7 @@ class Interpreter:
             if inner is None or inner.parent != op:
                 return self._get(value)
             if inner.name == "linalg.index":
-                loop = inner.attributes["dim"].value
+                loop = integer_attribute(inner, "dim")
                 shape = [size if each == loop else 1 for each, size in enumerate(sizes)]
                 values[value] = np.arange(sizes[loop]).reshape(shape)
             else:
@@ -224,15 +217,15 @@ class Interpreter:
             except UnreadableError:
                 raise NotImplementedError("a reduction") from None
             step = producer(term)
-            if combiner[:9] == "arith.add" and step and step.name[:9] == "arith.mul":
+            if combiner.startswith("arith.add") and step and step.name.startswith("arith.mul"):
                 total = _sum_of_products(
                     get(step.operands[0]), get(step.operands[1]), sizes, reduced
                 )
             else:
                 terms = np.broadcast_to(get(term), sizes)
                 wide = np.float64 if combiner == "arith.addf" else terms.dtype
-                total = _REDUCERS[combiner].reduce(terms, tuple(reduced), wide, keepdims=True)
-            whole = _REDUCERS[combiner](total, views[place]).astype(views[place].dtype)
+                total = REDUCERS[combiner].reduce(terms, tuple(reduced), wide, keepdims=True)
+            whole = REDUCERS[combiner](total, views[place]).astype(views[place].dtype)
         else:
             whole = get(yielded)
         whole = np.broadcast_to(

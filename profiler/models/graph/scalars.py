@@ -98,6 +98,14 @@ _OPS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "fptoui": lambda x: x.astype(np.int64),
 }
+REDUCERS: dict[str, np.ufunc] = {
+    **dict.fromkeys(("arith.addf", "arith.addi"), np.add),
+    "arith.maximumf": np.maximum,
+    "arith.minimumf": np.minimum,
+    "arith.maxnumf": np.fmax,
+    "arith.minnumf": np.fmin,
+    "arith.ori": np.bitwise_or,
+}
 _COMPARISONS = {
     "eq": operator.eq,
     "ne": operator.ne,

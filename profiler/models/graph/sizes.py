@@ -13,6 +13,7 @@ from .ir import (
     Value,
     defining_op,
     element_of,
+    integer_attribute,
     name_of_producer,
     predicate_of,
     static_shape,
@@ -23,8 +24,8 @@ RESHAPES = (
     "flow.tensor.reshape",
 )
 _COPIES = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
-_SHORTEST_DATA = 17
-"""An integer tensor that is shorter than this may hold a shape."""
+_LONGEST_SHAPE = 16
+"""An integer tensor of at most this length may hold a shape."""
 
 
 def _is_less(left: Size, right: Size) -> int | None:
@@ -119,7 +120,7 @@ class SizeAnalysis:
     def _integer_of(self, op: Op, given: list[Size | None]) -> Size | None:
         if op.name in ("tensor.dim", "tensor.extract"):
             source, place = op.operands[0], given[1] if given[1:] else 0
-            known = self.shape(source) if op.name == "tensor.dim" else self._held(source)
+            known = self.shape(source) if op.name == "tensor.dim" else self._known_elements(source)
             return known[place] if known and isinstance(place, int) and len(given) < 3 else None
         values = [value for value in given if value is not None]
         if len(values) < len(given) or not values:
@@ -136,17 +137,17 @@ class SizeAnalysis:
         compute = _ARITHMETIC.get(op.name.removeprefix("arith."))
         return compute(*values) if compute else None
 
-    def _held(self, value: Value) -> list[Size] | None:
+    def _known_elements(self, value: Value) -> list[Size] | None:
         if value not in self._elements and name_of_producer(value) == "arith.constant":
             attribute = defining_op(value).attributes["value"]
-            if isinstance(attribute, ir.DenseIntElementsAttr) and len(attribute) < _SHORTEST_DATA:
+            if isinstance(attribute, ir.DenseIntElementsAttr) and len(attribute) <= _LONGEST_SHAPE:
                 return list(map(int, attribute))
         return self._elements.get(value)
 
     def _elements_of(self, op: Op) -> list[Size] | None:
         """Return the elements of a small tensor of sizes."""
         shape = static_shape(op.results[0]) or ()
-        if element_of(op.results[0]) != "i64" or len(shape) > 1 or prod(shape) >= _SHORTEST_DATA:
+        if element_of(op.results[0]) != "i64" or len(shape) > 1 or prod(shape) > _LONGEST_SHAPE:
             return None
         parts: list[Sequence[Size | None] | None] = [None]
         if op.name == "tensor.from_elements":
@@ -154,9 +155,9 @@ class SizeAnalysis:
         elif op.name == "linalg.fill":
             parts = [[self.integer(op.operands[0])] * prod(shape)]
         elif op.name == "tensor.concat":
-            parts = list(map(self._held, op.operands))
+            parts = list(map(self._known_elements, op.operands))
         elif op.name in RESHAPES:
-            parts = [self._held(op.operands[0])]
+            parts = [self._known_elements(op.operands[0])]
         values = [value for part in parts for value in part or [None]]
         return None if None in values else [value for value in values if value is not None]
 
@@ -176,7 +177,7 @@ class SizeAnalysis:
             tied = operands[index - len(op.results)]
             return self.shape(tied) if tied.type == kind else None
         if op.name == "tensor.reshape":
-            held = self._held(operands[1])
+            held = self._known_elements(operands[1])
             return tuple(held) if held and min(map(lowest, held)) >= 0 else None
         if op.name == "tensor.expand_shape":
             lists = self.mixed(op, "static_output_shape")
@@ -201,7 +202,7 @@ class SizeAnalysis:
             groups = op.attributes["reassociation"]
             return tuple(count_of(shapes[0][axis.value] for axis in group) for group in groups)
         if op.name == "tensor.concat":
-            along = op.attributes["dim"].value
+            along = integer_attribute(op, "dim")
             return tuple(
                 sum(sizes) if axis == along else sizes[0]
                 for axis, sizes in enumerate(zip(*shapes, strict=True))

@@ -14,17 +14,8 @@ from ...core.errors import ProfilerError
 from ...core.sizes import Polynomial, highest
 from ...emitters import caches
 from ...runtime.description import IN_PLACE_STEP
-from ..graph.ir import (
-    Op,
-    Value,
-    body_arguments,
-    body_of,
-    defining_op,
-    functions_of,
-    parse_file,
-    producer,
-    save_bytecode,
-)
+from ..graph.files import parse_file, save_bytecode
+from ..graph.ir import Op, Value, body_arguments, body_of, defining_op, functions_of, producer
 from ..model import MAIN, Model
 from ..signature import Input
 from .torch_dialect import insert, kind_of, type_of

@@ -1,66 +1,30 @@
 """MLIR as text or bytecode, in any dialect that IREE takes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 
-from ...core.arrays import Array
 from ...core.errors import ProfilerError, unknown
 from ...core.sizes import Size
-from ...emitters.builder import tensor_type
-from ..graph.ir import functions_of, parse_file, save_bytecode
+from ..graph.files import parse_file, save_bytecode
+from ..graph.ir import functions_of
 from ..model import MAIN, Model, chosen_outputs
-from ..signature import Input, Sizes, axis_name
-from ..weights import IMPORTED, parameter_global, write_archive
+from ..signature import Input, Sizes
 from .index_guards import guard_indices
+from .saving import IMPORTED_FILE
+from .signatures import inputs_of, is_public, result_elements, set_signature
 
-IMPORTED_FILE, _DISPLACED = "imported.mlirbc", "main_of_the_module"
-_TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[(?P<sizes>[-\d?,]*)\],(?P<element>\w+)>")
-_TENSOR = re.compile(r"tensor<(?P<sizes>(?:[\d?]+x)*)(?P<element>\w+)>")
-
-
-def inputs_of(function: Any, names: Sequence[str] = (), prefix: str = "") -> list[Input]:
-    inputs = []
-    for index, kind in enumerate(function.attributes["function_type"].value.inputs):
-        name = names[index] if names else f"arg{index}"
-        match = _TORCH_TENSOR.fullmatch(str(kind)) or _TENSOR.fullmatch(str(kind))
-        if not match:
-            raise ProfilerError(
-                f"its input {name} is a {kind}, and only ranked tensors of floats or integers "
-                "can be fed."
-            )
-        sizes = re.findall(r"[-\d?]+", match["sizes"])
-        shape = [
-            int(s) if s.isdigit() else axis_name(prefix + name, axis)
-            for axis, s in enumerate(sizes)
-        ]
-        inputs.append(Input.declared(name, shape, match["element"].removeprefix("s")))
-    return inputs
-
-
-def _result_elements(module: Any) -> dict[str, list[str]]:
-    """Returns each public function's result types, with "" for one that is no tensor."""
-
-    def element(kind: str) -> str:
-        match = _TORCH_TENSOR.fullmatch(kind) or _TENSOR.fullmatch(kind)
-        return match["element"].removeprefix("s") if match else ""
-
-    return {
-        name: [element(str(kind)) for kind in op.attributes["function_type"].value.results]
-        for name, op in functions_of(module).items()
-        if _is_public(op)
-    }
+_DISPLACED = "main_of_the_module"
 
 
 def entry_point(module: Any, wanted: str | None, *, takes_first: bool = False) -> tuple[str, Any]:
-    """Returns the function that is named, or else `main`, or else the only public one."""
-    public = {name: op for name, op in functions_of(module).items() if _is_public(op)}
+    """Return the function that is named, or else `main`, or else the only public one."""
+    public = {name: op for name, op in functions_of(module).items() if is_public(op)}
     is_clear = MAIN not in public and (len(public) == 1 or (public and takes_first))
     name = wanted or (next(iter(public)) if is_clear else MAIN)
     if name not in public:
@@ -69,14 +33,6 @@ def entry_point(module: Any, wanted: str | None, *, takes_first: bool = False) -
         choice = f"Name the function to run: {', '.join(public)}." if public else ""
         raise ProfilerError(f"it has {len(public)} public functions. {choice}".strip())
     return name, public[name]
-
-
-def with_elements(inputs: Sequence[Input], function: Any) -> list[Input]:
-    """Gives the inputs the element types of the imported function's arguments."""
-    return [
-        replace(each, element=own.element)
-        for each, own in zip(inputs, inputs_of(function), strict=True)
-    ]
 
 
 def import_model(
@@ -91,7 +47,7 @@ def import_model(
     module = parse_file(path)
     name, entry = entry_point(module, wanted, takes_first=True)
     declared: dict[str, list[Input]] = {}
-    public = {key: op for key, op in functions_of(module).items() if _is_public(op) and key != name}
+    public = {key: op for key, op in functions_of(module).items() if is_public(op) and key != name}
     for other, function in public.items():
         with suppress(ProfilerError):
             declared[other] = inputs_of(function, prefix=f"{other}.")
@@ -120,7 +76,7 @@ def import_model(
             _rename(module, name, MAIN)
     guard_indices(module, {})
     save_bytecode(module, folder / IMPORTED_FILE)
-    alias, results = "" if name == MAIN else name, _result_elements(module)
+    alias, results = "" if name == MAIN else name, result_elements(module)
     results |= {alias: results[MAIN]} if alias else {}
     return Model(
         "",
@@ -131,54 +87,6 @@ def import_model(
         results=results,
         outputs=outputs,
     )
-
-
-def load_weight(module: Any, number: int, kind: Any) -> Any:
-    """Loads a numbered parameter as a torch tensor of this type, at the insertion point."""
-    match = _TORCH_TENSOR.fullmatch(str(kind))
-    assert match
-    element = re.sub("^[su]i", "i", match["element"])
-    builtin = tensor_type(list(map(int, match["sizes"].split(","))), element)
-    declared = ir.Module.parse(parameter_global(weight_key(number), IMPORTED, builtin))
-    module.body.append(declared.body.operations[0])
-    reference = {"global": ir.FlatSymbolRefAttr.get(weight_key(number))}
-    loaded = ir.Operation.create("util.global.load", [ir.Type.parse(builtin)], [], reference)
-    return ir.Operation.create("torch_c.from_builtin_tensor", [kind], [loaded.result]).result
-
-
-def weight_key(number: int) -> str:
-    return f"weight{number}"
-
-
-def saved(
-    module: Any,
-    weights: Sequence[Array],
-    folder: Path,
-    inputs: Sequence[Input],
-    node_types: Mapping[str, str],
-) -> Model:
-    """Saves an imported module, and the weights that its `load_weight` ops refer to."""
-    guard_indices(module, node_types)
-    save_bytecode(module, folder / IMPORTED_FILE)
-    archive = folder / "imported.irpa"
-    if weights:
-        write_archive(archive, {weight_key(number): each for number, each in enumerate(weights)})
-    inputs = with_elements(inputs, functions_of(module)[MAIN])
-    parameters = ((IMPORTED, archive),) if weights else ()
-    results = _result_elements(module)
-    return Model(
-        "",
-        folder / IMPORTED_FILE,
-        inputs,
-        parameters=parameters,
-        node_types=node_types,
-        results=results,
-    )
-
-
-def _is_public(function: Any) -> bool:
-    attributes = function.attributes
-    return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
 
 
 def _rename(module: Any, old: str, new: str) -> None:
@@ -195,8 +103,7 @@ def _keep_results(function: Any, places: Sequence[int]) -> None:
                 end.name, [], [end.operands[p] for p in places], ip=ir.InsertionPoint(end)
             )
             end.erase()
-    kind = ir.FunctionType.get(kind.inputs, [kind.results[place] for place in places])
-    function.attributes["function_type"] = ir.TypeAttr.get(kind)
+    set_signature(function, [kind.results[place] for place in places])
     if "res_attrs" in function.attributes:
         del function.attributes["res_attrs"]
 
@@ -220,6 +127,4 @@ def _specialize(function: Any, inputs: Sequence[Input]) -> None:
         with ir.InsertionPoint.at_block_begin(block):
             cast = ir.Operation.create(cast_name, [dynamic], [argument])
         argument.replace_all_uses_except(cast.result, cast.operation)
-    results = function.attributes["function_type"].value.results
-    kind = ir.FunctionType.get([argument.type for argument in block.arguments], results)
-    function.attributes["function_type"] = ir.TypeAttr.get(kind)
+    set_signature(function)

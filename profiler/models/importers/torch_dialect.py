@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from iree.compiler import ir
 
 from ..graph.ir import Op, Value, inline
-
-_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(\w+)>")
+from .signatures import TORCH_TENSOR
 
 
 def kind_of(op: Op | None) -> str:
@@ -19,7 +18,7 @@ def kind_of(op: Op | None) -> str:
 
 def type_of(value: Value) -> tuple[list[str], str]:
     """Return a torch tensor's sizes and element type, which is empty for any other value."""
-    match = _TENSOR.fullmatch(str(value.type))
+    match = TORCH_TENSOR.fullmatch(str(value.type))
     return (re.findall(r"[\d?]+", match[1]), match[2]) if match else ([], "")
 
 

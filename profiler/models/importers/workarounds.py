@@ -32,13 +32,14 @@ class WindowAxis:
 
     @property
     def after_read(self) -> int:
-        """The end margin, less what a window's only step leaves unread, on which IREE fails."""
+        """Return the end padding, less the pixels that the window never reads. IREE fails on those
+        when the output has size 1."""
         unread = self.before + self.size + self.after - self.span
         return self.after - unread if 0 < unread < self.stride else self.after
 
 
 def with_margins(ops: TensorOps[T], x: T, before: Sequence[int], after: Sequence[int]) -> T:
-    """Pads by the positive margins and crops by the negative ones, on which IREE's pad fails."""
+    """Pad by the positive margins and crops by the negative ones, on which IREE's pad fails."""
     if max(*before, *after) > 0:
         x = ops.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after])
     if min(*before, *after) < 0:
@@ -47,7 +48,7 @@ def with_margins(ops: TensorOps[T], x: T, before: Sequence[int], after: Sequence
 
 
 def spread_image(ops: TensorOps[T], image: T, channels: int, axes: Sequence[WindowAxis]) -> T:
-    """Puts zeros between the pixels, so that a plain convolution with flipped filters gives the
+    """Put zeros between the pixels, so that a plain convolution with flipped filters gives the
     transposed one. IREE fails on a transposed convolution that is depthwise.
 
     The margins in `axes` are what is cropped from the transposed convolution's result.

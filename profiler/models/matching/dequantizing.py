@@ -16,7 +16,7 @@ from .factors import values_of
 _SIGNED, _UNSIGNED = ("arith.extsi", "arith.sitofp"), ("arith.extui", "arith.uitofp")
 _CASTS = ("arith.extf", *_SIGNED, *_UNSIGNED)
 _SUBTRACTIONS = ("arith.subf", "arith.subi")
-_STORED = ("i8", "i4")
+_QUANTIZED_TYPES = ("i8", "i4")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Quantized:
         """Return the zero point as a number or a view, and the first of `types` that holds it."""
         number = self.zero.number if self.zero else 0
         load = None if self.zero is None or number is not None else _uncast(self.zero)
-        if load and load.element in _STORED and (own := _cast_load(self.zero)):
+        if load and load.element in _QUANTIZED_TYPES and (own := _cast_load(self.zero)):
             if byte_type(own.element) not in types:
                 raise UnreadableError("its zero point has another sign than its values")
             return load.loaded, byte_type(own.element)
@@ -50,7 +50,7 @@ class Quantized:
 
 def only_dequantizes(graph: Graph, op: Op) -> bool:
     """Tell whether the op is a step from stored integers to the numbers that they stand for."""
-    if not graph.is_elementwise(op) or element_of(op.result) in _STORED:
+    if not graph.is_elementwise(op) or element_of(op.result) in _QUANTIZED_TYPES:
         return False
     steps = {inner.name for inner in body_of(op)[:-1]}
     if not steps or not steps <= {*_CASTS, *_SUBTRACTIONS, "arith.mulf"}:
@@ -64,7 +64,9 @@ def only_dequantizes(graph: Graph, op: Op) -> bool:
     if not whole or (len(whole) > 1 and graph.count(op.result) != 1):
         return False
     earlier = producer(whole[0])
-    return element_of(whole[0]) in _STORED or bool(earlier and only_dequantizes(graph, earlier))
+    return element_of(whole[0]) in _QUANTIZED_TYPES or bool(
+        earlier and only_dequantizes(graph, earlier)
+    )
 
 
 def through_dequantizing(graph: Graph) -> Callable[[Op], bool]:
@@ -104,7 +106,7 @@ def _cast_load(node: Node | None) -> Quantized | None:
     while node and node.op in _CASTS:
         casts.append(node.op)
         node = node.arguments[0]
-    if not node or not casts or node.op != LOAD or node.element not in _STORED:
+    if not node or not casts or node.op != LOAD or node.element not in _QUANTIZED_TYPES:
         return None
     if casts[-1] in _UNSIGNED:
         return Quantized(node.loaded, f"u{node.element}")

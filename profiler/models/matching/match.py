@@ -11,7 +11,8 @@ from ..graph.graph import Graph, View
 from ..graph.ir import Op, Value
 
 BATCH, ROWS, COLUMNS = range(3)
-"""The axes of a frame: the layout by which an operation's result lies in a model's value."""
+"""A frame maps an operation's [batch, row, column] indices to the elements of a model's value.
+These are its axes."""
 
 
 @dataclass(frozen=True)

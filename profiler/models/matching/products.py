@@ -1,11 +1,13 @@
 """What the matchers of products share: telling them apart, and naming their loops."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from ...core.sizes import Size, count_of, variables_of
 from ...emitters.layouts import Layout
+from ...operations.matmul import Matmul
 from ..graph.affine import linear_maps
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph, LoopNest, View
@@ -81,6 +83,15 @@ def product_nest(graph: Graph, op: Op) -> LoopNest:
 
 def is_contraction(nest: LoopNest) -> bool:
     return all(len(terms) < 2 for indices in nest.maps for terms, _ in indices)
+
+
+def matmul_of(
+    sizes: Mapping[str, Size], loops: Contraction, has_constant_rhs: bool, **fields: Any
+) -> Matmul:
+    """Weights count as constant only if their batch is static."""
+    kind = Matmul.implied_kind(has_batch=bool(loops.b), has_slices=False)
+    is_constant = has_constant_rhs and isinstance(sizes["batch"], int)
+    return Matmul.sized(kind, **sizes, constant_weights=is_constant, **fields)
 
 
 def matmul_sizes(nest: LoopNest, loops: Contraction) -> dict[str, Size]:

@@ -103,7 +103,7 @@ def frames_in(graph: Graph, ops: Iterable[Op], root: View) -> dict[Value, Layout
     return frames
 
 
-Start = Callable[[Expressions], tuple[Node, Node]]
+Prologue = Callable[[Expressions], tuple[Node, Node]]
 """Gives the accumulator, and the expression that turns it into the op's sum."""
 
 
@@ -128,7 +128,7 @@ def fuse(
     frame: Layout,
     combiner: str,
     taken: Container[Op],
-    start: Start | None = None,
+    start: Prologue | None = None,
 ) -> Fusion:
     """Read the longest epilogue after an op that accumulates into its last operand with `combiner`,
     and whose result has this frame."""
@@ -155,7 +155,7 @@ def fuse(
             bases = {producer(view.base) for view in views}
             if len(views) <= _MOST_OPERANDS and not bases & region.ops and main in result.walk():
                 return Fusion(epilogue, views, region.result, own, region.ops)
-    raise UnreadableError("what it starts from cannot be read")
+    raise UnreadableError("its initial accumulator cannot be read")
 
 
 def _is_expanded(

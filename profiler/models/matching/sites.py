@@ -4,8 +4,7 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from ...core.errors import ProfilerError, unknown
-from ...operations.conv import Conv
+from ...core.errors import ProfilerError
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph
 from ..graph.ir import Op, Value, node_names, producer
@@ -13,9 +12,6 @@ from .match import Match
 from .matchers import READINGS
 from .products import Family, family_of
 from .step_functions import before_step_functions
-
-_SEARCH_OPS = ("matmul", "bmm", "conv", "all")
-_FAMILIES = {"batch_matmul": "bmm", **dict.fromkeys(Conv.kinds, "conv")}
 
 
 class Fit(IntEnum):
@@ -43,20 +39,6 @@ class Site:
     kind: str = ""
     weights: str = ""
     """The global that the first constant operand comes from."""
-
-    def is_selected(self, search_op: str, *, as_written: bool) -> bool:
-        if as_written:
-            return self.family not in (None, Family.OTHER) and search_op in ("all", self.family)
-        # A batch of one, or a batch that shares its weights, is a matmul too.
-        family_of_kind = _FAMILIES.get(self.kind, self.kind.rpartition("_")[2])
-        return search_op in ("all", self.family, family_of_kind)
-
-
-def parse_search_op(text: str) -> str:
-    name = _FAMILIES.get(text.strip().lower(), text.strip().lower())
-    if name not in _SEARCH_OPS:
-        raise unknown("--search-op", text, _SEARCH_OPS)
-    return name
 
 
 def find_sites(graph: Graph, fit: Callable[[Match], Fit] = lambda _: Fit.OWN) -> list[Site]:

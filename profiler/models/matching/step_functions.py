@@ -58,8 +58,8 @@ def _is_step_function(op: Op) -> bool:
 
 
 def _rounds(graph: Graph, op: Op) -> bool:
-    """Tell whether the op is a product with weights such as training gives. Its result is then
-    rounded differently by each order of summing, so exact operands would not settle a step."""
+    """Tell whether the op is a product whose weights are not all multiples of 2^-8. Its result is
+    inexact in any order of summing, so the search for exact values stops here."""
     nest = graph.nest(op) if is_sum_of_products(graph, op) else None
     for view in nest.views[:2] if nest else ():
         base = graph.origins(view)[-1].base

@@ -1,7 +1,7 @@
 """What the matchers of convolutions and pooling share: reading a window and its padding."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import TypeVar
@@ -11,18 +11,24 @@ from ...emitters.layouts import Layout
 from ...operations.window import Window
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph, LoopNest, View
-from ..graph.ir import Op, Value, body_of, element_of, producer
-from ..graph.scalars import scalar_of
+from ..graph.ir import Op, body_of, producer
 from .factors import is_sum_of_products
 
 # An image with so few channels is read where it lies, and not transposed first.
-FEW_CHANNELS = 4
+_FEW_CHANNELS = 4
+# A loop's role follows from whether it indexes the result, and whether it indexes the filter.
+_ROLES = {
+    (True, False): "image",
+    (True, True): "group",
+    (False, True): "channel",
+    (False, False): "",
+}
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class Sliding:
-    """How a linalg op's window slides over its first operand, the image."""
+class WindowOperands:
+    """A linalg op's window slides over its first operand, the image."""
 
     window: Window
     images: Size
@@ -32,22 +38,25 @@ class Sliding:
     """The filters are [row, column, channel, filter]."""
     frame: Layout
 
+    @property
+    def in_place(self) -> frozenset[int]:
+        """The operands that a recipe may read where they lie."""
+        return frozenset([0] if self.window.channels <= _FEW_CHANNELS else [])
 
-def sliding_of(
-    graph: Graph, op: Op, nest: LoopNest, is_padding: Callable[[Value], bool]
-) -> Sliding:
-    """Read an op's window. `is_padding` tells whether a value holds the number to pad with."""
+
+def window_operands(graph: Graph, op: Op, nest: LoopNest, padding: float) -> WindowOperands:
+    """Read an op's window. Only padding with the given number is made a part of it."""
     kept, in_filter = ({loop for terms, _ in nest.maps[i] for loop, _ in terms} for i in (-1, 1))
     dims: dict[str, list[int]] = defaultdict(list)
     loops: dict[str, list[int]] = defaultdict(list)
     steps: dict[str, list[int]] = defaultdict(list)
     for dim, (terms, constant) in enumerate(nest.maps[0]):
         ordered = sorted(terms, key=lambda term: term[0] not in kept)
-        roles = [(loop in kept, loop in in_filter) for loop, _ in ordered]
-        if roles == [(True, False), (False, True)] and not constant:
+        roles = [_ROLES[loop in kept, loop in in_filter] for loop, _ in ordered]
+        if roles == ["image", "channel"] and not constant:
             names = ["pixel", "tap"]
-        elif len(terms) == 1 and terms[0][1] == 1 and not constant and any(roles[0]):
-            names = [{(True, False): "image", (True, True): "group"}.get(roles[0], "channel")]
+        elif len(terms) == 1 and terms[0][1] == 1 and not constant and roles[0]:
+            names = roles
         else:
             raise UnreadableError("its indices are not those of a window")
         dims[names[0]].append(dim)
@@ -70,7 +79,7 @@ def sliding_of(
     spatial = pair([[dim] for dim in dims["pixel"]], [])
     groups = [dims["image"], *spatial, dims["group"] + dims["channel"]]
     padded = View(op.operands[0], graph.dense_view(op.operands[0]).layout.grouped(groups))
-    image, before, after, spread = _unpadded(graph, padded, is_padding)
+    image, before, after, spread = _unpadded(graph, padded, padding)
     kernel, output = (pair([nest.sizes[i] for i in loops[name]], 1) for name in ("tap", "pixel"))
     if variables_of([*image.layout.shape[1:], *kernel, *output]):
         raise UnreadableError("the size of its image is dynamic")
@@ -93,19 +102,27 @@ def sliding_of(
     frame = nest.views[-1].layout.grouped(
         [[], loops["image"] + loops["pixel"], loops["group"] + own]
     )
-    return Sliding(window, count("image"), image, View(op.operands[1], filters), frame)
+    return WindowOperands(window, count("image"), image, View(op.operands[1], filters), frame)
 
 
 def _unpadded(
-    graph: Graph, padded: View, is_padding: Callable[[Value], bool]
+    graph: Graph, padded: View, padding: float
 ) -> tuple[View, list[int], list[int], list[int]]:
-    """Return the image, its margins before and after, and how far apart its pixels are set."""
+    """Return the image, its margins before and after, and its input dilation."""
     for view in graph.origins(padded):
         op, shape = producer(view.base), graph.shape(view.base) or ()
-        if op and op.name == "tensor.pad" and is_padding(body_of(op)[-1].operands[0]):
+        if (
+            op
+            and op.name == "tensor.pad"
+            and graph.is_filled_with(body_of(op)[-1].operands[0], padding)
+        ):
             lists = graph.sizes.mixed(op, "static_low")
             lists = lists and [lists[0], [1] * len(shape)]
-        elif op and op.name == "tensor.insert_slice" and is_padding(op.operands[1]):
+        elif (
+            op
+            and op.name == "tensor.insert_slice"
+            and graph.is_filled_with(op.operands[1], padding)
+        ):
             lists = graph.sizes.mixed(
                 op, "static_offsets", "static_sizes", "static_strides", first=2
             )
@@ -137,8 +154,3 @@ def _unpadded(
         if graph.is_whole(view) and min(*before, *after) >= 0:
             return View(op.operands[0], Layout.dense(inner).grouped(dims)), before, after, spread
     return padded, [0, 0], [0, 0], [1, 1]
-
-
-def holds(graph: Graph, number: float, value: Value) -> bool:
-    literal = graph.literal(graph.dense_view(value)) if graph.shape(value) is not None else None
-    return literal is not None and float(scalar_of(literal, element_of(value))) == number

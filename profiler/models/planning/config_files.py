@@ -7,16 +7,36 @@ from pathlib import Path
 from typing import Any
 
 from ...backends.registry import backend_of, conflicts, resolve_target
-from ...core.errors import ProfilerError, error_context
+from ...core.errors import ProfilerError, error_context, unknown
 from ...core.json_text import read_json, validated
 from ...core.target import Target
+from ...operations.conv import Conv
 from ...recipes.shark import OptionsFile
 from ...results.tuned_json import Entry, parse_tuned, tuned_document
+from ..matching.products import Family
 from ..matching.sites import Site
 from .configs import Configs
 from .known import Known
 from .legacy import fit_as_written, legacy_plan
 from .planner import Planner
+
+_SEARCH_OPS = ("matmul", "bmm", "conv", "all")
+_FAMILIES = {"batch_matmul": "bmm", **dict.fromkeys(Conv.kinds, "conv")}
+
+
+def parse_search_op(text: str) -> str:
+    name = _FAMILIES.get(text.strip().lower(), text.strip().lower())
+    if name not in _SEARCH_OPS:
+        raise unknown("--search-op", text, _SEARCH_OPS)
+    return name
+
+
+def _is_selected(site: Site, search_op: str, *, as_written: bool) -> bool:
+    if as_written:
+        return site.family not in (None, Family.OTHER) and search_op in ("all", site.family)
+    # A batch of one, or a batch that shares its weights, is a matmul too.
+    family_of_kind = _FAMILIES.get(site.kind, site.kind.rpartition("_")[2])
+    return search_op in ("all", site.family, family_of_kind)
 
 
 @dataclass(frozen=True)
@@ -29,7 +49,7 @@ class ConfigFile:
     measured_on: Target | None = None
 
     def planner(self, search_op: str) -> Planner:
-        selects = partial(Site.is_selected, search_op=search_op, as_written=bool(self.legacy))
+        selects = partial(_is_selected, search_op=search_op, as_written=bool(self.legacy))
         if self.legacy:
             plan = partial(legacy_plan, file=self.legacy, target=self.target)
             return Planner(fit_as_written, plan, selects)

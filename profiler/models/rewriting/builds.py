@@ -13,13 +13,9 @@ from ...core.program import Program, with_flags
 from ...emitters.guards import KEEP_GUARDS
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
+from ..graph.files import parse_file, save_bytecode
 from ..graph.graph import Graph
-from ..graph.ir import (
-    Module,
-    functions_of,
-    parse_file,
-    save_bytecode,
-)
+from ..graph.ir import Module, functions_of
 from ..matching.sites import Site
 from ..model import MAIN, Model
 from ..planning.plan import Part, Plan, replacements

@@ -6,16 +6,8 @@ from typing import Any
 from ...core.errors import ProfilerError, error_context
 from ...recipes.programs import KEEP_F64
 from ...toolchain.compiler import Compiler
-from ..graph.ir import (
-    Module,
-    Op,
-    body_of,
-    element_of,
-    functions_of,
-    ops_of_functions,
-    parse_file,
-    run_passes,
-)
+from ..graph.files import parse_file
+from ..graph.ir import Module, Op, body_of, element_of, functions_of, ops_of_functions, run_passes
 from ..model import Model, refusal
 
 TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)

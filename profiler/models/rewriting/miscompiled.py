@@ -5,6 +5,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
+from ..graph.files import parse_file
 from ..graph.ir import (
     Module,
     Op,
@@ -15,7 +16,6 @@ from ..graph.ir import (
     element_of,
     name_of_producer,
     ops_of_functions,
-    parse_file,
     predicate_of,
     producer,
     run_passes,
@@ -27,6 +27,7 @@ from ..graph.sizes import RESHAPES
 from ..model import Model
 from .scalar_math import Scalar, replacement_for
 
+_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 _HALVES = ("f16", "bf16")
 _EXPONENTS_THAT_IREE_KNOWS = (-2, -1, 0, 1, 2, 3)
 
@@ -47,6 +48,8 @@ def avoid_miscompilation(module: Module, source: Model) -> None:
                     with inner.location, ir.InsertionPoint(inner):
                         if is_from_torch and inner.name == "arith.select":
                             _keep_nans(inner)
+                        elif inner.name in _DIVISIONS:
+                            _avoid_division_by_zero(inner)
                         elif _is_inexact(inner):
                             _replace_function(inner)
 
@@ -97,6 +100,15 @@ def _replace_function(op: Op) -> None:
     narrowed = result.op("arith.truncf", to=element) if element in _HALVES else result
     op.result.replace_all_uses_with(narrowed.value)
     op.erase()
+
+
+def _avoid_division_by_zero(op: Op) -> None:
+    """The unused lanes of a vector hold zeros, and dividing by one would kill the process."""
+    divisor = op.operands[1]
+    if element_of(divisor) != "index" and not _number(divisor, op):
+        zero, one = (arith.constant(divisor.type, number) for number in (0, 1))
+        is_zero = arith.cmpi(arith.CmpIPredicate.eq, divisor, zero)
+        op.operands[1] = arith.select(is_zero, one, divisor)
 
 
 def _keep_nans(select: Op) -> None:

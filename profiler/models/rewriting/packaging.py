@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..graph.ir import Module, save_bytecode
+from ..graph.files import save_bytecode
+from ..graph.ir import Module
 from ..model import Parameters
 from ..weights import Weights
 

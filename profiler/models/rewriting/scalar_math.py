@@ -47,7 +47,7 @@ class Scalar:
         return Scalar(ir.Operation.create(name, [kind], operands).result)
 
     def call(self, function: str) -> "Scalar":
-        """Applies a math function, in our own form if it needs one."""
+        """Apply a math function, in our own form if it needs one."""
         own = replacement_for(name := f"math.{function}", self.is_f64)
         return own(self) if own else self.op(name)
 
@@ -72,7 +72,7 @@ class Scalar:
     def pick(
         self, predicate: str, other: "Scalar | float", yes: "Scalar | float", no: "Scalar | float"
     ) -> "Scalar":
-        """Returns `yes` where this value compares so with `other`, and `no` elsewhere."""
+        """Return `yes` where this value compares so with `other`, and `no` elsewhere."""
         word = arith.CmpFPredicate[predicate.upper()]
         holds = arith.cmpf(word, self.value, self.like(other).value)
         return Scalar(arith.select(holds, self.like(yes).value, self.like(no).value))
@@ -81,7 +81,7 @@ class Scalar:
         return self.pick("olt", 0, -magnitude, magnitude)
 
     def series(self, coefficients: list[float]) -> "Scalar":
-        """Evaluates a polynomial, whose coefficients start with the constant term."""
+        """Evaluate a polynomial, whose coefficients start with the constant term."""
         *lower, highest = coefficients
         return reduce(lambda total, each: total * self + each, lower[::-1], self.like(highest))
 
@@ -91,7 +91,7 @@ def _nearest_integer(x: Scalar) -> Scalar:
 
 
 def _pieces(number: Fraction, is_f64: bool, count: int) -> list[float]:
-    """Splits a number into floats that add up to it."""
+    """Split a number into floats that add up to it."""
     pieces: list[float] = []
     for _ in range(count):
         rest = float(number - sum(map(Fraction, pieces)))
@@ -100,7 +100,7 @@ def _pieces(number: Fraction, is_f64: bool, count: int) -> list[float]:
 
 
 def _within_half_a_turn(angle: Scalar) -> Scalar:
-    """Counts turns with exact products, and drops the whole turns of each before it adds them."""
+    """Count turns with exact products, and drops the whole turns of each before it adds them."""
     turns, scale = angle.like(0), 2**32  # The scale keeps the last pieces from underflowing.
     for piece in reversed(_pieces(scale / (2 * _PI), angle.is_f64, 4 if angle.is_f64 else 7)):
         factor, piece = (angle, piece / scale) if abs(piece) > 1 else (angle / scale, piece)

@@ -15,7 +15,8 @@ from iree.compiler import ir
 
 from ...core.errors import ProfilerError
 from ...models.graph.ir import first_diagnostic
-from ...models.importers.mlir_module import entry_point, inputs_of
+from ...models.importers.mlir_module import entry_point
+from ...models.importers.signatures import inputs_of
 from ...models.rewriting.f64 import f64_flags
 from ...models.rewriting.lowering import computed_elements
 from ...models.samples import ModelWorkload, relative_error, sample_inputs

@@ -10,7 +10,7 @@ from ....core.files import describe_os_error
 
 
 def load(path: Path) -> tuple[ir.Model, list[Path]]:
-    """Returns the model, with a name for every node, and the files that held its data."""
+    """Return the model, with a name for every node, and the files that held its data."""
     proto = load_model(path, format="protobuf", load_external_data=False)
     if not proto.graph.output:
         raise ProfilerError("it holds no ONNX graph.")
@@ -52,7 +52,7 @@ def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
 
 
 def expose_nodes(graph: ir.Graph) -> list[str]:
-    """Makes an output of each node's first result, if it is a tensor, and describes each node."""
+    """Make an output of each node's first result, if it is a tensor, and describe each node."""
     nodes = [
         node
         for node in graph

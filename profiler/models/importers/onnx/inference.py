@@ -21,7 +21,7 @@ _FOLDED_OPS = frozenset(_FOLDED.split())
 
 
 def infer_node(node: ir.Node, opset: int) -> None:
-    """Infers the types of one node's results from those of its inputs, where ONNX can."""
+    """Infer the types of one node's results from those of its inputs, where ONNX can."""
     inputs = {value.name: value for value in node.inputs if value is not None}
     if node.domain or any(value.type is None for value in inputs.values()):
         return
@@ -50,10 +50,27 @@ def infer_node(node: ir.Node, opset: int) -> None:
             if value.name in found:
                 value.type = ir.serde.deserialize_type_proto_for_type(found[value.name])
                 refine(value, ir.serde.deserialize_type_proto_for_shape(found[value.name]))
+    if node.op_type == "Reshape":
+        refine(node.outputs[0], _joined_shape(node.inputs[1]))
+
+
+def _joined_shape(sizes: ir.Value) -> ir.Shape | None:
+    """Return what is known of a shape that is joined from constants and computed sizes."""
+    maker, known = sizes.producer(), list[int | None]()
+    if maker is None or maker.op_type != "Concat":
+        return None
+    for part in maker.inputs:
+        if not (length := static_shape(part)):
+            return None
+        array = array_of(part)
+        known += (
+            [None] * length[0] if array is None else [n if n > 0 else None for n in array.tolist()]
+        )
+    return ir.Shape(known)
 
 
 def refine(value: ir.Value, shape: ir.Shape | None) -> None:
-    """Adds the static sizes of `shape` to the value's shape."""
+    """Add the static sizes of `shape` to the value's shape."""
     if shape is None:
         return
     known = value.shape if value.shape is not None and len(value.shape) == len(shape) else shape
@@ -70,7 +87,7 @@ def contradicts(shape: ir.Shape | None, other: ir.Shape | None) -> bool:
 
 
 def forget_sizes(graph: ir.Graph) -> None:
-    """Drops the sizes that were inferred or recorded. Ranks stay, since they cannot be inferred
+    """Drop the sizes that were inferred or recorded. Ranks stay, since they cannot be inferred
     past an op of another domain."""
     for node in graph.all_nodes():
         for value in node.outputs:
@@ -79,7 +96,7 @@ def forget_sizes(graph: ir.Graph) -> None:
 
 
 def folded(node: ir.Node, opset: int) -> list[Array] | None:
-    """Computes the results of a node that works on shapes, which IREE does not follow far."""
+    """Compute the results of a node that works on shapes, which IREE does not follow far."""
     if node.domain:
         return None
     if node.op_type == "Constant":
@@ -102,7 +119,7 @@ def folded(node: ir.Node, opset: int) -> list[Array] | None:
 
 
 def evaluated(node: ir.Node, opset: int) -> list[Array] | None:
-    """Computes a node's results with ONNX's reference implementation, if its inputs are known."""
+    """Compute a node's results with ONNX's reference implementation, if its inputs are known."""
     arrays = {value.name: array_of(value) for value in node.inputs if value is not None}
     if node.domain or nodes_within(node) or is_random(node):
         return None

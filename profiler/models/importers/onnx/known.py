@@ -69,7 +69,7 @@ _KNOWN = {
     **_forms("BatchNormalization InstanceNormalization", _FLOATS, "epsilon momentum"),
     **_forms("ReduceSum ReduceProd ReduceMin ReduceMax", _WIDE, "axes keepdims"),
     **_forms("ReduceMean", _FLOATS, "axes keepdims"),
-    **_forms("ArgMin ArgMax", _WIDE, "axis keepdims select_last_index"),
+    **_forms("ArgMin ArgMax", _WIDE, "axis keepdims"),
     **_forms("TopK", _WIDE, "axis largest sorted"),
     **_forms("CumSum Range MatMul", _WIDE),
     **_forms("Gemm", _FLOATS, "alpha beta transA transB"),
@@ -96,7 +96,7 @@ def is_known(node: ir.Node, opset: int) -> bool:
 
 
 def objection_to(node: ir.Node, opset: int) -> UnsupportedError:
-    """Explains why a node is not known."""
+    """Explain why a node is not known."""
     if (dtype := _unknown_type(node)) and dtype not in TYPES:
         return type_refusal(dtype)
     if node.domain == MICROSOFT:

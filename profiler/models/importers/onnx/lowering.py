@@ -21,7 +21,7 @@ _signature = cache(inspect.signature)
 
 
 def lower(model: ir.Model) -> None:
-    """Rewrites the model in place, and infers its shapes."""
+    """Rewrite the model in place, and infer its shapes."""
     lowering = _Lowering(model)
     # Only inference over the whole model follows dynamic sizes through the ops that compute them,
     # so a rule may have to wait for a later pass.
@@ -40,7 +40,7 @@ def is_weight(tensor: ir.TensorProtocol) -> bool:
 
 
 def _last_resort(writer: Writer) -> Sequence[Value]:
-    """Replaces a node that has no rule and that IREE is not known to lower rightly."""
+    """Replace a node that has no rule and that IREE is not known to lower rightly."""
     if (arrays := evaluated(writer.node, writer.opset)) is not None:
         return list(map(writer.constant, arrays))
     if (results := function_body(writer)) is not None:
@@ -58,7 +58,7 @@ class _Lowering:
         self._op_types = {node.name: full_name(node) for node in model.graph.all_nodes()}
 
     def run_pass(self) -> bool:
-        """Visits every node, and returns whether any was replaced."""
+        """Visit every node, and return whether any was replaced."""
         self.refusals, self._written, self._changed, has_replaced = [], {}, set(), False
         passes.RemoveUnusedNodesPass()(self._model)
         for node in self._model.graph.all_nodes():
@@ -70,7 +70,7 @@ class _Lowering:
         return f"lowered/{next(self._numbers)}"
 
     def add(self, node: ir.Node, before: ir.Node) -> Sequence[Value]:
-        """Inserts a node unless an equal one was written, and returns its lowered results."""
+        """Insert a node unless an equal one was written, and return its lowered results."""
         is_unique = nodes_within(node) or is_random(node)
         form = [node] if is_unique else [repr(each) for each in node.attributes.values()]
         key = (before.graph, node.op_type, node.meta.get("is_final"), *node.inputs, *form)

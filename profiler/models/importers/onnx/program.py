@@ -20,6 +20,7 @@ from .lowering import is_weight, lower
 from .reference import node_values, nudged_outputs, reference
 from .rules.quantizing import NIBBLES
 from .to_mlir import saved_as_mlir
+from .writer import MICROSOFT
 
 __all__ = ["import_model", "node_values", "nudged_outputs", "reference"]
 
@@ -48,6 +49,7 @@ def import_model(
     for step in (passes.RemoveInitializersFromInputsPass(), passes.InlinePass()):
         step(model)
     node_types = {node.name or "": node.op_type for node in model.graph.all_nodes()}
+    _move_unofficial_ops(model)
     _widen_nibbles(model)
     _set_weights_aside(model)
     model = _upgraded(model)
@@ -92,13 +94,24 @@ def _fix_shapes(model: ir.Model, sizes: Sizes) -> list[Input]:
     return fixed
 
 
+def _move_unofficial_ops(model: ir.Model) -> None:
+    """ONNX Runtime writes two norms in ONNX's own domain, where they would stop an upgrade."""
+    for node in model.graph.all_nodes():
+        is_norm = not node.domain and node.op_type.endswith("LayerNormalization")
+        if is_norm and not onnx.defs.has(node.op_type, model.opset_imports.get("", 0)):
+            node.domain = MICROSOFT
+            model.opset_imports.setdefault(MICROSOFT, 1)
+
+
 def _widen_nibbles(model: ir.Model) -> None:
-    """Stores 4-bit constants in bytes."""
+    """Store 4-bit constants in bytes."""
     for value in (each for graph in model.graphs() for each in graph.initializers.values()):
         if value.const_value is None or (dtype := value.const_value.dtype) not in NIBBLES:
             continue
         for user in value.consumers():
-            if user.op_type == "QuantizeLinear":  # Its zero point's type says where to saturate.
+            if user.op_type == "GatherBlockQuantized":
+                user.attributes.add(ir.AttrInt64("was_nibbles", 1))
+            elif user.op_type == "QuantizeLinear":  # Its zero point's type says where to saturate.
                 user.attributes.add(ir.AttrInt64("output_dtype", dtype))
         value.dtype = NIBBLES[dtype]
         value.const_value = ir.tensor(value.const_value.numpy().astype(NIBBLES[dtype].numpy()))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx_ir as ir
@@ -30,11 +31,9 @@ _LARGEST_MESSAGE = 2**31 - 2**20
 
 
 def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
-    model, files = load(path)
-    is_large = sum(file.stat().st_size for file in files) > _LARGEST_MESSAGE
-    _make_weights_unsigned(model.graph)
-    name, outputs = _run(model, calls, path if is_large else None)
-    if is_large or not any(_QUANTIZING.search(node.op_type) for node in model.graph):
+    model, is_large = _loaded(path)
+    name, outputs = _run(model, calls, is_large)
+    if is_large or not any(_QUANTIZING.search(node.op_type) for node in model.graph.all_nodes()):
         return Reference(name, outputs)
     random, spreads = np.random.default_rng(0), np.zeros((len(calls), len(outputs[0])))
 
@@ -56,17 +55,26 @@ def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
 
 
 def nudged_outputs(path: Path, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
-    """Runs the model with its weights moved by a few of their last places."""
-    model = load(path)[0]
+    """Run the model with its weights moved by a few of their last places."""
+    model, is_large = _loaded(path)
     for value in model.graph.initializers.values():
         if (array := array_of(value)) is not None and array.size > 4:
             value.const_value = ir.tensor(nudged(array), value.dtype)
-    return _run(model, calls)[1]
+    return _run(model, calls, is_large)[1]
 
 
 def node_values(path: Path, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-    model = load(path)[0]
-    return list(zip(expose_nodes(model.graph), _run(model, [arrays])[1][0], strict=True))
+    model, is_large = _loaded(path)
+    nodes = expose_nodes(model.graph)
+    return list(zip(nodes, _run(model, [arrays], is_large)[1][0], strict=True))
+
+
+def _loaded(path: Path) -> tuple[ir.Model, bool]:
+    """Return the model as it is to be run, and whether it is too large for one message."""
+    model, files = load(path)
+    for graph in model.graphs():
+        _make_weights_unsigned(graph)
+    return model, sum(file.stat().st_size for file in files) > _LARGEST_MESSAGE
 
 
 def _make_weights_unsigned(graph: ir.Graph) -> None:
@@ -90,9 +98,9 @@ def _make_weights_unsigned(graph: ir.Graph) -> None:
 
 
 def _run(
-    model: ir.Model, calls: Sequence[Sequence[Array]], path: Path | None = None
+    model: ir.Model, calls: Sequence[Sequence[Array]], is_large: bool = False
 ) -> tuple[str, list[list[Array]]]:
-    """Returns the name of the runtime that ran the model, and each call's outputs."""
+    """Return the name of the runtime that ran the model, and each call's outputs."""
     names, problem = [each.name for each in fed_inputs(model.graph)], None
     feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
     if find_spec("onnxruntime"):
@@ -103,9 +111,12 @@ def _run(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
         try:
-            source = path or ir.to_proto(model).SerializeToString()
-            session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
-            return "ONNX Runtime", [list(map(np.asarray, session.run(None, f))) for f in feeds]
+            with TemporaryDirectory() as folder:
+                source = Path(folder, "model.onnx")
+                ir.save(model, source, external_data="weights" if is_large else None)
+                session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+                outputs = [list(map(np.asarray, session.run(None, feed))) for feed in feeds]
+            return "ONNX Runtime", outputs
         except Exception as error:  # Its errors have no type in common.
             problem = error
     try:  # ONNX Runtime lacks some types and the newest opsets.

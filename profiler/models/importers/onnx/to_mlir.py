@@ -13,7 +13,8 @@ from ....core.arrays import Array
 from ...graph.ir import functions_of, users_of
 from ...model import MAIN, Model
 from ...signature import Input
-from ..mlir_module import load_weight, saved
+from ..saving import load_weight, saved
+from ..signatures import set_signature
 from .files import fed_inputs
 from .rules.integers import SIGNED_TWINS
 from .torch_ops import write_torch_ops
@@ -45,7 +46,7 @@ def _unsigned_elements(values: Sequence[ir.Value]) -> dict[int, str]:
 
 
 def _drop_signs(model: ir.Model) -> None:
-    """Gives unsigned values the signed type of their width. No op that is left reads a sign."""
+    """Give unsigned values the signed type of their width. No op that is left reads a sign."""
     for graph in model.graphs():
         results = (value for node in graph for value in node.outputs)
         for value in (*graph.inputs, *graph.initializers.values(), *results):
@@ -59,7 +60,7 @@ def _drop_signs(model: ir.Model) -> None:
 
 
 def _load_weights(module: Any, arrays: Sequence[Array | None]) -> list[Array]:
-    """Makes parameters of the arguments that have an array, and returns those that are used."""
+    """Make parameters of the arguments that have an array, and return those that are used."""
     function, used = functions_of(module)[MAIN], list[Array]()
     block = function.regions[0].blocks[0]
     with module.context, mlir.Location.unknown(), mlir.InsertionPoint.at_block_begin(block):
@@ -71,7 +72,5 @@ def _load_weights(module: Any, arrays: Sequence[Array | None]) -> list[Array]:
                 argument.replace_all_uses_with(load_weight(module, len(used), argument.type))
                 used.append(array)
             block.erase_argument(place)
-        results = function.attributes["function_type"].value.results
-        kind = mlir.FunctionType.get([argument.type for argument in block.arguments], results)
-        function.attributes["function_type"] = mlir.TypeAttr.get(kind)
+        set_signature(function)
     return used

@@ -15,6 +15,7 @@ from ...graph.ir import (
     producer,
     users_of,
 )
+from ..torch_dialect import kind_of
 
 _TORCH_INT16 = 2
 
@@ -28,13 +29,8 @@ def write_torch_ops(module: Module) -> None:
                 op.erase()
 
 
-def _name(op: Op | None) -> str:
-    is_onnx = op is not None and op.name == "torch.operator"
-    return str(op.attributes["name"].value).removeprefix("onnx.") if op and is_onnx else ""
-
-
 def _replacement(op: Op) -> list[Value] | None:
-    match _name(op), list(op.operands):
+    match kind_of(op), list(op.operands):
         case "Log1p" | "Expm1" as name, [x]:
             return [_create(f"aten.{name.lower()}", op.result.type, x)]
         case "Cast", [x] if op.attributes["torch.onnx.to"].value == onnx_ir.DataType.INT16:
@@ -43,6 +39,10 @@ def _replacement(op: Op) -> list[Value] | None:
             return [_create("aten.select.int", op.result.type, x, _int(0), _item(number))]
         case "WriteRow", [x, number, row]:
             return [_create("aten.select_scatter", op.result.type, x, row, _int(0), _item(number))]
+        case "Require", [condition, x]:
+            message = {"message": op.attributes["torch.onnx.message"]}
+            ir.Operation.create("torch.runtime.assert", [], [_truth(condition)], message)
+            return [_cast(x, op.result.type)]
         case "Loop", [trips, condition, *states]:
             return _loop(op, trips, condition, states)
     return None
@@ -53,7 +53,7 @@ def _loop(op: Op, trips: Value, condition: Value, states: list[Value]) -> list[V
     (number, _, *carried), (*body, end) = body_arguments(op), body_of(op)
     maker = producer(end.operands[0])
     only_counts = (
-        maker and _name(maker) == "Identity" and maker.operands[0] == body_arguments(op)[1]
+        maker and kind_of(maker) == "Identity" and maker.operands[0] == body_arguments(op)[1]
     )
     true = _create("constant.bool", "bool", value=ir.BoolAttr.get(True))
     kinds = [each.type for each in carried]

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, Value
 
 from ....core.arrays import Array
+from ....core.errors import quoted
 
 Rule = Callable[..., Value | Sequence[Value | None] | None]
 """A rule takes a writer, the node's inputs, and its attributes by keyword. It returns the values
@@ -31,7 +32,7 @@ class UnsupportedError(Exception):
 
 
 def rule(ops: str, domain: str = "") -> Callable[[_R], _R]:
-    """Registers a rule for the op types in `ops`. An op's rules are tried in order."""
+    """Register a rule for the op types in `ops`. An op's rules are tried in order."""
 
     def register(function: _R) -> _R:
         for op in ops.split():
@@ -42,7 +43,7 @@ def rule(ops: str, domain: str = "") -> Callable[[_R], _R]:
 
 
 def array_of(value: Value | None) -> Array | None:
-    """Returns the value's elements if it is a constant."""
+    """Return the value's elements if it is a constant."""
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
@@ -59,7 +60,7 @@ def rank_of(value: Value) -> int:
 
 
 def static_shape(value: Value, axes: slice = slice(None)) -> list[int] | None:
-    """Returns the sizes along those axes if they are all static."""
+    """Return the sizes along those axes if they are all static."""
     if value.shape is None:
         return None
     sizes = [size for size in value.shape[axes] if isinstance(size, int)]
@@ -67,7 +68,7 @@ def static_shape(value: Value, axes: slice = slice(None)) -> list[int] | None:
 
 
 def size_of(value: Value, axis: int) -> int:
-    """Returns a size that the rule needs to be static."""
+    """Return a size that the rule needs to be static."""
     axis %= rank_of(value)
     if (sizes := static_shape(value, slice(axis, axis + 1))) is None:
         raise UnsupportedError(
@@ -82,7 +83,7 @@ def sizes_of(value: Value, first: int = 0) -> list[int]:
 
 
 def list_of(value: Value, name: str) -> list[Any]:
-    """Returns the elements of an input that the rule needs to be a constant."""
+    """Return the elements of an input that the rule needs to be a constant."""
     if (array := array_of(value)) is None:
         raise UnsupportedError(
             f"its input {name} is not a constant", "Export the model with a constant there"
@@ -96,7 +97,7 @@ def padded_inputs(inputs: Sequence[Value], count: int) -> list[Any]:
 
 
 def nodes_within(node: ir.Node) -> list[ir.Node]:
-    """Returns the nodes of a node's subgraphs, at any depth."""
+    """Return the nodes of a node's subgraphs, at any depth."""
     graphs = (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
     return [inner for graph in graphs for inner in graph.all_nodes()]
 
@@ -106,7 +107,7 @@ def full_name(node: ir.Node) -> str:
 
 
 def discard(node: ir.Node) -> None:
-    """Removes a node, with the uses that its subgraphs make of outer values."""
+    """Remove a node, with the uses that its subgraphs make of outer values."""
     for inner in nodes_within(node):
         inner.resize_inputs(0)
         inner.meta["is_final"] = True
@@ -123,7 +124,7 @@ class Editor(Protocol):
 
 
 class Writer:
-    """Writes the nodes that replace one node: `w.Relu(x)`, or `x + 1` for arithmetic.
+    """Write the nodes that replace one node: `w.Relu(x)`, or `x + 1` for arithmetic.
 
     Among a node's inputs, a Python number becomes a constant of the other inputs' type, a list
     becomes an int64 constant, and an array keeps its type. Rules apply to new nodes too.
@@ -149,13 +150,13 @@ class Writer:
     def write_many(
         self, count: int, op: str, *inputs: Any, is_final: bool = False, **attributes: Any
     ) -> Sequence[Value]:
-        """Writes a node with `count` results. No rule applies to one that `is_final`."""
+        """Write a node with `count` results. No rule applies to one that `is_final`."""
         node = self._node(count, op, inputs, attributes)
         node.meta["is_final"] = is_final
         return self.editor.add(node, self.node)
 
     def again(self, *inputs: Any) -> Sequence[Value]:
-        """Writes the node's own op on other inputs, with the same attributes and result shapes."""
+        """Write the node's own op on other inputs, with the same attributes and result shapes."""
         old = self.node
         node = self._node(len(old.outputs), old.op_type, inputs, old.attributes)
         for result, like in zip(node.outputs, old.outputs, strict=True):
@@ -197,18 +198,18 @@ class Writer:
         return self.constant(array.reshape(shape))
 
     def along(self, x: Value, axis: int, rank: int) -> Value:
-        """Shapes a vector to run along one axis of a tensor of that rank."""
+        """Shape a vector to run along one axis of a tensor of that rank."""
         return self.reshape(x, -1, *[1] * (rank - 1 - axis % rank))
 
     def sizes(self, *parts: Value | int) -> Value:
-        """Joins numbers and vectors of sizes into a shape."""
+        """Join numbers and vectors of sizes into a shape."""
         return self.Concat(*([each] if isinstance(each, int) else each for each in parts), axis=0)
 
     def full(self, shape: Value | Sequence[int], number: float, dtype: DataType) -> Value:
         return self.Expand(self.constant(number, dtype), shape)
 
     def at(self, x: Value, index: Value | int, axis: int = 0) -> Value:
-        """Returns the part of `x` at one index, without that axis."""
+        """Return the part of `x` at one index, without that axis."""
         return self.Gather(x, index if isinstance(index, Value) else np.int64(index), axis=axis)
 
     def moved(self, x: Value, axis: int, to: int) -> Value:
@@ -229,7 +230,7 @@ class Writer:
         return self.write(op, x, list(axes), keepdims=keepdims, **more)
 
     def copy(self, x: Value, like: Value) -> Value:
-        """Writes a node of its own for a graph's output, with the type that `like` has."""
+        """Write a node of its own for a graph's output, with the type that `like` has."""
         node = ir.node("Identity", [x], name=self.node.name)
         node.meta["is_final"] = True
         result = node.outputs[0]
@@ -237,8 +238,15 @@ class Writer:
         self.node.prepend(node)
         return result
 
+    def require(self, condition: Value, need: str, x: Value) -> Value:
+        """Return `x`. A call in which the condition is false fails with what the node needs."""
+        message = f"its node {quoted(self.node.name, 200)} {need}"
+        result = self.write("Require", condition, x, message=message, is_final=True)
+        result.type, result.shape = x.type, x.shape
+        return result
+
     def element(self, x: Value, index: int) -> Value:
-        """Returns one element of a vector, as a vector. One that was joined to others is itself."""
+        """Return one element of a vector, as a vector. One that was joined to others is itself."""
         maker = x.producer()
         for part in maker.inputs if maker and maker.op_type == "Concat" else ():
             if index < size_of(part, 0):
@@ -247,7 +255,7 @@ class Writer:
         return x if static_shape(x) == [1] else self.part(x, index, index + 1)
 
     def size(self, x: Value, axis: int) -> Value:
-        """Returns the size of an axis, as a tensor of one element."""
+        """Return the size of an axis, as a tensor of one element."""
         axis %= rank_of(x)
         return self.Shape(x, start=axis, end=axis + 1)
 
@@ -255,7 +263,7 @@ class Writer:
         return self.Range(0, self.reshape(size), 1)
 
     def indices(self, x: Value, axis: int) -> Value:
-        """Returns the indices along an axis, shaped to broadcast against `x`."""
+        """Return the indices along an axis, shaped to broadcast against `x`."""
         return self.along(self.count_to(self.size(x, axis)), axis, rank_of(x))
 
     def part(self, x: Value, start: int, end: int, axis: int = -1) -> Value:

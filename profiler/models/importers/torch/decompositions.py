@@ -51,7 +51,7 @@ def _self_attention(
 
 
 def _encoder_layer(x: Any, width: int, heads: int, *given: Any) -> Any:
-    """Decomposes the op that nn.TransformerEncoderLayer calls when it is not training."""
+    """Decompose the op that nn.TransformerEncoderLayer calls when it is not training."""
     uses_gelu, norms_first, epsilon = given[4:7]
     mask, mask_type = (*given[15:], None, None)[:2]
 

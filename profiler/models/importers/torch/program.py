@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +10,46 @@ import torch
 from iree.compiler import ir
 from iree.compiler.extras.fx_importer import ContextCache, FxImporter, FxImporterHooks
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_leaves
 
-from ....core.arrays import NUMPY_TYPES, Array
-from ....core.errors import ProfilerError, quoted, summary_of
+from ....core.arrays import Array
+from ....core.errors import ProfilerError, summary_of
 from ....core.sizes import Polynomial, fits
 from ....emitters.builder import tensor_type
 from ...model import Model, chosen_outputs
-from ...samples import Reference, nudged
 from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
-from ..mlir_module import load_weight, saved
+from ..saving import load_weight, saved
 from .decompositions import decomposed
+from .reference import (
+    call_of,
+    module_of,
+    node_values,
+    nudged_outputs,
+    program_of,
+    reference,
+    shown_nodes,
+    to_numpy,
+    to_tensor,
+    user_inputs,
+)
 from .widening import with_wider_types
 
-
-def to_numpy(tensor: torch.Tensor) -> Array:
-    tensor = tensor.detach().cpu().contiguous()
-    is_bf16 = tensor.dtype == torch.bfloat16
-    array: Array = (tensor.view(torch.int16) if is_bf16 else tensor).numpy()
-    return array.view(NUMPY_TYPES["bf16"]) if is_bf16 else array
+__all__ = [
+    "declared_inputs",
+    "exported",
+    "import_model",
+    "node_values",
+    "nudged_outputs",
+    "reference",
+    "to_mlir",
+    "to_numpy",
+    "to_tensor",
+]
 
 
 def exported(model: Any, examples: Sequence[Any]) -> ExportedProgram:
-    """Returns a program as it is, and traces a module on the example inputs."""
+    """Return a program as it is, and traces a module on the example inputs."""
     if isinstance(model, ExportedProgram):
         return model
     if not isinstance(model, torch.nn.Module) or not examples:
@@ -45,22 +60,6 @@ def exported(model: Any, examples: Sequence[Any]) -> ExportedProgram:
         return torch.export.export(model, tuple(map(torch.as_tensor, examples)))
     except Exception as error:  # It runs the user's code.
         raise ProfilerError(f"torch.export cannot trace the model: {summary_of(error)}") from error
-
-
-def to_tensor(array: Array) -> Any:
-    if array.dtype == NUMPY_TYPES["bf16"]:
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def program_of(source: Path | ExportedProgram) -> ExportedProgram:
-    return _loaded(source) if isinstance(source, Path) else source
-
-
-@cache
-def _loaded(path: Path) -> ExportedProgram:
-    with path.open("rb") as file:
-        return torch.export.load(file)
 
 
 def declared_inputs(program: ExportedProgram) -> list[Input]:
@@ -80,7 +79,7 @@ def import_model(
     program = program_of(source)
     nodes, fixed = _tensor_inputs(program), sizes.fix(declared_inputs(program))
     examples = [leaf for leaf in tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
-    shown = [node.name for node in _shown_nodes(program)] if exposes_nodes else []
+    shown = [node.name for node in shown_nodes(program)] if exposes_nodes else []
     if shown or any(
         name and isinstance(s, int) for e in fixed for name, s in zip(e.dims, e.shape, strict=True)
     ):
@@ -107,74 +106,6 @@ def _output_names(program: ExportedProgram) -> list[str]:
             for place in range(child.num_leaves)
         ]
     return [name for name, value in zip(names, values, strict=True) if value is not None]
-
-
-def reference(source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]) -> Reference:
-    program = program_of(source)
-    return Reference("PyTorch", _outputs(program, program.module(check_guards=False), calls))
-
-
-def nudged_outputs(
-    source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]
-) -> list[list[Array]]:
-    """Runs the program with its weights moved by a few of their last places."""
-    program = program_of(source)
-    module = program.module(check_guards=False)
-    moved = {name: to_tensor(nudged(to_numpy(each))) for name, each in module.named_parameters()}
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        return torch.func.functional_call(module, moved, arguments, keywords)
-
-    return _outputs(program, call, calls)
-
-
-def _outputs(
-    program: ExportedProgram, module: Any, calls: Sequence[Sequence[Array]]
-) -> list[list[Array]]:
-    outputs = []
-    for arrays in calls:
-        arguments, keywords = call_of(program, [to_tensor(array.copy()) for array in arrays])
-        with torch.no_grad():
-            leaves = tree_leaves(module(*arguments, **keywords))
-        outputs.append([to_numpy(torch.as_tensor(leaf)) for leaf in leaves if leaf is not None])
-    return outputs
-
-
-def node_values(source: Path | ExportedProgram, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-    program = program_of(source)
-    nodes = _shown_nodes(program)
-    arguments, keywords = call_of(program, list(map(to_tensor, arrays)))
-    with torch.no_grad():
-        values = _module_of(program, [node.name for node in nodes])(*arguments, **keywords)
-    return [
-        (f"{quoted(n.name)}, an {n.target}", to_numpy(v))
-        for n, v in zip(nodes, values, strict=True)
-    ]
-
-
-def _shown_nodes(program: ExportedProgram) -> list[Any]:
-    nodes = program.module(check_guards=False).graph.nodes
-    return [n for n in nodes if n.op == "call_function" and torch.is_tensor(n.meta.get("val"))]
-
-
-def _module_of(program: ExportedProgram, shown: Sequence[str]) -> Any:
-    """If `shown` names any nodes, the module returns their values in place of its results."""
-    module = program.module(check_guards=False)
-    if shown:
-        values = [node for node in module.graph.nodes if node.name in shown]
-        module.graph.output_node().args = (tuple(values),)
-        spec = torch.utils._pytree.tree_structure(tuple(range(len(values))))
-        codegen = module.graph._codegen
-        codegen.pytree_info = codegen.pytree_info._replace(out_spec=spec)
-        module.recompile()
-    return module
-
-
-def call_of(program: ExportedProgram, tensors: Sequence[Any]) -> tuple[Any, Any]:
-    given, values = iter(tensors), (node.meta.get("val") for node in _user_inputs(program))
-    leaves = [next(given) if torch.is_tensor(value) else value for value in values]
-    arguments, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
-    return arguments, keywords
 
 
 class _Hooks(FxImporterHooks):  # type: ignore[misc]
@@ -207,14 +138,14 @@ class _NamedLocations(ContextCache):  # type: ignore[misc]
 
 
 def to_mlir(program: ExportedProgram) -> Any:
-    """Returns a torch-dialect module whose `main` takes the program's tensors."""
+    """Return a torch-dialect module whose `main` takes the program's tensors."""
     return _imported(program, None)[0]
 
 
 def _imported(
     program: ExportedProgram, weights: list[Array] | None, places: Sequence[int] = ()
 ) -> tuple[Any, dict[str, str]]:
-    """Returns the module and each node's op. Large weights go to `weights`, if that is given."""
+    """Return the module and each node's op. Large weights go to `weights`, if that is given."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = with_wider_types(decomposed(program))
@@ -258,14 +189,8 @@ def _refuse_state(program: ExportedProgram) -> None:
         )
 
 
-def _user_inputs(program: ExportedProgram) -> list[Any]:
-    nodes = [node for node in program.graph.nodes if node.op == "placeholder"]
-    specs = program.graph_signature.input_specs
-    return [node for node, spec in zip(nodes, specs, strict=True) if spec.kind.name == "USER_INPUT"]
-
-
 def _tensor_inputs(program: ExportedProgram) -> list[Any]:
-    return [node for node in _user_inputs(program) if torch.is_tensor(node.meta.get("val"))]
+    return [node for node in user_inputs(program) if torch.is_tensor(node.meta.get("val"))]
 
 
 def _shape(node: Any, nodes: list[Any]) -> tuple[int | str, ...]:
@@ -281,7 +206,7 @@ def _shape(node: Any, nodes: list[Any]) -> tuple[int | str, ...]:
 def _specialized(
     program: ExportedProgram, inputs: dict[Any, Input], shown: Sequence[str]
 ) -> ExportedProgram:
-    """Traces the program again, so that only the dimensions with a range stay dynamic."""
+    """Trace the program again, so that only the dimensions with a range stay dynamic."""
     point, dynamic = point_at(inputs.values(), 0.5), torch.export.ShapesCollection()
     point = {each: min(max(size, 2), each.high) for each, size in point.items()}  # Torch fixes a 1.
     tensors = [
@@ -293,7 +218,7 @@ def _specialized(
         dynamic[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     try:
         return torch.export.export(
-            _module_of(program, shown),
+            module_of(program, shown),
             *call_of(program, tensors),
             dynamic_shapes=dynamic if point else None,
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from ....core.arrays import Array
-from .program import call_of, program_of, to_tensor
+from .reference import call_of, program_of, to_tensor
 
 
 def timed_call(

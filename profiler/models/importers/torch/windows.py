@@ -34,7 +34,7 @@ def _axes(image: Any, count: int, *window: Sequence[int]) -> list[WindowAxis]:
 
 
 def _read_part(image: Any, axes: Sequence[WindowAxis], fill: float = 0) -> Any:
-    """Returns the padded image cut to what the window reads, or None if it needs no cut."""
+    """Return the padded image cut to what the window reads, or None if it needs no cut."""
     after = [axis.after_read for axis in axes]
     if after == [axis.after for axis in axes]:
         return None

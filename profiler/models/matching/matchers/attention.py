@@ -16,12 +16,11 @@ from ...graph.affine import ATTENTION
 from ...graph.expressions import LOAD, Expressions, Node, UnreadableError, epilogue_from
 from ...graph.graph import Graph, View
 from ...graph.ir import Op, body_of, element_of, producer, splat_literal, users_of
-from ...graph.scalars import apply_scalar_op
+from ...graph.scalars import REDUCERS, apply_scalar_op
 from ..factors import factors_of, is_sum_of_products, values_of
 from ..match import BATCH, COLUMNS, ROWS, Match, Reading, layout_of_value
 from ..products import Contraction, is_contraction, is_matmul, product_nest
 from ..regions import regions_after
-from ..windows import holds
 
 _MASKED_BELOW = -1e30
 
@@ -87,7 +86,7 @@ def _as_product(graph: Graph, op: Op) -> tuple[View, View, View]:
     nest = product_nest(graph, op)
     *factors, _ = factors_of(graph, op, nest.views)
     is_plain = all(factor.op == LOAD for factor in factors) and is_contraction(nest)
-    if not is_plain or not holds(graph, 0, op.operands[2]):
+    if not is_plain or not graph.is_filled_with(op.operands[2], 0):
         raise UnreadableError
     loops = Contraction.of(nest, nest.views[0].layout, nest.views[1].layout)
     result = View(op.result, nest.views[-1].layout)
@@ -174,8 +173,8 @@ def _in_numpy(node: Node, given: Mapping[Node, Array]) -> Array:
     if node in given:
         return given[node]
     arguments = [_in_numpy(each, given) for each in node.arguments]
-    if node.op == REDUCE and node.attribute == "arith.ori":
-        return np.asarray(np.bitwise_or.reduce(arguments[0], -1, keepdims=True))
+    if node.op == REDUCE and node.attribute in REDUCERS:
+        return np.asarray(REDUCERS[node.attribute].reduce(arguments[0], -1, keepdims=True))
     try:
         return apply_scalar_op(node.op, arguments, node.element, node.attribute)
     except NotImplementedError:

@@ -15,7 +15,7 @@ from ..factors import factors_of, only_widens, plain_factor, type_fields_of
 from ..match import COLUMNS, Match, Reading
 from ..products import is_convolution, product_nest
 from ..regions import fuse
-from ..windows import FEW_CHANNELS, holds, sliding_of
+from ..windows import window_operands
 
 
 def conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
@@ -23,24 +23,23 @@ def conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
     *factors, combiner = factors_of(graph, op, nest.views)
     for factor in factors:
         plain_factor(factor)
-    sliding = sliding_of(graph, op, nest, partial(holds, graph, 0))
-    fusion = fuse(graph, op, sliding.frame, combiner, taken)
-    filters = [sliding.filters]
-    if not graph.literal(sliding.filters):
-        stored = plain_factor(Expressions(graph, partial(only_widens, graph)).of(sliding.filters))
-        if element_of(sliding.image.base) == "f32" and stored.element in NARROW_WEIGHTS:
+    found = window_operands(graph, op, nest, 0)
+    fusion = fuse(graph, op, found.frame, combiner, taken)
+    filters = [found.filters]
+    if not graph.literal(found.filters):
+        stored = plain_factor(Expressions(graph, partial(only_widens, graph)).of(found.filters))
+        if element_of(found.image.base) == "f32" and stored.element in NARROW_WEIGHTS:
             filters.insert(0, stored.loaded)
     for view in dict.fromkeys(filters):
         operation = Conv.of(
-            sliding.window,
-            highest(sliding.frame.shape[COLUMNS]),
-            sliding.images,
-            **type_fields_of(*map(element_of, (sliding.image.base, view.base, op.result))),
+            found.window,
+            highest(found.frame.shape[COLUMNS]),
+            found.images,
+            **type_fields_of(*map(element_of, (found.image.base, view.base, op.result))),
             constant_weights=graph.is_constant(view.base),
             tail=nearest_steps(fusion.epilogue, element_of(op.result)),
         )
-        in_place = [0] if sliding.window.channels <= FEW_CHANNELS else []
-        yield replace(fusion.match(operation, sliding.image, view), in_place=frozenset(in_place))
+        yield replace(fusion.match(operation, found.image, view), in_place=found.in_place)
 
 
 READINGS = [Reading("conv", 1, is_convolution, conv_matches)]

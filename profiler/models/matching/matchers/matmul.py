@@ -15,8 +15,8 @@ from ...graph.expressions import UnreadableError
 from ...graph.graph import Graph, LoopNest, View
 from ...graph.ir import Op, element_of
 from ..factors import factors_of, only_widens, plain_factor, type_fields_of, values_of
-from ..match import BATCH, Match, Reading
-from ..products import Contraction, is_matmul, matmul_sizes, product_nest
+from ..match import Match, Reading
+from ..products import Contraction, is_matmul, matmul_of, matmul_sizes, product_nest
 from ..regions import fuse
 
 # With so few rows a product is bound by its weights' bytes, and these many do not stay cached.
@@ -69,12 +69,12 @@ def _matmul(
     (left, first), (right, second) = arranged(lhs, "mk"), arranged(rhs, "kn")
     frame = loops.along(out, "bmn").layout
     fusion = fuse(graph, op, frame, combiner, taken)
-    operation = Matmul.sized(
-        Matmul.implied_kind(has_batch=bool(loops.b), has_slices=False),
-        **matmul_sizes(nest, loops),
+    operation = matmul_of(
+        matmul_sizes(nest, loops),
+        loops,
+        graph.is_constant(rhs.base),
         layout=left + right,
         **type_fields_of(*map(element_of, (lhs.base, rhs.base, op.result))),
-        constant_weights=graph.is_constant(rhs.base) and isinstance(frame.shape[BATCH], int),
         tail=nearest_steps(fusion.epilogue, element_of(op.result)),
     )
     return fusion.match(operation, first, second)

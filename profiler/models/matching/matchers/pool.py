@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
-from functools import partial
 from math import prod
 
 from ....core.elements import BITS
@@ -16,8 +15,8 @@ from ...graph.ir import Op, body_arguments, body_of, element_of
 from ..dequantizing import Quantized, quantized_in, through_dequantizing
 from ..match import Match, Reading
 from ..products import is_contraction
-from ..regions import Start, fuse, is_reduction
-from ..windows import holds, sliding_of
+from ..regions import Prologue, fuse, is_reduction
+from ..windows import window_operands
 
 _IS_MAXIMUM = {"arith.maximumf": True, "arith.addf": False}
 _LONGEST_PLAIN_SUM = 4096
@@ -32,9 +31,9 @@ def pool_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
     if combiner not in _IS_MAXIMUM or term != body_arguments(op)[0]:
         return
     if len(op.operands) == 3 and not is_contraction(nest):
-        sliding = sliding_of(graph, op, nest, partial(holds, graph, IDENTITIES[combiner]))
-        window = replace(sliding.window, groups=1)
-        images, image, frame = sliding.images, sliding.image, sliding.frame
+        found = window_operands(graph, op, nest, IDENTITIES[combiner])
+        window = replace(found.window, groups=1)
+        images, image, frame = found.images, found.image, found.frame
     elif len(op.operands) == 2 and (axes := _image_axes(nest, combiner)):
         layout = nest.views[0].layout.grouped(axes)
         if variables_of(layout.shape[1:]):
@@ -70,7 +69,7 @@ def _image_axes(nest: LoopNest, combiner: str) -> list[list[int]] | None:
     return [outer, reduced, [], kept[len(outer) :]]
 
 
-def _after_pooling(stored: Quantized, terms: int) -> Start | None:
+def _after_pooling(stored: Quantized, terms: int) -> Prologue | None:
     """Put off dequantising until the integers have been pooled, if the scale is positive."""
     zero = stored.zero.number if stored.zero else 0
     scale = stored.scale.number if stored.scale else 1

@@ -42,8 +42,9 @@ def quantize_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Mat
     source = loads[0].loaded
     if source.layout.is_broadcast or not graph.is_whole(source):
         return
-    is_for_all = length == count and (rows != 1 or len(further) > 1)
-    operation = Quantize.sized(Quantize.kinds[not is_for_all], rows=rows, length=shape[-1])
+    is_per_tensor = length == count and (rows != 1 or len(further) > 1)
+    kind = "dynamic_quantize" if is_per_tensor else "block_quantize"
+    operation = Quantize.sized(kind, rows=rows, length=shape[-1])
     epilogue = epilogue_from(result, loads[0], {}, kept)
     layout = Layout.dense([count or 0])
     match = Match(operation, epilogue, (source,), op.result, layout, ops)
@@ -78,7 +79,9 @@ def _from_extremes(graph: Graph, op: Op, taken: Container[Op]) -> tuple[frozense
                         ops.add(before)
             elif each.name in RESHAPES or graph.is_elementwise(each):
                 operands = (v for v in each.operands if not graph.is_constant(v))
-                seen[each] = sum(leads_back(producer(value)) for value in operands) > 0
+                # Every operand is followed, since each adds its ops.
+                followed = [leads_back(producer(value)) for value in operands]
+                seen[each] = any(followed)
             if seen[each]:
                 ops.add(each)
         return seen[each]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from math import nan
 
 from ....core.elements import BITS, is_float, middle_of
@@ -11,7 +10,6 @@ from ....emitters.builder import conversion
 from ....emitters.layouts import Layout
 from ....operations.conv import Conv
 from ....operations.epilogues import nearest_steps
-from ....operations.matmul import Matmul
 from ....operations.product import Product, type_fields
 from ....operations.quantized import QuantizedProduct
 from ...graph.expressions import Expressions, Node, UnreadableError
@@ -20,10 +18,10 @@ from ...graph.ir import Op, element_of
 from ..dequantizing import Quantized, quantized_in, through_dequantizing
 from ..factors import factors_of
 from ..match import COLUMNS, Match, Reading
-from ..products import is_convolution, is_matmul, product_nest
+from ..products import is_convolution, is_matmul, matmul_of, product_nest
 from ..quantized_products import quantized_product
 from ..regions import fuse
-from ..windows import FEW_CHANNELS, holds, sliding_of
+from ..windows import window_operands
 
 
 def quantized_matmul_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
@@ -33,12 +31,7 @@ def quantized_matmul_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iter
     lhs, rhs, loops, sizes = found.lhs, found.rhs, found.loops, found.sizes
     if any(_varies(each, loops.k) for side in (lhs, rhs) for each in (side.scale, side.zero)):
         return
-    product = Matmul.sized(
-        Matmul.implied_kind(has_batch=bool(loops.b), has_slices=False),
-        **sizes,
-        **type_fields("i8"),
-        constant_weights=graph.is_constant(rhs.values.base) and isinstance(sizes["batch"], int),
-    )
+    product = matmul_of(sizes, loops, graph.is_constant(rhs.values.base), **type_fields("i8"))
     sides = (
         replace(lhs, values=loops.along(lhs.values, "bmk")),
         replace(rhs, values=loops.along(rhs.values, "bkn")),
@@ -61,22 +54,24 @@ def quantized_conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterat
         own = quantized_in(factors_of(graph, op, nest.views)[0])
         if not own or not own.zero:
             return
+        # The pad value is the zero point as a signed byte. NaN equals nothing, so no padding is
+        # recognised if the zero point is not a literal.
         padding = nan if own.zero.number is None else (own.zero.number + 128) % 256 - 128
-    sliding = sliding_of(graph, op, nest, partial(holds, graph, padding))
-    views = [sliding.image, sliding.filters, *nest.views[2:]]
+    found = window_operands(graph, op, nest, padding)
+    views = [found.image, found.filters, *nest.views[2:]]
     *factors, combiner = factors_of(graph, op, views, through_dequantizing(graph))
     image, filters = map(quantized_in, factors)
-    if not image or not filters or sliding.window.spread != (1, 1):
+    if not image or not filters or found.window.spread != (1, 1):
         return
     uniform = ((image, range(4)), (filters, range(3)))
     if any(_varies(each, axes) for side, axes in uniform for each in (side.scale, side.zero)):
         return
-    _, rows, n = sliding.frame.shape
+    _, rows, n = found.frame.shape
     is_constant = graph.is_constant(filters.values.base)
     product = Conv.of(
-        sliding.window,
+        found.window,
         highest(n),
-        sliding.images,
+        found.images,
         **type_fields("i8"),
         constant_weights=is_constant,
     )
@@ -85,10 +80,8 @@ def quantized_conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterat
         columns = layout.axes[-1] if layout.axes and layout.varies_along(-1) else [(n, 0)]
         return Layout.of([[], [(rows, 0)], columns], layout.offset)
 
-    match = _integer(
-        graph, op, product, (image, filters), over_frame, sliding.frame, combiner, taken
-    )
-    yield replace(match, in_place=frozenset([0] if sliding.window.channels <= FEW_CHANNELS else []))
+    match = _integer(graph, op, product, (image, filters), over_frame, found.frame, combiner, taken)
+    yield replace(match, in_place=found.in_place)
 
 
 def _integer(
@@ -127,15 +120,19 @@ def _integer(
         return main, nodes.node("arith.mulf", [total, *scales], element) if scales else total
 
     fusion = fuse(graph, op, frame, combiner, taken, start)
-    result = element_of(fusion.result)
-    result = sides[0].element if result == "i8" else "f32" if is_float(result) else "i32"
-    steps = nearest_steps(fusion.epilogue, "i32" if result == "i32" else "f32")
+    stored = element_of(fusion.result)
+    result = "f32" if is_float(stored) else "i32"
+    steps = nearest_steps(fusion.epilogue, result)
+    implied = ["scale"]  # Every quantised product scales, and one that requantises also clamps.
+    if stored == "i8":
+        result, steps = sides[0].element, nearest_steps(fusion.epilogue, "f32")
+        implied.append("relu")
     operation = QuantizedProduct.of(
         product,
         *(side.element for side in sides),
         result,
         has_rhs_zero=known[1] != middle_of(sides[1].element),
-        tail=tuple(s for s in steps if s != "scale" and (s != "relu" or result[-2:] != "i8")),
+        tail=tuple(step for step in steps if step not in implied),
         known_zeros=tuple(known),
     )
     return replace(fusion.match(operation, *operands), is_as_written=False)

@@ -23,7 +23,8 @@ def _named(rows: Size, length: int, epilogue: Epilogue) -> Operation:
     if ops.isdisjoint(_ROOTS) or set(reductions) != {"arith.addf"}:
         raise UnreadableError
     adds = any(each.dims == "mn" for each in epilogue.operands)
-    return Norm.sized(Norm.kinds[len(reductions) == 1], **sizes, adds_residual=adds)
+    kind = "rms_norm" if len(reductions) == 1 else "layer_norm"
+    return Norm.sized(kind, **sizes, adds_residual=adds)
 
 
 READINGS = [Reading("rows", 0.5, is_reduction, partial(row_matches, name=_named))]

@@ -14,7 +14,7 @@ from ....backends.registry import resolve_target
 from ....core.errors import ProfilerError
 from ....core.files import temporary_folder
 from ....core.limits import usable_memory
-from ....models.graph.ir import save_bytecode
+from ....models.graph.files import save_bytecode
 from ....models.importers.torch.program import import_model, to_mlir, to_numpy
 from ....models.model import Model
 from ....models.rewriting.lowering import TO_LINALG

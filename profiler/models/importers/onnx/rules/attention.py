@@ -28,11 +28,11 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> list[Value]:
-    """The function's body needs static shapes, and guards its softmax in a way that cannot fuse."""
+    """Decompose Attention, since ONNX's own definition needs static shapes and cannot fuse."""
     is_flat, dtype = rank_of(query) == 3, dtype_of(query)
     if is_flat:
-        query = _by_head(w, query, q_num_heads)
-        key, value = (_by_head(w, each, kv_num_heads) for each in (key, value))
+        query = by_head(w, query, q_num_heads)
+        key, value = (by_head(w, each, kv_num_heads) for each in (key, value))
     first_query = w.constant([0], DataType.INT64)
     if past_key and past_value:
         key, value = w.Concat(past_key, key, axis=2), w.Concat(past_value, value, axis=2)
@@ -57,20 +57,24 @@ def attention(
         biases.append(_mask_as_bias(w, mask, key))
     scores = capped + sum(biases[1:], biases[0]) if biases else capped
 
-    weights = w.cast(w.Softmax(w.cast(scores, DataType(softmax_precision or dtype))), dtype)
-    weights = w.Where(w.IsNaN(weights), 0, weights)  # A query that sees no key gives zeros.
+    logits = w.cast(scores, DataType(softmax_precision or dtype))
+    sees_no_key = w.Equal(w.reduce("ReduceMax", logits, [-1]), -inf)
+    weights = w.cast(w.Where(sees_no_key, 0, w.Softmax(logits)), dtype)
     result = w.MatMul(weights, _repeated(w, value, heads))
-    if is_flat:
-        result = w.reshape(w.Transpose(result, perm=[0, 2, 1, 3]), 0, 0, heads * size_of(value, 3))
+    result = without_heads(w, result) if is_flat else result
     return [result, key, value, (scaled, capped, scores, weights)[qk_matmul_output_mode]]
 
 
-def _by_head(w: Writer, x: Value, heads: int) -> Value:
+def by_head(w: Writer, x: Value, heads: int) -> Value:
     return w.Transpose(w.reshape(x, 0, 0, heads, size_of(x, 2) // heads), perm=[0, 2, 1, 3])
 
 
+def without_heads(w: Writer, x: Value) -> Value:
+    return w.reshape(w.Transpose(x, perm=[0, 2, 1, 3]), 0, 0, size_of(x, 1) * size_of(x, 3))
+
+
 def _repeated(w: Writer, x: Value, heads: int) -> Value:
-    """Repeats each head of keys or values for the queries' heads that share it."""
+    """Repeat each head of keys or values for the queries' heads that share it."""
     if size_of(x, 1) == heads:
         return x
     groups = w.Expand(w.Unsqueeze(x, [2]), [1, 1, heads // size_of(x, 1), 1, 1])
@@ -99,7 +103,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    """The function's body computes with shapes, and crashes IREE if the length is dynamic."""
+    """Decompose the op, since ONNX's own definition crashes IREE if the length is dynamic."""
     is_flat = rank_of(x) == 3
     width = size_of(x, -1) // num_heads if is_flat else size_of(x, -1)
     heads = w.reshape(x, 0, 0, num_heads, width) if is_flat else x

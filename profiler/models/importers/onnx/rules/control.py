@@ -26,7 +26,7 @@ def decided_branch(w: Writer, condition: Value, **branches: ir.Graph) -> list[Va
 def _carrying_loop(
     w: Writer, trips: Value, states: Sequence[Value], body: Body, *, stops: bool = False
 ) -> Sequence[Value]:
-    """Writes a Loop that only carries states. If it `stops`, the first says whether to go on,
+    """Write a Loop that only carries states. If it `stops`, the first says whether to go on,
     and IREE ignores `trips` and does not number them."""
 
     def argument(first: Value, second: Value) -> Value:
@@ -60,7 +60,7 @@ def _carrying_loop(
 
 
 def row_of(w: Writer, x: Value, number: Value) -> Value:
-    """Reads the row of a trip, which needs no guard and no copy."""
+    """Read the row of a trip, which needs no guard and no copy."""
     result = w.write("ReadRow", x, number, is_final=True)
     result.type, result.shape = x.type, ir.Shape((x.shape or ())[1:])
     return result
@@ -73,7 +73,7 @@ def _with_row(w: Writer, x: Value, number: Value, row: Value) -> Value:
 
 
 def loop(w: Writer, trips: Value, states: Sequence[Value], body: Body) -> Sequence[Value]:
-    """Writes a loop, and returns its last states and its stacked rows."""
+    """Write a loop, and return its last states and its stacked rows."""
     count, trips = len(states), w.Max(w.reshape(trips), 0)
     # Of a first trip outside the loop, only what gives the rows their shapes is kept.
     rows = body(w, w.constant(0), states)[count:]

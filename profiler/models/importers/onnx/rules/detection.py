@@ -21,7 +21,7 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
-    """Each trip keeps the best box of every image and class, and drops those that overlap it."""
+    """Each trip keeps the best box of every image and class, and drop those that overlap it."""
     first, second = (w.Unsqueeze(w.part(boxes, at, at + 2), [1]) for at in (0, 2))
     if center_point_box:
         first, second = first - second / 2, first + second / 2

@@ -10,7 +10,7 @@ from ..writer import UnsupportedError, Writer, array_of, nodes_within
 
 
 def function_body(w: Writer) -> list[Value] | None:
-    """Writes the body of the node's function, if ONNX has one, and returns its results."""
+    """Write the body of the node's function, if ONNX has one, and return its results."""
     if not onnx.defs.has(w.node.op_type, w.opset, w.node.domain):
         return None
     schema = onnx.defs.get_schema(w.node.op_type, w.opset, w.node.domain)
@@ -35,7 +35,7 @@ def function_body(w: Writer) -> list[Value] | None:
 
 
 def inline(w: Writer, graph: ir.Graph, inputs: Sequence[Value | None]) -> list[Value]:
-    """Writes copies of a graph's nodes, and returns the copies of its results."""
+    """Write copies of a graph's nodes, and return the copies of its results."""
     values = dict(zip(graph.inputs, inputs, strict=False))
     values |= {value: w.constant(array_of(value)) for value in graph.initializers.values()}
 

@@ -9,7 +9,7 @@ from ..known import HALVES
 from ..writer import EVERY_OP, FLOAT, Writer, nodes_within, rule
 
 # These move their elements unchanged, or multiply them with accumulators of f32.
-_NOT_WIDENED = """Attention BitCast Cast CastLike Concat Conv ConvTranspose DepthToSpace
+_NOT_WIDENED = """Attention BitCast Cast CastLike Compress Concat Conv ConvTranspose DepthToSpace
     DequantizeLinear Einsum Expand Flatten Gather GatherElements GatherND Gemm GlobalMaxPool
     Identity MatMul MaxPool Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul
     QuantizeLinear Reshape Shape Size Slice SpaceToDepth Split Squeeze TensorScatter Tile Transpose

@@ -5,12 +5,20 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType, Value
 
-from ..writer import INT64, Writer, array_of, dtype_of, rank_of, rule, sizes_of
+from ..writer import INT64, UnsupportedError, Writer, array_of, dtype_of, rank_of, rule, sizes_of
 
 
 @rule("Scatter")
 def old_scatter(w: Writer, *inputs: Value, axis: int = 0) -> Value:
     return w.ScatterElements(*inputs, axis=axis)
+
+
+@rule("ScatterElements ScatterND")
+def scatter_mean(w: Writer, x: Value, *_: Value, reduction: str = "none", **__: Any) -> None:
+    """IREE has a mean only for ScatterElements, and rounds that of integers the wrong way."""
+    is_known = w.node.op_type == "ScatterElements" and dtype_of(x).is_floating_point()
+    if reduction == "mean" and not is_known:
+        raise UnsupportedError("a mean is supported only for ScatterElements of floats")
 
 
 @rule("ScatterElements")
@@ -63,7 +71,7 @@ def reverse_sequence(
 
 
 def true_places(w: Writer, mask: Value) -> Value:
-    """Returns the flat indices of the true elements. The others are scattered to a spare place."""
+    """Return the flat indices of the true elements. The others are scattered to a spare place."""
     flat = w.reshape(mask, -1)
     if (known := array_of(flat)) is not None:
         return w.constant(np.flatnonzero(known))
@@ -123,8 +131,9 @@ def tensor_scatter(
     if mode == "circular":
         rows = w.Mod(rows, length)
     nearest = w.clamp(rows, 0, count - 1)
-    if starts and mode == "linear":  # The gather then refuses a write past the cache's end.
-        overhang = w.Max(w.along(starts, 0, rank) + count - length, 0)
-        nearest += overhang * count
+    if starts and mode == "linear":
+        is_inside = w.Equal(w.clamp(starts, 0, length - count), starts)
+        misses = w.reduce("ReduceMax", w.Not(w.And(is_inside, w.LessOrEqual(count, length))))
+        update = w.require(w.Not(w.reshape(misses)), "writes outside its cache", update)
     spread = w.GatherElements(update, w.Expand(nearest, w.Shape(cache)), axis=axis)
     return w.Where(w.Equal(nearest, rows), spread, cache)

@@ -30,7 +30,7 @@ def _wider(dtype: DataType) -> DataType:
 
 
 def _with_type(w: Writer, inputs: Sequence[Value], wide: DataType) -> list[Value]:
-    """Writes the node's op in another type, and casts its first result back."""
+    """Write the node's op in another type, and cast its first result back."""
     dtype = dtype_of(inputs[0])
     first, *others = w.again(*(w.cast(x, wide) if x and x.dtype == dtype else x for x in inputs))
     return [first if w.node.op_type.startswith(_COMPARING) else w.cast(first, dtype), *others]
@@ -132,7 +132,7 @@ def bit_shift(w: Writer, x: Value, count: Value, *, direction: str) -> Value:
 
 @rule("Pow")
 def integer_power(w: Writer, x: Value, exponent: Value) -> Value | None:
-    """Multiplies the squares that the exponent's bits select, which is exact as a float is not."""
+    """Multiply the squares that the exponent's bits select, which is exact as a float is not."""
     dtype = dtype_of(x)
     if dtype.is_floating_point():
         return None if exponent.dtype == dtype else w.Pow(x, w.cast(exponent, dtype))

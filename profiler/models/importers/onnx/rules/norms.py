@@ -9,7 +9,7 @@ from ..writer import FLOAT, Writer, dtype_of, rank_of, rule, static_shape
 
 
 def _standardized(w: Writer, x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
-    """Returns `x` with a mean of 0 and a variance of 1, and the mean and variance that it had."""
+    """Return `x` with a mean of 0 and a variance of 1, and the mean and variance that it had."""
     mean = w.reduce("ReduceMean", x, axes)
     variance = w.reduce("ReduceMean", (x - mean) * (x - mean), axes)
     return [(x - mean) / w.Sqrt(variance + epsilon), mean, variance]

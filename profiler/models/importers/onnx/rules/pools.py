@@ -22,7 +22,7 @@ def _steps(axis: WindowAxis, ceil_mode: int) -> int:
 
 
 def _end_margins(axes: Sequence[WindowAxis], ceil_mode: int) -> list[int]:
-    """Returns how far each axis's last window reaches past the image."""
+    """Return how far each axis's last window reaches past the image."""
     return [(_steps(a, ceil_mode) - 1) * a.stride + a.span - a.before - a.size for a in axes]
 
 
@@ -103,7 +103,7 @@ def pool(
 def _padded_to_same(
     w: Writer, x: Value, axes: Sequence[WindowAxis], mode: str, fill: float
 ) -> Value:
-    """Pads by the most that any size needs, and cuts out what auto_pad gives this size."""
+    """Pad by the most that any size needs, and cut out what auto_pad gives this size."""
     most = [axis.span - 1 for axis in axes]
     padded = w.pad(x, most, most, fill)
     for place, axis in enumerate(axes, 2):

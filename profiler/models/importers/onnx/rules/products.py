@@ -44,7 +44,7 @@ def gemm(
 
 @rule("Einsum")
 def einsum(w: Writer, *operands: Value, equation: str) -> Value:
-    """Multiplies the operands in turn, each with a batched product."""
+    """Multiply the operands in turn, each with a batched product."""
     terms, result = _labels(equation, list(map(rank_of, operands)))
     pairs = [_without_repeats(w, *each) for each in zip(operands, terms, strict=True)]
     x, own = pairs[0]
@@ -57,7 +57,7 @@ def einsum(w: Writer, *operands: Value, equation: str) -> Value:
 
 
 def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """Returns each operand's labels and the result's, with letters in place of an ellipsis."""
+    """Return each operand's labels and the result's, with letters in place of an ellipsis."""
     inputs, arrow, result = equation.replace(" ", "").partition("->")
     spare = "".join(each for each in ascii_letters if each not in equation)
     terms = inputs.split(",")
@@ -77,7 +77,7 @@ _Labelled = tuple[Value, str]
 
 
 def _without_repeats(w: Writer, x: Value, labels: str) -> _Labelled:
-    """Takes the diagonal where a label is repeated."""
+    """Take the diagonal where a label is repeated."""
     for axis in reversed(range(len(labels))):
         if (first := labels.index(labels[axis])) < axis:
             diagonal = w.Where(w.Equal(w.indices(x, first), w.indices(x, axis)), x, 0)
@@ -125,7 +125,7 @@ def _contracted(w: Writer, left: _Labelled, right: _Labelled, kept: str) -> _Lab
 
 @rule("Det")
 def determinant(w: Writer, x: Value) -> Value:
-    """Eliminates a column at a time, by its largest element. IREE does not pivot."""
+    """Eliminate a column at a time, by its largest element. IREE does not pivot."""
     result = w.constant(1, x.dtype)
     for size in range(size_of(x, -1), 0, -1):
         rows, column, top = w.indices(x, -2), w.part(x, 0, 1), w.part(x, 0, 1, -2)

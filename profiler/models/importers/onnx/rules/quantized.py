@@ -131,7 +131,7 @@ def matmul_nbits(
 
 
 def _through_int8(w: Writer, a: Value, k: int, block: int) -> Value:
-    """Rounds each block to 127 steps either side of zero."""
+    """Round each block to 127 steps either side of zero."""
     leading = [0] * (rank_of(a) - 1)
     blocks = w.cast(w.reshape(a, *leading, k // block, block), FLOAT)
     scales = w.Max(w.reduce("ReduceMax", w.Abs(blocks), [-1]), 1e-30) / 127

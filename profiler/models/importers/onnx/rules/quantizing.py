@@ -16,7 +16,7 @@ _SHORTEST_BLOCK = 16
 
 
 def _along(w: Writer, parameter: Value, x: Value, axis: int) -> Value:
-    """Shapes a parameter that has a value for each index along an axis to broadcast against `x`."""
+    """Shape a parameter that has a value for each index along an axis to broadcast against `x`."""
     array = array_of(parameter)
     if array is not None and array.size == 1:
         return w.constant(array.reshape(()))
@@ -26,7 +26,7 @@ def _along(w: Writer, parameter: Value, x: Value, axis: int) -> Value:
 
 
 def centred(w: Writer, x: Value, zero: Value | None, dtype: DataType, axis: int) -> Value:
-    """Returns `x` less its zero point."""
+    """Return `x` less its zero point."""
     array = array_of(zero)
     if not zero or (array is not None and not array.any()):
         return w.cast(x, dtype)
@@ -58,7 +58,7 @@ def quantized(
 def dequantized_blocks(
     w: Writer, x: Array, scale: Array, zero: Array | None, axis: int, block: int
 ) -> Value:
-    """Dequantises constants that have a scale for each block along an axis."""
+    """Dequantise constants that have a scale for each block along an axis."""
     axis %= x.ndim
     length = x.shape[axis]
     if (common := gcd(length, block)) >= _SHORTEST_BLOCK:  # Then the last block is whole too.
@@ -79,7 +79,7 @@ def dequantized_blocks(
 
 
 def _for_each_element(w: Writer, x: Value, axis: int, block: int, *by_block: Value | None) -> Any:
-    """Repeats the scale and the zero point of each block for its elements."""
+    """Repeat the scale and the zero point of each block for its elements."""
     blocks = w.count_to(w.size(x, axis)) / block
     return [each and w.Gather(each, blocks, axis=axis) for each in by_block]
 

@@ -145,7 +145,7 @@ def _run(
     lengths: Value | None,
     is_reversed: bool,
 ) -> list[Value]:
-    """Returns the last states and the outputs. Past its length, a sequence keeps its state and
+    """Return the last states and the outputs. Past its length, a sequence keeps its state and
     gives zeros."""
     ends = lengths and w.along(w.cast(lengths, INT64), 1, 3)
     inputs = [shares, w.Less(w.indices(shares, 0), ends)] if ends else [shares]

@@ -21,6 +21,7 @@ from ..writer import (
     sizes_of,
     static_shape,
 )
+from .control import flipped
 from .empty import is_empty
 
 _PLAIN = "ReduceSum ReduceProd ReduceMin ReduceMax ReduceMean"
@@ -86,7 +87,7 @@ def _shape_after(shape: Sequence[int], axes: Sequence[int], keepdims: int) -> li
 
 
 def _over_fed_axes(w: Writer, x: Value, given: Value, keepdims: int) -> Value:
-    """Reduces over each set of axes that gives the declared shape, and selects by the fed ones."""
+    """Reduce over each set of axes that gives the declared shape, and select by the fed ones."""
     shape = static_shape(x) or []
     choices = combinations(range(len(shape)), size_of(given, 0))
     fitting = [each for each in choices if _shape_after(shape, each, keepdims) == w.declared_shape]
@@ -107,7 +108,7 @@ def _selected(
     choices: Sequence[Sequence[int]],
     compute: Callable[[Sequence[int]], Value],
 ) -> Value:
-    """Returns the result for the choice of axes that `given` holds, in any order."""
+    """Return the result for the choice of axes that `given` holds, in any order."""
     bits = w.Gather(2 ** np.arange(rank), w.reshape(w.cast(given, INT64), -1))
     result = compute(choices[0])
     for axes in choices[1:]:
@@ -125,7 +126,7 @@ def running_total(
 
     def along(axes: Sequence[int]) -> Value:
         def ordered(y: Value) -> Value:
-            return w.Slice(y, [-1], [-(2**31)], axes, [-1]) if reverse else y
+            return flipped(w, y, axes[0]) if reverse else y
 
         def delayed(y: Value, count: int) -> Value:
             margins = np.zeros((2, rank), np.int64)
@@ -143,6 +144,17 @@ def running_total(
     known = array_of(axis)
     choices = range(rank) if known is None else [known.item() % rank]
     return _selected(w, axis, rank, [[each] for each in choices], along)
+
+
+@rule("ArgMin ArgMax")
+def last_extreme(
+    w: Writer, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value | None:
+    """IREE miscounts from the end of a dynamic axis."""
+    if not select_last_index:
+        return None
+    from_the_end = w.write(w.node.op_type, flipped(w, x, axis), axis=axis, keepdims=keepdims)
+    return w.reshape(w.size(x, axis)) - 1 - from_the_end
 
 
 @rule("TopK")

@@ -29,7 +29,7 @@ _TRUSTED = {("linear", "half_pixel"), ("linear", "align_corners"), ("nearest", "
 
 
 def _weights(w: Writer, mode: str, offsets: Value, cubic_a: float = -0.75) -> Value:
-    """Returns the weight of a pixel at each offset from the place that is sampled."""
+    """Return the weight of a pixel at each offset from the place that is sampled."""
     d = w.Abs(offsets)
     if mode == "linear":
         return w.Max(1 - d, 0)
@@ -57,7 +57,7 @@ class _Resize:
     def sources(
         self, w: Writer, old: Value, new: Value, scale: Value, box: Sequence[Value]
     ) -> Value:
-        """Returns where along the old axis each pixel of the new one lies."""
+        """Return where along the old axis each pixel of the new one lies."""
         pixels, old, new = (w.cast(each, FLOAT) for each in (w.count_to(new), old, new))
         centred, gaps = (pixels + 0.5) / scale - 0.5, w.Max(new - 1, 1)
         match self.coordinate_transformation_mode:
@@ -194,7 +194,7 @@ Taps = Sequence[tuple[Value, Value]]
 
 
 def interpolated(w: Writer, x: Value, taps: Sequence[Taps]) -> list[Value]:
-    """Returns the weighted values of each corner. `x` is [batch, channel, ...], and the taps and
+    """Return the weighted values of each corner. `x` is [batch, channel, ...], and the taps and
     the results are [batch, 1 or channel, point]."""
     pixels, terms = w.reshape(x, 0, 0, -1), []
     for corner in product(*taps):
@@ -209,7 +209,7 @@ def interpolated(w: Writer, x: Value, taps: Sequence[Taps]) -> list[Value]:
 def taps_at(
     w: Writer, place: Value, last: Value, mode: str = "linear"
 ) -> list[tuple[Value, Value]]:
-    """Returns the pixels around a place and their weights, which are zero outside the image."""
+    """Return the pixels around a place and their weights, which are zero outside the image."""
     return [_zero_outside(w, pixel, weight, last) for pixel, weight in _around(w, place, mode)]
 
 

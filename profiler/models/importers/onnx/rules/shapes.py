@@ -98,7 +98,7 @@ def depth_to_space(w: Writer, x: Value, *, blocksize: int, mode: str = "DCR") ->
 
 
 def _by_axis(w: Writer, values: Value, axes: Value | None, rank: int, default: int) -> list[Value]:
-    """Returns a vector of one element for each axis, from values that are for some of the axes."""
+    """Return a vector of one element for each axis, from values that are for some of the axes."""
     if not axes:
         axes = w.count_to(w.size(values, 0))
     axes, values = w.Mod(w.cast(axes, INT64), rank), w.cast(values, INT64) - default
@@ -199,7 +199,7 @@ def _margins(
 
 
 def _folded_back(w: Writer, places: Value, size: Value, mode: str) -> Value:
-    """Returns the place inside an axis that each place outside it takes its value from."""
+    """Return the place inside an axis that each place outside it takes its value from."""
     if mode == "wrap":
         return w.Mod(places, size)
     if mode == "reflect":

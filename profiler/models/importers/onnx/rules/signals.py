@@ -9,7 +9,7 @@ _LONGEST = 8192
 
 
 def _transformed(w: Writer, x: Value, length: int, inverse: int, onesided: int) -> Value:
-    """Transforms the last axis but one, cut or padded with zeros to `length`. The last axis holds
+    """Transform the last axis but one, cut or padded with zeros to `length`. The last axis holds
     the real parts, and maybe the imaginary ones."""
     if length > _LONGEST:
         raise UnsupportedError(f"it transforms more than {_LONGEST} samples at once")

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ir import Value
 
 from ...workarounds import WindowAxis, spread_image
-from ..writer import Writer, dtype_of, list_of, rule, size_of, sizes_of, static_shape
+from ..writer import Writer, dtype_of, list_of, rank_of, rule, size_of, sizes_of, static_shape
 
 IMAGE = slice(2, None)
 
@@ -22,7 +22,7 @@ def window_axes(image: Sequence[int], kernel: Sequence[int], **window: Any) -> l
 
 
 def with_explicit_pads(x: Value, kernel: Sequence[int], window: dict[str, Any]) -> dict[str, Any]:
-    """Turns auto_pad into pads. It stays if they depend on a dynamic size."""
+    """Turn auto_pad into pads. It stays if they depend on a dynamic size."""
     rest = {name: value for name, value in window.items() if name != "auto_pad"}
     if not (mode := window.get("auto_pad", "NOTSET")).startswith("SAME"):
         return rest | {"pads": [0] * 2 * len(kernel)} if mode == "VALID" else rest
@@ -41,6 +41,21 @@ def conv(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Va
         return None
     explicit = with_explicit_pads(x, sizes_of(filters, 2), window)
     return None if "auto_pad" in explicit else w.Conv(x, filters, *bias, **explicit)
+
+
+@rule("Conv")
+def conv_by_group(w: Writer, *inputs: Value, group: int = 1, **window: Any) -> Value | None:
+    """IREE fails on a grouped convolution in three dimensions that has a dynamic size."""
+    if group == 1 or rank_of(inputs[0]) != 5 or static_shape(inputs[0]):
+        return None
+
+    def share(x: Value, axis: int, place: int) -> Value:
+        count = size_of(x, axis) // group
+        return w.part(x, place * count, (place + 1) * count, axis)
+
+    pairs = list(zip(filter(None, inputs), (1, 0, 0), strict=False))
+    parts = (w.Conv(*(share(*pair, place) for pair in pairs), **window) for place in range(group))
+    return w.Concat(*parts, axis=1)
 
 
 @rule("ConvTranspose")
@@ -75,7 +90,7 @@ def conv_transpose(w: Writer, x: Value, filters: Value, *bias: Value, **window: 
 
 @rule("Col2Im")
 def col2im(w: Writer, x: Value, image: Value, block: Value, **window: Any) -> Value:
-    """Adds each block's elements to the pixels that they were cut from."""
+    """Add each block's elements to the pixels that they were cut from."""
     sizes = (w.declared_shape or [])[2:] or list_of(image, "image_shape")
     axes = window_axes(sizes, list_of(block, "block_shape"), **window)
     whole = [axis.before + axis.size + axis.after for axis in axes]
