@@ -97,7 +97,7 @@ def test_verifying_alone_reports_no_time(folder):
 
 def test_an_edited_source_is_measured_and_a_wrong_kernel_never_wins(folder):
     source = folder / f"generated/linalg/matmul/{MATMUL}/{MATMUL}.mlir"
-    source.write_text(source.read_text().replace("dense<0.0>", "dense<1.0>"))
+    source.write_text(source.read_text().replace("dense<0.0", "dense<1.0"))
     done = cli(folder, "profile", *QUICK, "--export=e.json", "--output=e.csv", status=1)
     assert "elements are wrong" in done.stdout
     assert set(pd.read_csv(folder / "e.csv").query("Verification == 'FAILED'")["Recipe"]) == {

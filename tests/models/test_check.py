@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from model_support import builds_of, built, node, onnx_model, reals
 
 from profiler import ProfilerError
@@ -122,3 +123,15 @@ def test_a_narrow_type_that_is_only_moved_does_not_loosen_the_tolerance(tmp_path
 
     assert tolerance(node("Transpose", "w", "h")) == 1e-4
     assert tolerance(node("Cast", "x", "n", to=10), node("Max", "n w", "h")) == 2**-7
+
+
+@pytest.mark.slow
+def test_a_nudge_moves_each_source_a_little_and_leaves_its_weights_alone(tmp_path):
+    module, x = torch.nn.Linear(32, 32), reals(4, 32)
+    path = onnx_model(tmp_path / "m.onnx", [node("MatMul", "x w")], {"x": x}, {"w": reals(32, 32)})
+    for given in (path, torch.export.export(module, (torch.from_numpy(x),))):
+        with Source(given) as source:
+            ((before,),) = source.reference([[x]]).outputs
+            ((moved,),) = source.nudged_outputs([[x]])
+            assert 0 < abs(moved - before).max() < 1e-5
+            np.testing.assert_array_equal(source.reference([[x]]).outputs[0][0], before)
