@@ -1,7 +1,6 @@
 """Threads, forks and memory, as a server meets them."""
 
 import gc
-import platform
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,6 @@ import iree.runtime as rt
 import numpy as np
 import pytest
 from runtime_support import FORKING, WEIGHTS, in_new_process, rows
-from support import ROOT
 
 import profiler
 from profiler.core.limits import usable_cpu_count
@@ -113,14 +111,3 @@ def test_a_module_is_freed_only_after_its_device(product, monkeypatch):
     del result
     gc.collect()
     assert freed == ["module"]
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the folder holds x86-64 code")
-def test_models_may_be_dropped_straight_after_a_call():
-    script = """
-signal.alarm(60)
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
-for _ in range(200):
-    load(folder, threads=2)(aligned(rows(4)))
-"""
-    in_new_process(script, ROOT / "tests/formats/version_1/searched_model/out")

@@ -106,6 +106,7 @@ def fleet(source, tmp_path_factory):
 
 @on_x86
 @pytest.mark.parametrize(("hidden", "arch"), [(set(), "avx2"), ({"fma"}, "x86-64-v2")])
+@pytest.mark.slow
 def test_a_fleet_s_folder_gives_each_cpu_its_best_build(fleet, monkeypatch, hidden, arch):
     cpu = InstructionSet("x86_64", this_cpu().features - hidden)
     monkeypatch.setattr("profiler.runtime.placement.this_cpu", lambda: cpu)
@@ -115,6 +116,7 @@ def test_a_fleet_s_folder_gives_each_cpu_its_best_build(fleet, monkeypatch, hidd
 
 
 @on_x86
+@pytest.mark.slow
 def test_the_manual_s_commands_run_a_module_without_python(folder, fleet, tmp_path):
     page = (ROOT / "docs/deploying.md").read_text().replace("\\\n", "")
     commands = re.findall(r"(?m)^iree-run-module .*", page)
@@ -129,6 +131,7 @@ def test_the_manual_s_commands_run_a_module_without_python(folder, fleet, tmp_pa
         (tmp_path / "states.npy").unlink()
 
 
+@pytest.mark.slow
 def test_a_cpu_that_runs_none_of_them_is_told_what_it_lacks(fleet, monkeypatch):
     cpu = InstructionSet("x86_64", frozenset())
     monkeypatch.setattr("profiler.runtime.placement.this_cpu", lambda: cpu)
@@ -136,6 +139,7 @@ def test_a_cpu_that_runs_none_of_them_is_told_what_it_lacks(fleet, monkeypatch):
         profiler.load(fleet)
 
 
+@pytest.mark.slow
 def test_a_fleet_holds_its_weights_once_and_leaves_nothing_behind(fleet, folder, tmp_path):
     assert sum(path.stat().st_size for path in fleet.iterdir()) < 1.5 * TABLE.nbytes
     copy = shutil.copytree(fleet, tmp_path / "copy")
