@@ -207,10 +207,11 @@ def test_resampling_and_pooling_at_any_size(tmp_path):
         node("Attention", "x x x", "g"),
         node("InstanceNormalization", "x pair pair", "h"),
         node("ArgMax", "x", "i", axis=2, select_last_index=1),
+        node("Conv", "x taps", "j", strides=[1, 12], pads=[1, 1, 0, 0]),
     ]
     arrays = {"x": reals(1, 2, 7, 10), "grid": 1.5 * reals(1, 8, 3, 2)}
     dynamic = {"x": {2: "height"}, "grid": {1: "n"}}
-    weights = {"scales": np.float32([1, 1, 0.5, 1.3]), "pair": reals(2)}
+    weights = {"scales": np.float32([1, 1, 0.5, 1.3]), "pair": reals(2), "taps": reals(3, 2, 2, 3)}
     compare(tmp_path, nodes, arrays, weights, dynamic, 23)
 
 

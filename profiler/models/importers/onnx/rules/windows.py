@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from onnx_ir import Value
 
-from ...workarounds import WindowAxis, spread_image
+from ...workarounds import WindowAxis, spread_image, with_margins
 from ..writer import Writer, dtype_of, list_of, rank_of, rule, size_of, sizes_of, static_shape
 
 IMAGE = slice(2, None)
+_ANY_LARGE_SIZE = 2**30
 
 
 def window_axes(image: Sequence[int], kernel: Sequence[int], **window: Any) -> list[WindowAxis]:
@@ -45,8 +46,10 @@ def conv(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Va
 
 @rule("Conv")
 def conv_by_group(w: Writer, *inputs: Value, group: int = 1, **window: Any) -> Value | None:
-    """IREE fails on a grouped convolution in three dimensions that has a dynamic size."""
-    if group == 1 or rank_of(inputs[0]) != 5 or static_shape(inputs[0]):
+    """In three dimensions, IREE fails on groups of one channel, and on any with a dynamic size."""
+    if group == 1 or rank_of(inputs[0]) != 5:
+        return None
+    if static_shape(inputs[0]) and size_of(inputs[0], 1) > group:
         return None
 
     def share(x: Value, axis: int, place: int) -> Value:
@@ -56,6 +59,19 @@ def conv_by_group(w: Writer, *inputs: Value, group: int = 1, **window: Any) -> V
     pairs = list(zip(filter(None, inputs), (1, 0, 0), strict=False))
     parts = (w.Conv(*(share(*pair, place) for pair in pairs), **window) for place in range(group))
     return w.Concat(*parts, axis=1)
+
+
+@rule("Conv")
+def conv_of_one_step(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Any:
+    """Crop what a window's only step leaves unread. For a static image the recipes do that."""
+    if static_shape(x, IMAGE) or "auto_pad" in window or x.shape is None:
+        return None
+    sizes = [size if isinstance(size, int) else _ANY_LARGE_SIZE for size in x.shape[IMAGE]]
+    axes = window_axes(sizes, sizes_of(filters, 2), **window)
+    if all(axis.after_read == axis.after for axis in axes):
+        return None
+    read = with_margins(w, x, [axis.before for axis in axes], [axis.after_read for axis in axes])
+    return w.Conv(read, filters, *bias, **window | {"pads": None})
 
 
 @rule("ConvTranspose")
