@@ -84,7 +84,9 @@ def refusal(model: Model, problem: str) -> str:
     if not names:
         return f"IREE cannot compile it: {problem}"
     cause = problem.partition("): ")[2].partition(": %")[0]
+    is_static = all(isinstance(size, int) for each in model.inputs for size in each.shape)
+    other_cure = "" if is_static else ", or give --dim single sizes"
     return (
         f"IREE cannot compile its node {quoted(names[0])}, a {model.node_types[names[0]]} "
-        f"({cause}). Export the model with other ops in its place, or with fixed shapes."
+        f"({cause}). Export the model with other ops in its place{other_cure}."
     )
