@@ -72,8 +72,14 @@ class Graph:
         for each in samples:
             if not 0 < each.size <= _LARGEST_COUNT or not np.all(abs(each) < _LARGEST_VALUE):
                 raise UnsuitableError
+        result = Value(node.output[0], tuple(samples))
+        # ONNX Runtime's pools can differ from ONNX's own shapes, and then it refuses what follows.
+        inferred = onnx.shape_inference.infer_shapes(model).graph.output[0].type.tensor_type.shape
+        for size, dimension in zip(result.shape, inferred.dim, strict=False):
+            if dimension.dim_value not in (0, size):
+                raise UnsuitableError
         self.nodes.append(node)
-        return Value(node.output[0], tuple(samples))
+        return result
 
     def model(self, outputs: list[Value]) -> onnx.ModelProto:
         return self._model(self.nodes, self.inputs, [each.name for each in outputs])

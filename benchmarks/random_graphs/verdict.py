@@ -39,7 +39,10 @@ def verdict_of(seed: int, folder: Path, has_guard_pages: bool = False) -> str:
         return f"refused: {' '.join(str(error).split())[:300]}"
     built = result.load()
     for feed, expected in zip(feeds, run_source(model, feeds), strict=True):
-        actual = built.run(feed)
+        try:
+            actual = built.run(feed)
+        except profiler.ProfilerError as error:
+            return f"refused: when called: {' '.join(str(error).split())[:300]}"
         for output, wanted in zip(outputs, expected, strict=True):
             if difference := _difference(actual[output.name], wanted):
                 return f"wrong: {output.name} {difference}"

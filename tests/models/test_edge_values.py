@@ -96,6 +96,34 @@ def test_views_and_pads_around_a_convolution(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_pad_before_upsampling_and_an_image_that_is_partly_read(tmp_path):
+    nodes = [
+        node("Pad", "x margins", "_padded"),
+        node("ConvTranspose", "_padded up", "upsampled", strides=[3]),
+        node("Neg", "short", "_negated"),
+        node("Conv", "_negated grouped", "first", group=2, strides=[2]),
+        node("Slice", "_negated zero one", "whole_row"),
+    ]
+    weights = {"margins": np.int64([0, 0, 2, 0, 0, 1]), "up": reals(4, 3, 5)}
+    weights |= {"grouped": reals(6, 1, 1), "zero": np.int64([0]), "one": np.int64([1])}
+    compare(tmp_path, nodes, {"x": reals(2, 4, 7), "short": reals(9, 2, 2)}, weights)
+
+
+@pytest.mark.slow
+def test_torch_s_pads_before_strided_inserts(tmp_path):
+    class Upsampling(torch.nn.Module):
+        def forward(self, x, filters):
+            padded = torch.nn.functional.pad(x, (2, 1))
+            spread = torch.slice_scatter(torch.zeros(2, 4, 21), padded, 2, 1, 21, 2)
+            return torch.nn.functional.conv_transpose1d(padded, filters, stride=3), spread
+
+    given = torch.tensor(reals(2, 4, 7)), torch.tensor(reals(4, 3, 5))
+    outputs = built(Upsampling(), tmp_path, *given).load()(*given)
+    for output, wanted in zip(outputs, Upsampling()(*given), strict=True):
+        np.testing.assert_allclose(output, wanted, atol=1e-5)
+
+
+@pytest.mark.slow
 def test_a_dynamic_size_of_one_is_not_read_past_its_end(tmp_path):
     shapes = {"x": (np.float32, ["n", 3]), "z": (np.float32, ["m", 3]), "w": (np.float32, ["k", 3])}
     nodes = [node("Add", "x z", name="sum"), node("Mul", "w table", "scaled", name="product")]

@@ -18,6 +18,7 @@ from ..signature import Input, Sizes
 from .index_guards import guard_indices
 from .saving import IMPORTED_FILE
 from .signatures import inputs_of, is_public, result_elements, set_signature
+from .strided_inserts import separate_pads_from_strided_inserts
 
 _DISPLACED = "main_of_the_module"
 
@@ -75,6 +76,7 @@ def import_model(
                 }
             _rename(module, name, MAIN)
     guard_indices(module, {})
+    separate_pads_from_strided_inserts(module)
     save_bytecode(module, folder / IMPORTED_FILE)
     alias, results = "" if name == MAIN else name, result_elements(module)
     results |= {alias: results[MAIN]} if alias else {}

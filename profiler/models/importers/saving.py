@@ -17,6 +17,7 @@ from ..signature import Input
 from ..weights import IMPORTED, parameter_global, write_archive
 from .index_guards import guard_indices
 from .signatures import TORCH_TENSOR, inputs_of, result_elements
+from .strided_inserts import separate_pads_from_strided_inserts
 
 IMPORTED_FILE = "imported.mlirbc"
 
@@ -55,6 +56,7 @@ def saved(
 ) -> Model:
     """Save an imported module, and the weights that its `load_weight` ops refer to."""
     guard_indices(module, node_types)
+    separate_pads_from_strided_inserts(module)
     save_bytecode(module, folder / IMPORTED_FILE)
     archive = folder / "imported.irpa"
     if weights:

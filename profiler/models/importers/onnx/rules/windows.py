@@ -63,8 +63,9 @@ def conv_by_group(w: Writer, *inputs: Value, group: int = 1, **window: Any) -> V
 
 @rule("Conv")
 def conv_of_one_step(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Any:
-    """Crop what a window's only step leaves unread. For a static image the recipes do that."""
-    if static_shape(x, IMAGE) or "auto_pad" in window or x.shape is None:
+    """Crop what a window's only step leaves unread. IREE fails on that, or fuses the op before
+    into this one and then computes only the part that is read."""
+    if "auto_pad" in window or x.shape is None:
         return None
     sizes = [size if isinstance(size, int) else _ANY_LARGE_SIZE for size in x.shape[IMAGE]]
     axes = window_axes(sizes, sizes_of(filters, 2), **window)
