@@ -124,6 +124,11 @@ def test_torch_s_pads_before_strided_inserts(tmp_path):
 
 
 @pytest.mark.slow
+def test_determinants_of_any_number_of_matrices(tmp_path):
+    compare(tmp_path, [node("Det", "x")], {"x": reals(5, 3, 3)}, dynamic={"x": {0: "count"}})
+
+
+@pytest.mark.slow
 def test_a_dynamic_size_of_one_is_not_read_past_its_end(tmp_path):
     shapes = {"x": (np.float32, ["n", 3]), "z": (np.float32, ["m", 3]), "w": (np.float32, ["k", 3])}
     nodes = [node("Add", "x z", name="sum"), node("Mul", "w table", "scaled", name="product")]

@@ -136,4 +136,5 @@ def determinant(w: Writer, x: Value) -> Value:
         rest = w.part(w.Where(w.Equal(rows, largest), top, x), 1, size, -2)
         factors = w.part(rest, 0, 1) / w.Where(w.Equal(pivot, 0), 1, pivot)
         x = w.part(rest - factors * pivots, 1, size)
-    return w.Squeeze(result, [-2, -1])
+    # IREE fails on a Squeeze here if the batch is dynamic.
+    return w.reduce("ReduceSum", result, [-2, -1], 0)
