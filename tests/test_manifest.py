@@ -33,7 +33,8 @@ def test_a_dispatch_added_from_python_is_profiled(tmp_path):
     (operation,) = manifest.by_operation()
     manifest.extend([Dispatch(operation, Config.of("tiled", mr=2, nr=8, kr=2, mc=8, nc=64))])
     manifest.dump(tmp_path)
-    assert "tiled_kr2_mc8_mr2_nc64_nr8  verified" in cli(tmp_path, "profile").stdout
+    words = cli(tmp_path, "profile").stdout.split()
+    assert words[words.index("tile_config_tiled_kr2_mc8_mr2_nc64_nr8") + 1] == "verified"
 
 
 def test_a_filter_that_matches_nothing_shows_near_names(manifest):
