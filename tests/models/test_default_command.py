@@ -21,7 +21,6 @@ from support import cli
 import profiler
 from profiler import ProfilerError
 from profiler.models.measuring import search, stock
-from profiler.results.tuned_json import parse_tuned
 
 NAME = "matmul_1..40x48x64_f32t_f32t_f32t_const_relu"
 FLAGS = ["--device=cpu", "--dim=rows=1..40"]
@@ -135,7 +134,8 @@ def test_a_budget_adds_a_search_whose_winners_are_kept_without_the_store(tmp_pat
     result = built(path, tmp_path, dims=sizes, budget=3600)
     assert result.ops[0].default_ms > 0
     searched = (tmp_path / "out/tuned.json").read_text()
-    assert len(parse_tuned(json.loads(searched))[1][0].options) > 1
+    (entry,) = json.loads(searched)["entries"]
+    assert not entry.get("is_share_of_model")  # It was timed on its own.
     shutil.rmtree(tmp_path / "generated")
     assert built(path, tmp_path, dims=sizes).ops[0].config == result.ops[0].config
     assert json.loads((tmp_path / "out/tuned.json").read_text()) == json.loads(searched)
