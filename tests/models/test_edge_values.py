@@ -124,6 +124,19 @@ def test_torch_s_pads_before_strided_inserts(tmp_path):
 
 
 @pytest.mark.slow
+def test_groups_at_any_size(tmp_path):
+    nodes = [
+        node("Conv", "wide filters", "grouped", group=2, pads=[1] * 4),
+        node("ConvTranspose", "wide spreading", "spread", group=4, strides=[1, 2]),
+        node("ConvTranspose", "many doubling", "doubled", group=4, strides=[2, 1]),
+    ]
+    weights = {"filters": reals(6, 2, 3, 3), "spreading": reals(4, 1, 2, 3)}
+    weights |= {"doubling": reals(4, 2, 3, 2)}
+    arrays = {"wide": reals(2, 4, 5, 7), "many": reals(3, 4, 5, 6)}
+    compare(tmp_path, nodes, arrays, weights, {"wide": {3: "width"}, "many": {0: "count"}})
+
+
+@pytest.mark.slow
 def test_determinants_of_any_number_of_matrices(tmp_path):
     compare(tmp_path, [node("Det", "x")], {"x": reals(5, 3, 3)}, dynamic={"x": {0: "count"}})
 

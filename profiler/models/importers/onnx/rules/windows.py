@@ -44,20 +44,34 @@ def conv(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Va
     return None if "auto_pad" in explicit else w.Conv(x, filters, *bias, **explicit)
 
 
-@rule("Conv")
+def _channels_a_group(op: str, filters: Value, group: int) -> int:
+    return size_of(filters, 1) if op == "Conv" else size_of(filters, 0) // group
+
+
+def _fails_in_groups(op: str, x: Value, filters: Value, group: int) -> bool:
+    """Tell whether IREE fails to compile this grouped convolution."""
+    has_single_channels = _channels_a_group(op, filters, group) == 1
+    if op == "ConvTranspose":
+        is_spread = size_of(filters, 1) == 1 and static_shape(x, IMAGE)  # See `conv_transpose`.
+        return has_single_channels and not static_shape(x) and not is_spread
+    if rank_of(x) == 5:
+        return has_single_channels or not static_shape(x)
+    is_depthwise = has_single_channels and size_of(filters, 0) == group
+    return not is_depthwise and not static_shape(x, slice(-1, None))
+
+
+@rule("Conv ConvTranspose")
 def conv_by_group(w: Writer, *inputs: Value, group: int = 1, **window: Any) -> Value | None:
-    """In three dimensions, IREE fails on groups of one channel, and on any with a dynamic size."""
-    if group == 1 or rank_of(inputs[0]) != 5:
-        return None
-    if static_shape(inputs[0]) and size_of(inputs[0], 1) > group:
+    op = w.node.op_type
+    if group == 1 or not _fails_in_groups(op, inputs[0], inputs[1], group):
         return None
 
     def share(x: Value, axis: int, place: int) -> Value:
-        count = size_of(x, axis) // group
+        count = _channels_a_group(op, inputs[1], group) if axis else size_of(x, 0) // group
         return w.part(x, place * count, (place + 1) * count, axis)
 
     pairs = list(zip(filter(None, inputs), (1, 0, 0), strict=False))
-    parts = (w.Conv(*(share(*pair, place) for pair in pairs), **window) for place in range(group))
+    parts = (w.write(op, *(share(*pair, n) for pair in pairs), **window) for n in range(group))
     return w.Concat(*parts, axis=1)
 
 
