@@ -137,8 +137,12 @@ def test_groups_at_any_size(tmp_path):
 
 
 @pytest.mark.slow
-def test_determinants_of_any_number_of_matrices(tmp_path):
-    compare(tmp_path, [node("Det", "x")], {"x": reals(5, 3, 3)}, dynamic={"x": {0: "count"}})
+def test_determinants_and_gathers_from_a_strided_slice_at_any_batch(tmp_path):
+    nodes = [node("Det", "x"), node("Slice", "x zero end two two", "_even")]
+    nodes += [node("Gather", "_even order", "gathered", axis=2)]
+    numbers = {"zero": [0], "end": [3], "two": [2], "order": [1, 0, 1]}
+    weights = {name: np.int64(each) for name, each in numbers.items()}
+    compare(tmp_path, nodes, {"x": reals(5, 3, 3)}, weights, {"x": {0: "count"}})
 
 
 @pytest.mark.slow

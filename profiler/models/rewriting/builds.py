@@ -27,7 +27,7 @@ from .constants import fold_constants
 from .editor import tidied, tidy
 from .f64 import f64_flags
 from .lowering import computed_elements, in_linalg
-from .miscompiled import avoid_miscompilation, separate_pads
+from .miscompiled import avoid_miscompilation, separate_pads, separate_strided_tables
 from .packaging import Packager, Packaging
 from .pieces import put_pieces
 from .ranges import guard_ranges, with_known_sizes
@@ -152,6 +152,7 @@ class ModelBuilds:
         is_final: bool,
     ) -> Program:
         separate_pads(module)
+        separate_strided_tables(module)
         if self.model.alias:
             twin = functions_of(module)[MAIN].clone(ir.InsertionPoint(module.body))
             ir.SymbolTable.set_symbol_name(twin, self.model.alias)

@@ -57,14 +57,36 @@ def avoid_miscompilation(module: Module, source: Model) -> None:
 def separate_pads(module: Module) -> None:
     """IREE fuses a pad of a pad into the dispatch before them, which it then cannot compile."""
     for op in [each for each in ops_of_functions(module) if each.name == "tensor.pad"]:
-        source = op.operands[0]
-        while name_of_producer(source) in RESHAPES:
-            source = defining_op(source).operands[0]
-        if name_of_producer(source) == "tensor.pad":
-            with module.context, op.location, ir.InsertionPoint(op):
-                source = op.operands[0]
-                barrier = ir.Operation.create("util.optimization_barrier", [source.type], [source])
-            op.operands[0] = barrier.result
+        if name_of_producer(_before_reshapes(op.operands[0])) == "tensor.pad":
+            op.operands[0] = _behind_a_barrier(op.operands[0], op)
+
+
+def separate_strided_tables(module: Module) -> None:
+    """IREE cannot compile a gather from a strided slice of dynamic size, which it fuses in."""
+    for gather in [each for each in ops_of_functions(module) if each.name == "linalg.generic"]:
+        for op in [each for each in body_of(gather) if each.name == "tensor.extract"]:
+            table = _before_reshapes(op.operands[0])
+            if name_of_producer(table) != "tensor.extract_slice" or table.type.has_static_shape:
+                continue
+            if set(defining_op(table).attributes["static_strides"]) != {1}:
+                op.operands[0] = _behind_a_barrier(op.operands[0], gather)
+
+
+def _before_reshapes(value: Value) -> Value:
+    while name_of_producer(value) in RESHAPES:
+        value = defining_op(value).operands[0]
+    return value
+
+
+def _behind_a_barrier(value: Value, user: Op) -> Any:
+    """A barrier hides dynamic sizes too, so they are tied to its result again."""
+    kind, create = value.type, ir.Operation.create
+    with user.context, user.location, ir.InsertionPoint(user):
+        hidden = create("util.optimization_barrier", [kind], [value]).result
+        index = ir.IndexType.get()
+        axes = [arith.constant(index, n) for n in range(kind.rank) if kind.is_dynamic_dim(n)]
+        sizes = [create("tensor.dim", [index], [value, axis]).result for axis in axes]
+        return create("flow.tensor.tie_shape", [kind], [hidden, *sizes]).result if axes else hidden
 
 
 def _number(value: Value, user: Op) -> float | None:
