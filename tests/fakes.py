@@ -6,8 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
-from support import CPU
-
+from profiler.backends.registry import resolve_target
 from profiler.core.program import Program, Status
 from profiler.core.target import Runtime
 from profiler.executors.session import Session
@@ -16,6 +15,9 @@ from profiler.measure.runner import Runner
 from profiler.results.store import Setting
 from profiler.toolchain.cache import Build, Cache
 from profiler.toolchain.compiler import CompileOptions
+
+# How many configs there are depends on the caches, so the host would not do.
+CPU = resolve_target(cpu_arch="avx2")
 
 
 class FakeCompiler:

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import pytest
-from fakes import FakeRunner, fake_session, named_program
-from support import CPU
+from fakes import CPU, FakeRunner, fake_session, named_program
 
 from profiler.core.program import Status
 from profiler.generators.configs import candidates
