@@ -147,3 +147,23 @@ def test_sampling_past_the_edges_and_writing_into_a_cache(tmp_path):
     ]
     arrays = {"x": reals(2, 3, 5, 6), "grid": 2 * reals(2, 4, 7, 2), "update": reals(2, 3, 2, 6)}
     assert_imported_rightly(tmp_path, nodes, arrays | {"starts": np.array([0, 3])}, opset=24)
+
+
+def test_slices_of_a_dynamic_axis_are_broadcast_and_gathered_from(tmp_path):
+    nodes = [
+        node("Slice", "x zero one zero", "first"),
+        node("Sub", "x first", "centred"),
+        node("Slice", "x minus_one far zero", "last"),
+        node("MatMul", "last x", "product"),
+        node("Slice", "x zero far one two", "sparse"),
+        node("Gather", "sparse picks", "from_sparse", axis=1),
+        node("Slice", "x one two two", "column"),
+        node("Gather", "column picks", "from_column", axis=1),
+    ]
+    weights = {"zero": [0], "one": [1], "two": [2], "minus_one": [-1], "far": [99], "picks": [2, 0]}
+    inputs = {"x": (np.float32, ["batch", 6, 6])}
+    outputs = ["centred", "product", "from_sparse", "from_column"]
+    path = onnx_model(tmp_path / "model.onnx", nodes, inputs, weights, outputs)
+    model = built(path, tmp_path, dims={"batch": "1..5"}).load()
+    for x in (reals(1, 6, 6), reals(4, 6, 6)):
+        assert_close(list(model(x)), source_outputs(path, x=x))

@@ -62,14 +62,20 @@ def separate_pads(module: Module) -> None:
 
 
 def separate_strided_tables(module: Module) -> None:
-    """IREE cannot compile a gather from a strided slice of dynamic size, which it fuses in."""
+    """IREE cannot compile a gather from a strided slice, which it fuses in."""
     for gather in [each for each in ops_of_functions(module) if each.name == "linalg.generic"]:
         for op in [each for each in body_of(gather) if each.name == "tensor.extract"]:
             table = _before_reshapes(op.operands[0])
-            if name_of_producer(table) != "tensor.extract_slice" or table.type.has_static_shape:
-                continue
-            if set(defining_op(table).attributes["static_strides"]) != {1}:
+            if name_of_producer(table) == "tensor.extract_slice" and _is_strided(table):
                 op.operands[0] = _behind_a_barrier(op.operands[0], gather)
+
+
+def _is_strided(part: Value) -> bool:
+    """A slice that keeps one element of the last axis has gaps, whatever its steps."""
+    op = defining_op(part)
+    last = list(op.attributes["static_sizes"])[-1]
+    is_column = last == 1 and op.operands[0].type.shape[-1] != 1
+    return is_column or set(op.attributes["static_strides"]) != {1}
 
 
 def _before_reshapes(value: Value) -> Value:

@@ -18,6 +18,7 @@ from .inference import forget_sizes
 from .known import TYPES, type_refusal
 from .lowering import is_weight, lower
 from .reference import node_values, nudged_outputs, reference
+from .rules.broadcasting import mark_dynamic_broadcasts
 from .rules.quantizing import NIBBLES
 from .to_mlir import saved_as_mlir
 from .writer import MICROSOFT
@@ -53,6 +54,7 @@ def import_model(
     _widen_nibbles(model)
     _set_weights_aside(model)
     model = _upgraded(model)
+    mark_dynamic_broadcasts(model, inputs)
     lower(model)
     imported = saved_as_mlir(model, folder, inputs, node_types)
     return replace(imported, files=tuple(files), outputs=outputs)

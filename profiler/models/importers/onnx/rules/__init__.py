@@ -3,8 +3,8 @@
 from importlib import import_module
 
 # An op's rules are tried in this order, so those that change its types come first.
-_FAMILIES = """empty halves integers arithmetic attention contrib contrib_attention control
-    detection indexing norms pools products quantized quantizing recurrent reductions resampling
-    shapes signals windows"""
+_FAMILIES = """broadcasting empty halves integers arithmetic attention contrib contrib_attention
+    control detection indexing norms pools products quantized quantizing recurrent reductions
+    resampling shapes signals windows"""
 for _family in _FAMILIES.split():
     import_module(f"{__name__}.{_family}")
