@@ -35,7 +35,8 @@ def tune_model(
     inputs: StrPath | Mapping[str, Array] | None = None,
     function: str | None = None,
     outputs: Sequence[str] = (),
-    cache_in_place: bool = False,
+    state: Mapping[str, str] | None = None,
+    cache_in_place: bool | None = None,
     device: str | None = None,
     cpu_arch: str | None = None,
     cuda_arch: str | None = None,
@@ -68,8 +69,9 @@ def tune_model(
     search = SearchOptions(budget or 0, strategy, seed)
     file = None if tuned is None else Path(tuned)
     names = [outputs] if isinstance(outputs, str) else list(outputs)
+    request = replace(request, state=state or {}, cache_in_place=cache_in_place)
     return tune_model_job(
-        replace(request, typical=typical, outputs=names, cache_in_place=cache_in_place),
+        replace(request, typical=typical, outputs=names),
         Path(output_dir),
         Tuning(None if budget is None else search, file, winograd, race_stock, cold),
         executor_options(generated_dir, jobs, scheduler, **target),

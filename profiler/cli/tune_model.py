@@ -31,10 +31,16 @@ def tune_model(
     outputs: Annotated[
         str | None, Option(metavar="NAME,…", help="Keep these outputs, and drop the others.")
     ] = None,
+    state: Annotated[
+        list[str] | None,
+        Option(metavar="INPUT=OUTPUT", help="An output that a session feeds back; repeat it."),
+    ] = None,
     cache_in_place: Annotated[
-        bool,
-        Option("--cache-in-place", help="Let a session append to a KV cache without copying it."),
-    ] = False,
+        bool | None,
+        Option(
+            help="Let a session append to a KV cache with no copy. On a CPU it does by default."
+        ),
+    ] = None,
     typical: Annotated[
         list[str] | None,
         Option(
@@ -76,7 +82,7 @@ def tune_model(
     from ..models.measuring.job import Listener
     from ..models.signature import parse_typical
     from ..search.search import SearchOptions
-    from ..workflows.models import Tuning, tune_model_job
+    from ..workflows.models import Tuning, parse_state, tune_model_job
     from .console import is_live, record
     from .model_summary import print_details, print_summary
     from .search_progress import SearchDisplay
@@ -84,9 +90,8 @@ def tune_model(
     requests = model_flags.request(words, inputs, function, external_weights)
     (request,) = exactly(1, requests, "one MODEL")
     names = [] if outputs is None else [name.strip() for name in outputs.split(",")]
-    request = replace(
-        request, typical=parse_typical(typical or ()), outputs=names, cache_in_place=cache_in_place
-    )
+    request = replace(request, typical=parse_typical(typical or ()), outputs=names)
+    request = replace(request, state=parse_state(state or ()), cache_in_place=cache_in_place)
     search = SearchOptions(budget or 0, strategy, seed)
     tuning = Tuning(None if budget is None else search, tuned, winograd, race_stock, cold)
     with SearchDisplay() as display:

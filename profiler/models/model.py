@@ -1,7 +1,7 @@
 """A model in MLIR, from any of the forms that users have."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..core.arrays import Array
@@ -43,6 +43,8 @@ class Model:
     """Each entry point has its results' element types here, with the signs that IREE drops."""
     outputs: Mapping[str, int] = field(default_factory=dict)
     """Each output of `main` has its name, and its place among all that the source has."""
+    state: Mapping[str, str] = field(default_factory=dict)
+    """Each input that the user has named as state has the output that is its next value."""
 
     @property
     def named_examples(self) -> dict[str, Array]:
@@ -64,6 +66,23 @@ def chosen_outputs(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int
         if name not in places:
             raise unknown("output", name, places)
     return {name: places[name] for name in wanted} or places
+
+
+def with_state(model: Model, pairs: Mapping[str, str]) -> Model:
+    """Record which outputs a session feeds back as which inputs."""
+    given = {each.name: each.element for each in model.inputs}
+    returned = dict(zip(model.outputs, model.results.get(MAIN, ()), strict=False))
+    for name, output in pairs.items():
+        if name not in given:
+            raise unknown("input", name, given)
+        if output not in returned:
+            raise unknown("output", output, returned)
+        if given[name] != returned[output]:
+            raise ProfilerError(
+                f"{output} is {returned[output]}, so it cannot be the next {name}, which is "
+                f"{given[name]}."
+            )
+    return replace(model, state=dict(pairs))
 
 
 def format_of(path: Path) -> str:

@@ -16,7 +16,7 @@ from ..core.limits import usable_memory
 from ..core.sizes import fits, shape_label
 from ..operations.cases import Case, random_array
 from ..runtime.inputs import converted
-from .signature import Input, Point, sample_keys
+from .signature import Input, Point, is_variable, sample_keys
 
 # How far apart two right answers may be, by the least precise type that a model computes in.
 RELATIVE_ERROR = {"bf16": 2**-4, "f16": 2**-7, "f32": 1e-4, "f64": 1e-10}
@@ -64,12 +64,12 @@ def sample_inputs(
     return arrays
 
 
-def varied(inputs: Sequence[Input], arrays: Sequence[Array]) -> list[Array]:
+def varied(inputs: Sequence[Input], arrays: Sequence[Array], pads: bool = True) -> list[Array]:
     """Make another call from a sample, with padded masks, shorter lengths and shuffled floats.
     Each input keeps to values that are likely to be as valid as the sample's."""
     random, changed = np.random.default_rng(1), []
     for each, array in zip(inputs, arrays, strict=True):
-        if _is_mask(each) and array.ndim:
+        if _is_mask(each) and array.ndim and pads:
             kept = random.integers(1, max(2, array.shape[-1]), (*array.shape[:-1], 1))
             array = np.where(np.arange(array.shape[-1]) < kept, array, np.zeros_like(array))
         elif each.element in RELATIVE_ERROR and array.size > _MOST_SETTINGS:
@@ -104,7 +104,10 @@ def _holds_lengths(wanted: Input, array: Array) -> bool:
 def fitted(wanted: Input, array: Array, sizes: Point) -> Array:
     """Convert a sample to its input's type. `sizes` collects the sizes of dynamic dimensions."""
     result = converted(array, wanted.element)
-    if result is not None and fits(wanted.shape, array.shape, sizes):
+    # A sum follows from its terms, and a sample is cut or repeated to fit it.
+    pairs = zip_longest(wanted.shape, array.shape[: len(wanted.shape)], fillvalue=-1)
+    shape = tuple(s if isinstance(s, int) or is_variable(s) else own for s, own in pairs)
+    if result is not None and fits(shape, array.shape, sizes):
         return result
     raise ProfilerError(
         f"its input {wanted.name} is {NUMPY_TYPES[wanted.element]} of shape "

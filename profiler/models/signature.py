@@ -7,7 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ..core.errors import ProfilerError, quoted, unknown
-from ..core.sizes import Polynomial, Shape, Size, Variable, ranged, value_at, variables_of
+from ..core.sizes import (
+    Polynomial,
+    Shape,
+    Size,
+    Variable,
+    highest,
+    lowest,
+    ranged,
+    value_at,
+    variables_of,
+)
 
 DimValue = int | str | tuple[int, int] | range
 """A dimension is given a size, or a range: "1..512", (1, 512) with both ends, or a `range`."""
@@ -25,6 +35,8 @@ class Input:
     element: str
     dims: tuple[str, ...] = ()
     """Each dynamic dimension has its name here, and each static one an empty string."""
+    longest: int = _LARGEST
+    """A dimension that is a sum of others is held to this, below what their ranges allow."""
 
     @classmethod
     def declared(cls, name: str, shape: Sequence[int | str], element: str = "") -> Self:
@@ -89,6 +101,8 @@ class Sizes:
     """These are the shapes of the sample inputs, by the names that they were given under."""
     command: str = ""
     """A message that asks for more sizes repeats this command line."""
+    sums: Mapping[str, Sequence[str | int]] = field(default_factory=dict)
+    """Each of these dimensions is the sum of its terms. A range for it only limits that."""
 
     def __post_init__(self) -> None:
         for name, value in self.dims.items():
@@ -97,9 +111,17 @@ class Sizes:
     def missing(self, inputs: Sequence[Input]) -> list[str]:
         """Name the dynamic dimensions that neither a flag nor a sample gives."""
         names = dict.fromkeys(name for each in inputs for name in each.dims if name)
-        return [] if self.samples else [name for name in names if name not in self.dims]
+        return (
+            [] if self.samples else [name for name in names if name not in {*self.dims, *self.sums}]
+        )
 
-    def _request_for(self, examples: Mapping[str, int]) -> ProfilerError:
+    def is_single(self, name: str) -> bool:
+        """Tell whether a flag gives a dimension one size, or leaves it to the samples."""
+        if name not in self.dims:
+            return bool(self.samples) and all(map(self.is_single, self.dims))
+        return len(set(_ends(name, self.dims[name]))) == 1
+
+    def _request_for(self, examples: Mapping[str, int | str]) -> ProfilerError:
         problem = "its dynamic dimensions need sizes. Put yours, or LOW..HIGH, in place of these:"
         if not self.command:
             return ProfilerError(f"{problem} dims={dict(self.dims) | dict(examples)}")
@@ -119,17 +141,42 @@ class Sizes:
             known |= zip(each.dims, self.samples[key], strict=False)
         for place, (name, value) in enumerate(self.dims.items()):
             known[name] = ranged(f"%dim{place}", *_ends(name, value))
-        if missing := [name for name in names if name not in known]:
-            raise self._request_for({name: _usual_size(name, inputs) for name in missing})
+        if missing := [name for name in names if name not in known and name not in self.sums]:
+            suggested = _session_size if self.sums else _usual_size
+            raise self._request_for({name: suggested(name, inputs) for name in missing})
+        limits = {}
+        for name, terms in self.sums.items():
+            known[name] = sum(known[term] if isinstance(term, str) else term for term in terms)
+            if name in self.dims:
+                limits[name] = _ends(name, self.dims[name])[1]
+                _check_limit(name, known[name], limits[name], terms)
         return [
             replace(
                 each,
                 shape=tuple(
                     known[d] if d else s for d, s in zip(each.dims, each.shape, strict=True)
                 ),
+                longest=min(limits.get(name, _LARGEST) for name in ("", *each.dims)),
             )
             for each in inputs
         ]
+
+
+def _check_limit(name: str, size: Size, limit: int, terms: Sequence[str | int]) -> None:
+    if lowest(size) > limit:
+        raise ProfilerError(
+            f"the dimension {name} is {' + '.join(map(str, terms))}, which is at least "
+            f"{lowest(size)}, and cannot be over {limit}."
+        )
+
+
+def _session_size(name: str, inputs: Sequence[Input]) -> int | str:
+    """Suggest the ranges with which one build of a decoder takes a prompt and every later step."""
+    if "batch" in name:
+        return 1
+    if "past" in name:
+        return "0..2047"
+    return "1..512" if "sequence" in name else _usual_size(name, inputs)
 
 
 def _usual_size(name: str, inputs: Sequence[Input]) -> int:
@@ -150,12 +197,53 @@ def _usual_size(name: str, inputs: Sequence[Input]) -> int:
 
 
 def ranges_of(inputs: Iterable[Input]) -> dict[str, Variable]:
+    """Return the dimensions that have ranges of their own."""
+    sizes = dynamic_sizes(inputs).items()
+    return {name: variables_of([size])[0] for name, size in sizes if is_variable(size)}
+
+
+def dynamic_sizes(inputs: Iterable[Input]) -> dict[str, Polynomial]:
     pairs = (pair for each in inputs for pair in zip(each.dims, each.shape, strict=False))
-    return {name: variables_of([size])[0] for name, size in pairs if isinstance(size, Polynomial)}
+    return {name: size for name, size in pairs if isinstance(size, Polynomial)}
+
+
+def is_variable(size: Size) -> bool:
+    return any(size == Polynomial.of(each) for each in variables_of([size]))
+
+
+def sums_of(inputs: Sequence[Input]) -> dict[str, list[str | int]]:
+    """Return the terms of each dimension that is a sum of others."""
+    names = {variable: name for name, variable in ranges_of(inputs).items()}
+    return {
+        name: [*(names[each] for each in variables_of([size])), *filter(None, [size.offset])]
+        for name, size in dynamic_sizes(inputs).items()
+        if not is_variable(size)
+    }
+
+
+def ends_of(inputs: Iterable[Input]) -> dict[str, tuple[int, int]]:
+    """Return the lowest and the highest size of every dynamic dimension."""
+    return {
+        name: (lowest(size), highest(size) if is_variable(size) else min(highest(size), x.longest))
+        for x in inputs
+        for name, size in dynamic_sizes([x]).items()
+    }
+
+
+def _within_limits(inputs: Sequence[Input], point: Point) -> Point:
+    """Shorten the longest terms of each sum that is over its limit."""
+    point = dict(point)
+    for each in inputs:
+        for size in (size for size in each.shape if not is_variable(size)):
+            for term in sorted(variables_of([size]), key=lambda term: -point[term]):
+                point[term] = max(
+                    term.low, point[term] - max(0, value_at(size, point) - each.longest)
+                )
+    return point
 
 
 def point_at(
-    inputs: Iterable[Input], share: float, given: Mapping[str, int] | None = None
+    inputs: Sequence[Input], share: float, given: Mapping[str, int] | None = None
 ) -> Point:
     """Return the point that is `share` up each range on a log scale, except for `given` sizes."""
     ranges = ranges_of(inputs)
@@ -170,7 +258,7 @@ def point_at(
                 f"{name}={size} is outside {ranges[name].low}..{ranges[name].high}."
             )
         point[ranges[name]] = size
-    return point
+    return _within_limits(inputs, point)
 
 
 def timed_points(inputs: Sequence[Input], typical: Sequence[Mapping[str, int]] = ()) -> list[Point]:
@@ -181,9 +269,8 @@ def timed_points(inputs: Sequence[Input], typical: Sequence[Mapping[str, int]] =
 def checked_points(inputs: Sequence[Input], timed: Sequence[Point]) -> list[Point]:
     """List the timed points, both ends, and each range's top with the others at their bottom."""
     bottom = point_at(inputs, 0)
-    return distinct_points(
-        [*timed, bottom, *(bottom | {each: each.high} for each in bottom), point_at(inputs, 1)]
-    )
+    tops = (_within_limits(inputs, bottom | {each: each.high}) for each in bottom)
+    return distinct_points([*timed, bottom, *tops, point_at(inputs, 1)])
 
 
 def distinct_points(points: Iterable[Point]) -> list[Point]:

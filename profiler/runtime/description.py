@@ -9,7 +9,7 @@ from .files import refuse_newer
 MODULE_FILE = "model.vmfb"
 FORMAT_VERSION = 1
 IN_PLACE_STEP = "main_with_caches_in_place"
-"""A module built with --cache-in-place has this entry point, which only sessions call."""
+"""A module that keeps its caches in place has this entry point, which only sessions call."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,10 @@ class ModelDescription(DescribedBuild):
     """Each entry point has a list of the element types that it returns."""
     outputs: dict[str, list[DescribedOutput]] = field(default_factory=dict)
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    sums: dict[str, list[str | int]] = field(default_factory=dict)
+    """Each of these dimensions is the sum of its terms, which are dimensions or numbers."""
+    state: dict[str, str] = field(default_factory=dict)
+    """Each input that was named as state has the output that is its next value."""
     has_state: bool | None = None
     """A module with state has mutable globals. An older folder does not say."""
     other_builds: list[DescribedBuild] = field(default_factory=list)

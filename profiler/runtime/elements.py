@@ -23,3 +23,9 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 FLOAT_ELEMENTS = ("f64", "f32", "tf32", "f16", "bf16")
+
+
+def with_sign(result: Array, element: str) -> Array:
+    """View a result as the type that the source gave it, since IREE's integers have no sign."""
+    is_integer = element.startswith(("i", "ui")) and element in NUMPY_TYPES
+    return result.view(NUMPY_TYPES[element]) if is_integer else result

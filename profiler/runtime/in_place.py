@@ -1,15 +1,15 @@
-"""Calling the twin of `main` that appends to its caches in place, as if it were `main`."""
+"""Calling the twin of `main` that appends to its caches in place."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .description import IN_PLACE_STEP, ModelDescription
-from .elements import Array
+from .description import IN_PLACE_STEP, DescribedInput, ModelDescription
+from .elements import NUMPY_TYPES, Array, with_sign
 from .inputs import checked, in_order
-from .sharing import ALIGNMENT
+from .sharing import ALIGNMENT, Storage
 
 
 def storage_places(description: ModelDescription) -> dict[int, int]:
@@ -27,47 +27,51 @@ def storage_places(description: ModelDescription) -> dict[int, int]:
     }
 
 
-class InPlaceStep:
-    """One session's storage. The caches that it returns are views, which its next call extends."""
+class InPlaceCaches:
+    """One session's caches, which stay in storage of a fixed capacity."""
 
     def __init__(
-        self, description: ModelDescription, call: Callable[[list[Array]], list[Array]]
+        self, description: ModelDescription, call: Callable[[list[Array], Storage], list[Array]]
     ) -> None:
         self._call, self._ranges, self._axes = call, description.ranges, storage_places(description)
-        self._inputs = description.functions["main"] or []
+        inputs = description.functions["main"] or []
         self._twins = description.functions[IN_PLACE_STEP] or []
-        self._outputs = [each.name for each in description.outputs["main"]]
-        self._storage: dict[int, Array] = {}
+        self.pairs = {inputs[place].name: self._twins[place].name for place in self._axes}
+        self._inputs = [each for each in inputs if each.name not in self.pairs]
+        self._names = [each.name for each in self._inputs]
+        outputs = [each.name for each in description.outputs["main"]]
+        self._results = {place: outputs.index(self._twins[place].name) for place in self._axes}
+        elements = zip(outputs, description.results["main"], strict=True)
+        self._outputs = {name: each for name, each in elements if name not in self.pairs.values()}
+        # Such a dimension, as the batch, keeps its size until the caches are emptied.
+        self._shared = {s for p in self._axes for s in self._twins[p].shape if isinstance(s, str)}
+        self._sizes: dict[str, int] = {}
+        self._storage: Storage | None = None
+        self.length = 0
 
-    @property
-    def pairs(self) -> dict[str, str]:
-        return {self._inputs[place].name: self._twins[place].name for place in self._axes}
+    def step(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        """Take the other inputs, and return the other outputs. A failure leaves `length` alone."""
+        sizes = dict(self._sizes) if self.length else {}
+        arrays = checked(self._inputs, self._ranges, in_order(self._names, (), feed), sizes)
+        storage = self._storage_for(sizes)
+        *results, grown = self._call([*arrays, np.zeros(self.length, np.int8)], storage)
+        self.length = int(grown)
+        pairs = zip(self._outputs.items(), results, strict=True)
+        return {name: with_sign(array, element) for (name, element), array in pairs}
 
-    def __call__(self, feed: Mapping[str, Any]) -> dict[str, Array]:
-        given = in_order([each.name for each in self._inputs], (), feed)
-        arrays, length = checked(self._inputs, self._ranges, given), 0
-        for place, axis in self._axes.items():
-            length = arrays[place].shape[axis]
-            arrays[place] = self._storage_of(place, arrays[place])
-        *results, grown = self._call([*arrays, np.zeros(length, np.int8)])
-        outputs = dict(zip(self._outputs, results, strict=True))
-        for place, axis in self._axes.items():
-            name, storage = self._twins[place].name, arrays[place]
-            used = (*[slice(None)] * axis, slice(int(grown)))
-            if outputs[name].ctypes.data != storage.ctypes.data:  # IREE chose to copy it.
-                storage[used] = outputs[name][used]
-            outputs[name] = storage[used]
-        return outputs
+    def _storage_for(self, sizes: Mapping[str, int]) -> Storage:
+        shared = {name: sizes.get(name, self._ranges[name][0]) for name in self._shared}
+        if self._storage is None or shared != self._sizes:
+            arrays = {place: _zeros(self._twins[place], shared) for place in self._axes}
+            self._storage, self._sizes = Storage(arrays, self._results, len(self._twins)), shared
+        return self._storage
 
-    def _storage_of(self, place: int, past: Array) -> Array:
-        """A session passes an empty cache, or else the start of the storage that it was given."""
-        if past.size:
-            return self._storage[place]
-        axis, shape = self._axes[place], list(past.shape)
-        shape[axis] = int(self._twins[place].shape[axis])
-        # The system gives these zeros a page of memory only when it is first written.
-        count = prod(shape) * past.itemsize
-        space = np.zeros(count + ALIGNMENT, np.uint8)
-        start = -space.ctypes.data % ALIGNMENT
-        self._storage[place] = space[start : start + count].view(past.dtype).reshape(shape)
-        return self._storage[place]
+
+def _zeros(described: DescribedInput, sizes: Mapping[str, int]) -> Array:
+    """The system gives these zeros a page of memory only when it is first written."""
+    shape: Sequence[int] = [s if isinstance(s, int) else sizes[s] for s in described.shape]
+    dtype = NUMPY_TYPES[described.element]
+    count = prod(shape) * dtype.itemsize
+    space = np.zeros(count + ALIGNMENT, np.uint8)
+    start = -space.ctypes.data % ALIGNMENT
+    return space[start : start + count].view(dtype).reshape(shape)

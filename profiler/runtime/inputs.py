@@ -39,9 +39,17 @@ def in_order(names: Sequence[str], arrays: Sequence[Any], named: Mapping[str, An
     return [*arrays, *(named[name] for name in names[len(arrays) :])]
 
 
-def checked(inputs: Sequence[DescribedInput], ranges: Ranges, given: Sequence[Any]) -> list[Array]:
-    """Return each argument as an array of its input's type, or refuse it by name."""
-    sizes: dict[str, int] = {}
+def checked(
+    inputs: Sequence[DescribedInput],
+    ranges: Ranges,
+    given: Sequence[Any],
+    sizes: dict[str, int] | None = None,
+) -> list[Array]:
+    """Return each argument as an array of its input's type, or refuse it by name.
+
+    `sizes` has the sizes that some dimensions must have, and collects those of the others.
+    """
+    sizes = {} if sizes is None else sizes
     arrays = []
     for wanted, value in zip(inputs, given, strict=True):
         array = as_array(wanted.name, value)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from .description import IN_PLACE_STEP, ModelDescription, default_output_name
-from .elements import NUMPY_TYPES, Array
+from .elements import NUMPY_TYPES, Array, with_sign
 from .errors import ProfilerError, error_context, unknown
 from .folder import OutputFolder, read_folder
 from .gpu_process import GpuModule, open_module
-from .in_place import InPlaceStep, storage_places
+from .in_place import InPlaceCaches
 from .inputs import TensorInfo, as_array, checked, in_order
 from .module import Module, Traits
 from .placement import best_build, device_for
@@ -74,8 +74,8 @@ class EntryPoint:
         in_place = None
         has_twin = self._name == "main" and IN_PLACE_STEP in self._description.functions
         if has_twin and isinstance(self._module, Module):
-            in_place = InPlaceStep(self._description, partial(self._launch, IN_PLACE_STEP))
-        return ModelSession(self.run, self.inputs, self.outputs, self._ranges, state, in_place)
+            in_place = InPlaceCaches(self._description, partial(self._module.call, IN_PLACE_STEP))
+        return ModelSession(self.run, self.inputs, self.outputs, self._description, state, in_place)
 
     def _call(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         with error_context(self._name):
@@ -86,15 +86,9 @@ class EntryPoint:
                 raise ProfilerError("its inputs have no names. Give them by position.")
             else:
                 inputs = [as_array(str(place), each) for place, each in enumerate(arrays)]
-            return self._launch(self._name, inputs)
-
-    def _launch(self, function: str, inputs: list[Array]) -> list[Array]:
-        outputs = self._module.call(function, inputs)
+            outputs = self._module.call(self._name, inputs)
         for place, element in enumerate(self._elements):
-            if (
-                element.startswith(("i", "ui")) and element in NUMPY_TYPES
-            ):  # IREE's integers have no sign.
-                outputs[place] = outputs[place].view(NUMPY_TYPES[element])
+            outputs[place] = with_sign(outputs[place], element)
         return outputs
 
 
@@ -162,8 +156,7 @@ def _open(folder: OutputFolder, device: str | None, threads: int | None) -> dict
     description, build = folder.description, best_build(folder)
     with error_context(folder.path):
         options = device_for(build.target, device, threads)
-    updated = {IN_PLACE_STEP: list(storage_places(description))}
-    traits = Traits(description.has_state, build.read_only_inputs, updated)
+    traits = Traits(description.has_state, build.read_only_inputs)
     module = open_module(folder.files_of(build), options, traits)
     names = [name for name in description.functions if name != IN_PLACE_STEP]
     return {name: EntryPoint(name, description, module) for name in names}

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .device import BufferList, Device, Driver, MappedModule
+from .device import BufferList, Device, Driver, MappedModule, to_buffer_list, views_of
 from .elements import Array
 from .errors import ProfilerError, RefusedCallError, summary_of
 from .folder import ModuleFiles
@@ -14,7 +14,7 @@ from .forking import never_free, watch_forks
 from .limits import usable_cpu_count
 from .memory import CacheLimit
 from .options import DeviceOptions, without_preempting
-from .sharing import import_arrays, wrap_results
+from .sharing import Storage, import_arrays, wrap_results
 
 # IREE puts the text of a failed assertion between its status and a stack trace.
 _ASSERTION = re.compile(r"FAILED_PRECONDITION; (.*?)(?:; \n|; $|$)", re.DOTALL)
@@ -27,8 +27,6 @@ class Traits:
 
     has_state: bool | None = None
     read_only_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    updated_inputs: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """The caller wants a function to write to these inputs, and to return them as results."""
 
     @property
     def is_pure(self) -> bool:
@@ -50,30 +48,30 @@ class _Instance:
         self._context = device.load(module)
         self._limit = CacheLimit(device.allocator)
         self._device = device
-        self._unfinished_inputs = deque[list[Array]](maxlen=_FAILED_CALLS_KEPT)
+        self._unfinished_inputs = deque[object](maxlen=_FAILED_CALLS_KEPT)
         # A module with state could keep an input's buffer, or later change a result's.
         self._shares_results = driver.options.is_cpu and traits.is_pure
         self._traits = traits if self._shares_results else Traits()
         watch_forks(self)
 
-    def call(self, function: str, arrays: list[Array]) -> list[Array]:
+    def call(self, function: str, arrays: list[Array], storage: Storage | None) -> list[Array]:
         device = self._device
         self._limit.before_call((function, *(array.shape for array in arrays)))
         try:
             read_only = self._traits.read_only_inputs.get(function, ())
-            updated = self._traits.updated_inputs.get(function, ())
-            arguments, spans = import_arrays(device, arrays, {*read_only, *updated})
-            imported = [span for place, span in spans.items() if place not in updated]
-            results = self._invoke(function, arguments, [arrays[place] for place in spans])
-            return (
-                wrap_results(device, results, imported)
-                if self._shares_results
-                else device.download(results)
+            views, spans = import_arrays(
+                device, arrays, storage.others(read_only) if storage else read_only
             )
+            arguments = to_buffer_list(storage.among(device, views) if storage else views)
+            results = self._invoke(function, arguments, [storage, *(arrays[p] for p in spans)])
+            views = storage.other_results(results) if storage else views_of(results)
+            if self._shares_results:
+                return wrap_results(device, views, list(spans.values()))
+            return device.download(to_buffer_list(views))
         finally:
             self._limit.after_call()
 
-    def _invoke(self, function: str, arguments: BufferList, imported: list[Array]) -> BufferList:
+    def _invoke(self, function: str, arguments: BufferList, imported: object) -> BufferList:
         """A call that fails midway may leave work running, so its inputs are kept a while."""
         self._unfinished_inputs.append(imported)
         results = self._context.function(function)(arguments)
@@ -103,7 +101,10 @@ class Module:
         self._idle.append(self._new_instance())
         watch_forks(self)
 
-    def call(self, function: str, arrays: list[Array]) -> list[Array]:
+    def call(
+        self, function: str, arrays: list[Array], storage: Storage | None = None
+    ) -> list[Array]:
+        """The arguments and the results that are in `storage` are left out of the lists."""
         if self._lost_state:
             raise lost_state_error()
         with self._free_instances:
@@ -114,7 +115,7 @@ class Module:
             self._was_called = True
             try:
                 with without_preempting(self._options.driver):
-                    return instance.call(function, arrays)
+                    return instance.call(function, arrays, storage)
             except (RuntimeError, ValueError, LookupError) as error:
                 if assertion := _ASSERTION.search(str(error)):
                     raise RefusedCallError(f"{assertion[1].strip()}.") from None

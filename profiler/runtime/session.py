@@ -3,15 +3,17 @@
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from .description import ModelDescription
 from .elements import Array
 from .errors import ProfilerError, quoted, unknown
-from .in_place import InPlaceStep
-from .inputs import Ranges, TensorInfo, as_array
+from .in_place import InPlaceCaches
+from .inputs import TensorInfo, as_array
+from .positions import PositionInputs
 
 Run = Callable[[Mapping[str, Any]], dict[str, Array]]
 # Exporters name an input and its output with these patterns, around a common part.
@@ -42,6 +44,11 @@ class _State:
     axis: int | None
     """A cache grows along this axis. A recurrent state has none."""
 
+    @property
+    def is_constant(self) -> bool:
+        """A cache of an encoder's keys is made by the first call, and later calls only read it."""
+        return ".encoder." in self.input.name
+
 
 class ModelSession:
     """A session keeps a model's state from one call to the next. Sessions share the weights.
@@ -54,15 +61,14 @@ class ModelSession:
         run: Run,
         inputs: Sequence[TensorInfo],
         outputs: Sequence[TensorInfo],
-        ranges: Ranges,
+        description: ModelDescription,
         pairs: Mapping[str, str] | None,
-        in_place: InPlaceStep | None = None,
+        in_place: InPlaceCaches | None = None,
     ) -> None:
         given, returned = ({each.name: each for each in own} for own in (inputs, outputs))
         if pairs is None:
             pairs = state_pairs(list(given), list(returned)) | (in_place.pairs if in_place else {})
-        if in_place and in_place.pairs.items() <= pairs.items():
-            run = in_place
+            pairs |= {name: output for name, output in description.state.items() if name in given}
         if not pairs:
             raise ProfilerError(
                 "no input is named like an output's past. Name them: "
@@ -74,10 +80,18 @@ class ModelSession:
                 raise unknown("input", name, given)
             if output not in returned:
                 raise unknown("output", output, returned)
-        self._run, self._ranges, self._lock = run, ranges, threading.Lock()
         self.inputs = [each for each in inputs if each.name not in pairs]
         self.outputs = [each for each in outputs if each.name not in pairs.values()]
-        self._states = [self._state(given[name], returned[out]) for name, out in pairs.items()]
+        self._ranges, self._sums = description.ranges, description.sums
+        self._lock, self._state_names = threading.Lock(), frozenset(pairs)
+        states = [self._state(given[name], returned[out]) for name, out in pairs.items()]
+        self._in_place = in_place if in_place and in_place.pairs.items() <= pairs.items() else None
+        self._run = self._in_place.step if self._in_place else run
+        stored = self._in_place.pairs if self._in_place else {}
+        self._fed_back = [state for state in states if state.input.name not in stored]
+        # The caches that are in place have one length, so the first stands for them all.
+        self._states = [*self._fed_back, *[s for s in states if s.input.name in stored][:1]]
+        self._positions = PositionInputs(self.inputs, any(s.axis is not None for s in states))
         self._arrays: dict[str, Array] = {}
 
     @property
@@ -89,34 +103,41 @@ class ModelSession:
         """Take the inputs that are not state, and return the outputs that are not."""
         if not isinstance(feed, Mapping):
             raise ProfilerError(f"run takes a dict of inputs, not a {type(feed).__name__}.")
+        for name in self._state_names.intersection(feed):
+            raise ProfilerError(f"{name} is state, which the session feeds.")
         with self._lock:
             for state in self._states:
-                if state.input.name in feed:
-                    raise ProfilerError(f"{state.input.name} is state, which the session feeds.")
-                self._check_room(state)
-            outputs = self._run({**feed, **(self._arrays or self._first_arrays(feed))})
-            self._arrays = {state.input.name: outputs[state.output] for state in self._states}
+                self._check_room(state, feed)
+            feed = {**self._positions.left_out_of(feed, self.length), **feed}
+            outputs = self._run(feed | (self._arrays or self._first_arrays(feed)))
+            self._arrays = {
+                each.input.name: self._arrays[each.input.name]
+                if each.is_constant and self._arrays
+                else outputs[each.output]
+                for each in self._fed_back
+            }
         return {each.name: outputs[each.name] for each in self.outputs}
 
     def reset(self) -> None:
-        with self._lock:
-            self._arrays = {}
+        self.rewind(0)
 
     def rewind(self, length: int) -> None:
         """Forget all but the first `length` positions."""
         with self._lock:
             if isinstance(length, bool) or length not in range(self.length + 1):
                 raise ProfilerError(f"cannot rewind to {quoted(length)} of {self.length}.")
-            kept = {}
-            for state in self._states if length else ():
+            kept = dict(self._arrays) if length else {}
+            for state in (each for each in self._states if length and not each.is_constant):
                 if state.axis is None or self._length_of(state) != self.length:
                     raise ProfilerError(
                         f"cannot rewind {state.input.name}, which does not hold every position. "
                         "Use reset()."
                     )
-                array = self._arrays[state.input.name]
-                kept[state.input.name] = array[(*[slice(None)] * state.axis, slice(int(length)))]
+                if (name := state.input.name) in kept:
+                    kept[name] = kept[name][(*[slice(None)] * state.axis, slice(int(length)))]
             self._arrays = kept
+            if self._in_place:
+                self._in_place.length = int(length)
 
     def _state(self, given: TensorInfo, returned: TensorInfo) -> _State:
         """A cache's axis is the dynamic one whose size the output does not keep."""
@@ -131,26 +152,39 @@ class ModelSession:
             )
         fed = {size for each in self.inputs for size in each.shape or ()}
         growing = [a for a in changed if isinstance(shape[a], str) and shape[a] not in fed]
-        return _State(given, returned.name, growing[0] if growing else None)
+        state = _State(given, returned.name, None)
+        return replace(state, axis=growing[0]) if growing and not state.is_constant else state
 
     def _length_of(self, state: _State) -> int:
+        if self._in_place and state.input.name in self._in_place.pairs:
+            return self._in_place.length
         array = self._arrays.get(state.input.name)
         return 0 if array is None or state.axis is None else int(array.shape[state.axis])
 
-    def _check_room(self, state: _State) -> None:
+    def _check_room(self, state: _State, feed: Mapping[str, Any]) -> None:
         if state.axis is None:
             return
         dimension, length = str((state.input.shape or ())[state.axis]), self._length_of(state)
         low, high = self._ranges[dimension]
+        cure = "Use rewind() or reset(), or build with another --dim."
         if not low <= length <= high:
             problem = "the cache is full" if length > high else "the cache is too short"
             raise ProfilerError(
                 f"{problem}: it holds {length} positions, and {dimension} was built for "
-                f"{low}..{high}. Use rewind() or reset(), or build with another --dim."
+                f"{low}..{high}. {cure}"
             )
+        for total, terms in self._sums.items():
+            new, most = self._positions.new_tokens(feed)[1], self._ranges[total][1]
+            if length and dimension in terms and length + new > most:
+                raise ProfilerError(
+                    f"the cache is full: it holds {length} positions, and {new} more would take "
+                    f"{total} over {most}. {cure}"
+                )
 
     def _first_arrays(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """Dimensions such as the batch take their sizes from the first call."""
+        if not self._fed_back:
+            return {}
         sizes = {name: low for name, (low, _) in self._ranges.items()}
         for each in self.inputs:
             given = as_array(each.name, feed.get(each.name)).shape
@@ -161,5 +195,5 @@ class ModelSession:
                 [s if isinstance(s, int) else sizes[str(s)] for s in state.input.shape or ()],
                 state.input.dtype,
             )
-            for state in self._states
+            for state in self._fed_back
         }

@@ -1,13 +1,13 @@
 """Passing arrays to and from a CPU device without copying them."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import iree.runtime as rt
 import numpy as np
 
-from .device import BufferList, Device, hal_type, numpy_type, to_buffer_list, views_of
+from .device import BufferList, Device, hal_type, numpy_type, views_of
 from .elements import Array
 from .forking import never_free
 
@@ -34,22 +34,61 @@ class _Bytes:
         self._owner = owner
 
 
-class _ResultBuffer:
-    """A result's buffer must not outlive its device, so the two are kept together."""
+class _DeviceBuffers:
+    """A buffer must not outlive its device, so the two are kept together."""
 
-    def __init__(self, mapping: Array, device: Device) -> None:
-        self._mapping, self._device, self._process = mapping, device, os.getpid()
+    def __init__(self, buffers: Any, device: Device) -> None:
+        self.buffers, self._device, self._process = buffers, device, os.getpid()
 
     def __del__(self, getpid: Any = os.getpid, leak: Any = never_free) -> None:
         # The defaults are bound early, since a module's globals may be gone at exit.
         if self._process != getpid():
-            leak(self._mapping)
-        del self._mapping
+            leak(self.buffers)
+        del self.buffers
+
+
+class Storage:
+    """Aligned arrays that a function updates and returns. Each device wraps them only once."""
+
+    def __init__(self, arrays: Mapping[int, Array], results: Mapping[int, int], count: int) -> None:
+        """`arrays` are by place among `count` arguments. `results` has where each returns."""
+        self._arrays = dict(sorted(arrays.items()))
+        self._returned = {results[place]: array for place, array in arrays.items()}
+        self._other_places = [place for place in range(count) if place not in arrays]
+        self._views: dict[Device, _DeviceBuffers] = {}
+        self._is_updated_in_place = False
+
+    def others(self, places: Container[int]) -> list[int]:
+        """Number some of the function's arguments as if those in storage were not there."""
+        return [number for number, place in enumerate(self._other_places) if place in places]
+
+    def among(self, device: Device, others: Sequence[Any]) -> list[Any]:
+        """Return all of a call's arguments."""
+        if device not in self._views:
+            wrapped = {place: _wrapped(device, array) for place, array in self._arrays.items()}
+            self._views[device] = _DeviceBuffers(wrapped, device)
+        views = list(others)
+        for place, view in self._views[device].buffers.items():
+            views.insert(place, view)
+        return views
+
+    def other_results(self, results: BufferList) -> list[Any]:
+        """Whether IREE copies an argument is decided when it compiles, so one look tells."""
+        if not self._is_updated_in_place:
+            views, copies = views_of(results), 0
+            for place, array in self._returned.items():
+                returned = views[place].map().asarray([array.nbytes], _BYTE)
+                if _span(returned) != _span(array):
+                    array.reshape(-1).view(_BYTE)[:] = returned
+                    copies += 1
+            self._is_updated_in_place = not copies
+        places = (place for place in range(len(results)) if place not in self._returned)
+        return [results.get_as_object(place, rt.HalBufferView) for place in places]
 
 
 def import_arrays(
     device: Device, arrays: Sequence[Array], places: Container[int]
-) -> tuple[BufferList, dict[int, Span]]:
+) -> tuple[list[Any], dict[int, Span]]:
     """Wrap the arrays at `places` without copying where that is possible, and copy the others.
 
     Return the arguments, and the wrapped spans by place. The arrays must outlive the call.
@@ -60,20 +99,24 @@ def import_arrays(
         if place not in places or span[0] % ALIGNMENT or not is_dense:
             views.append(device.copy_of(array))
             continue
-        memory = np.asarray(_Bytes(span, array))  # IREE asks for a writable buffer.
-        buffer = device.allocator.import_host_allocation(memory, _MEMORY_TYPE, _USAGE)
-        views.append(rt.HalBufferView(buffer, array.shape, hal_type(array)))
+        views.append(_wrapped(device, array))
         spans[place] = span
-    return to_buffer_list(views), spans
+    return views, spans
 
 
-def wrap_results(device: Device, results: BufferList, imported: Sequence[Span]) -> list[Array]:
+def _wrapped(device: Device, array: Array) -> Any:
+    memory = np.asarray(_Bytes(_span(array), array))  # IREE asks for a writable buffer.
+    buffer = device.allocator.import_host_allocation(memory, _MEMORY_TYPE, _USAGE)
+    return rt.HalBufferView(buffer, array.shape, hal_type(array))
+
+
+def wrap_results(device: Device, views: Sequence[Any], imported: Sequence[Span]) -> list[Array]:
     """Wrap results as arrays. One that shares memory with an input or another result is copied."""
     arrays, spans = [], []
-    for view in views_of(results):
+    for view in views:
         mapping = view.map().asarray([view.byte_length], _BYTE)
         spans.append(span := _span(mapping))
-        memory = np.asarray(_Bytes(span, _ResultBuffer(mapping, device)))
+        memory = np.asarray(_Bytes(span, _DeviceBuffers(mapping, device)))
         arrays.append(memory.view(numpy_type(view)).reshape(view.shape))
     for place in _overlapping([*spans, *imported]):
         if place < len(arrays):

@@ -19,6 +19,7 @@ from ..models.delivery.record import origin_of
 from ..models.delivery.tuned import TunedModel
 from ..models.importers.in_place_caches import with_caches_in_place
 from ..models.measuring.job import Job, Listener, Stopwatch
+from ..models.model import with_state
 from ..models.pipeline import build_model
 from ..models.planning.config_files import read_tuned
 from ..models.planning.known import Known, stored_winners
@@ -53,7 +54,9 @@ class ModelRequest:
     """These files are read, and so must not be written."""
     outputs: Sequence[str] = ()
     """If any outputs are named, the others are dropped."""
-    cache_in_place: bool = False
+    cache_in_place: bool | None = None
+    """By default, a CPU keeps in place the caches that are known to be state."""
+    state: Mapping[str, str] = field(default_factory=dict)
     command: str = ""
     """`command` is the command line that made the request, if one did."""
 
@@ -108,6 +111,14 @@ def _flag_file(path: Path) -> str:
     return "\n".join(read_text(path, _MAX_FLAG_FILE_BYTES).splitlines())
 
 
+def parse_state(items: Sequence[str]) -> dict[str, str]:
+    pairs = [item.partition("=") for item in items]
+    for item, (name, _, output) in zip(items, pairs, strict=True):
+        if not name or not output:
+            raise ProfilerError(f"--state: {quoted(item)} is not INPUT=OUTPUT, as in h=next_h.")
+    return {name: output for name, _, output in pairs}
+
+
 def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     for output in outputs:
         check_writable(output, inputs)
@@ -154,8 +165,10 @@ def tune_model_job(
     ):
         if tuning.tuned and given and given.measured_on != members[0].executor.target:
             check_outputs(outputs, [tuning.tuned])  # The new file would not hold its entries.
-        if request.cache_in_place and members[0].executor.target.backend != "cpu":
-            raise ProfilerError("--cache-in-place is for CPUs. Drop it, or use --device=cpu.")
+        if members[0].executor.target.backend != "cpu":
+            if request.cache_in_place:
+                raise ProfilerError("--cache-in-place is for CPUs. Drop it, or use --device=cpu.")
+            request = replace(request, cache_in_place=False)
         for place, member in enumerate(members):
             known = given or _known_before(output_dir, member)
             known = replace(known, allows_winograd=tuning.allows_winograd)
@@ -199,8 +212,9 @@ def _job(
     stopwatch: Stopwatch,
 ) -> Job:
     model = source.model(folder, request.sizes, request.function)
-    if request.cache_in_place:
-        model = with_caches_in_place(model)
+    model = with_state(model, request.state)
+    if request.cache_in_place is not False:
+        model = with_caches_in_place(model, is_required=bool(request.cache_in_place))
     packaging = replace(request.packaging, allows_bytecode=True)
     return Job(
         model, folder, search, stopwatch, packaging, source, request.samples, request.typical

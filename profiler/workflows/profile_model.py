@@ -151,4 +151,6 @@ def _stored_inputs(description: ModelDescription, function: str) -> list[Input] 
     if described is None:
         return None
     declared = [Input.declared(each.name, each.shape, each.element) for each in described]
-    return Sizes(description.ranges).fix(declared, list(description.ranges))
+    return Sizes(description.ranges, sums=description.sums if function == "main" else {}).fix(
+        declared, list(description.ranges)
+    )

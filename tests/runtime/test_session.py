@@ -6,9 +6,9 @@ from model_support import assert_close, built, node, onnx_model, reals
 
 import profiler
 from profiler import ProfilerError
-from profiler.runtime.device import Device
-from profiler.runtime.module import Module
+from profiler.runtime.device import Device, views_of
 from profiler.runtime.session import state_pairs
+from profiler.runtime.sharing import Storage
 
 TABLE, IDS = (
     reals(20, 16),
@@ -18,7 +18,7 @@ CACHE = {"past_key_values.0.key": "present.0.key"}
 ZEROS = {"h_in": np.zeros((2, 16))}
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["copying", "in place"])
+@pytest.fixture(scope="module", params=[False, None], ids=["copying", "in place"])
 def model(request, tmp_path_factory):
     """`y` sums the cache, and `total` is a recurrent sum of the same embeddings."""
     nodes = [
@@ -118,20 +118,19 @@ def test_the_model_itself_still_takes_and_gives_its_cache(model):
     assert list(model.functions) == ["main"]
 
 
-@pytest.mark.parametrize("model", [True], indirect=True)
+@pytest.mark.parametrize("model", [None], indirect=True)
 def test_the_module_appends_to_the_session_s_own_memory(model, monkeypatch):
-    call, addresses = Module.call, set()
+    others, addresses = Storage.other_results, set()
 
-    def watched(module, function, arrays):
-        results = call(module, function, arrays)
-        addresses.update((arrays[1].ctypes.data, results[1].ctypes.data))
-        return results
+    def watched(storage, results):
+        addresses.add(views_of(results)[1].map().asarray([1], np.dtype("u1")).ctypes.data)
+        return others(storage, results)
 
-    monkeypatch.setattr(Module, "call", watched)
+    monkeypatch.setattr(Storage, "other_results", watched)
     session = model.session()
     for start in range(3):
         session.run({"ids": IDS[:, start : start + 1]})
-    assert len(addresses) == 1
+    assert addresses == {session._in_place._storage._arrays[1].ctypes.data}
 
 
 def test_a_model_with_no_cache_is_refused(tmp_path):

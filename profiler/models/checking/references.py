@@ -47,7 +47,9 @@ def workloads_for(
 ) -> dict[str, ModelWorkload]:
     """Make the inputs of each entry point, with no expected outputs yet."""
     relative, model = relative_error(builds.elements), builds.model
-    main = _workload(model.inputs, samples or model.named_examples, typical, relative, "")
+    # That op takes a mask for a count of tokens, which must stay in step with the cache.
+    pads = "GroupQueryAttention" not in model.node_types.values()
+    main = _workload(model.inputs, samples or model.named_examples, typical, relative, "", pads)
     return {
         name: main if name == MAIN else _workload(inputs, {}, (), relative, f" of {name}")
         for name, inputs in model.entries.items()
@@ -61,6 +63,7 @@ def _workload(
     typical: Sequence[Mapping[str, int]],
     relative: float,
     owner: str,
+    pads: bool = True,
 ) -> ModelWorkload:
     def case(kind: str, point: Point, arrays: Sequence[Array]) -> Case:
         sizes = f" at {point_label(inputs, point)}" if point else ""
@@ -71,7 +74,7 @@ def _workload(
     with suppress(ProfilerError):  # Samples whose sizes disagree are cut or repeated to fit.
         points = distinct_points([*points, timed[0] | sample_point(inputs, given)])
     checks = [case("the sample", point, sample_inputs(inputs, given, point)) for point in points]
-    other = varied(inputs, sample_inputs(inputs, given, timed[-1], seed=1))
+    other = varied(inputs, sample_inputs(inputs, given, timed[-1], seed=1), pads)
     timed_inputs = [each.inputs for each in checks[: len(timed)]]
     return ModelWorkload(timed_inputs, checks, [case("varied", timed[-1], other)])
 

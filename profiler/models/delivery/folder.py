@@ -20,7 +20,7 @@ from ...runtime.replacing import replace_files
 from ..graph.files import parse_file
 from ..model import MAIN, Model
 from ..rewriting.packaging import flag_file
-from ..signature import ranges_of
+from ..signature import ends_of, sums_of
 from ..weights import PREPARED_SCOPE, read_archive, write_archive
 from .interface import described_inputs, described_outputs, has_state, read_only_inputs
 from .tuned import TunedModel
@@ -84,7 +84,7 @@ def _merged(archives: Sequence[Path]) -> Path:
 def _description(model: Model, tuned: TunedModel, loaded: dict[str, Path]) -> ModelDescription:
     """Describe what all of a model's builds have in common."""
     assert tuned.program.file
-    module, ranges = parse_file(tuned.program.file), ranges_of(chain(*model.entries.values()))
+    module = parse_file(tuned.program.file)
     functions = {**dict.fromkeys((MAIN, model.alias or MAIN), model.inputs), **model.others}
     return ModelDescription(
         format_version=FORMAT_VERSION,
@@ -92,7 +92,9 @@ def _description(model: Model, tuned: TunedModel, loaded: dict[str, Path]) -> Mo
         functions={
             name: None if own is None else described_inputs(own) for name, own in functions.items()
         },
-        ranges={name: (each.low, each.high) for name, each in ranges.items()},
+        ranges=ends_of(chain(*model.entries.values())),
+        sums=sums_of(model.inputs),
+        state=dict(model.state),
         results=dict(model.results),
         outputs=described_outputs(module, model),
         has_state=has_state(module),

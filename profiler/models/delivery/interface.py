@@ -5,12 +5,12 @@ from itertools import chain
 
 from iree.compiler import ir
 
-from ...core.sizes import Polynomial, Size
+from ...core.sizes import Size
 from ...runtime.description import DescribedInput, DescribedOutput, default_output_name
 from ..graph.ir import Module, Op, Value, body_arguments, body_of, functions_of, ops_of_functions
 from ..graph.sizes import SizeAnalysis
 from ..model import MAIN, Model
-from ..signature import Input, ranges_of
+from ..signature import Input, dynamic_sizes
 
 
 def has_state(module: Module) -> bool:
@@ -79,8 +79,8 @@ def described_outputs(module: Module, model: Model) -> dict[str, list[DescribedO
         for argument, each in zip(body_arguments(function), model.entries[name], strict=True)
     }
     sizes = SizeAnalysis(ops_of_functions(module), arguments)
-    ranges = ranges_of(chain(*model.entries.values()))
-    dimensions: Mapping[Size, str] = {Polynomial.of(each): name for name, each in ranges.items()}
+    named = dynamic_sizes(chain(*model.entries.values()))
+    dimensions: Mapping[Size, str] = {size: name for name, size in named.items()}
 
     def shape(value: Value) -> list[int | str | None]:
         if (known := sizes.shape(value)) is not None:

@@ -14,10 +14,11 @@ from ...core.errors import ProfilerError
 from ...core.sizes import Polynomial, highest
 from ...emitters import caches
 from ...runtime.description import IN_PLACE_STEP
+from ...runtime.session import state_pairs
 from ..graph.files import parse_file, save_bytecode
 from ..graph.ir import Op, Value, body_arguments, body_of, defining_op, functions_of, producer
 from ..model import MAIN, Model
-from ..signature import Input
+from ..signature import Input, is_variable
 from .torch_dialect import insert, kind_of, type_of
 
 _LENGTH = "!torch.vtensor<[?],si8>"
@@ -32,11 +33,20 @@ class _Cache:
     new: Value
 
 
-def with_caches_in_place(model: Model) -> Model:
+def with_caches_in_place(model: Model, is_required: bool) -> Model:
+    """Unless it `is_required`, only a cache that is state by its name is kept in place."""
+    input_names, output_names = [each.name for each in model.inputs], list(model.outputs)
+    pairs = state_pairs(input_names, output_names) | dict(model.state)
+    if not (is_required or pairs):
+        return model
     module = parse_file(model.path)
     step = functions_of(module)[MAIN].clone(ir.InsertionPoint(module.body)).operation
     ir.SymbolTable.set_symbol_name(step, IN_PLACE_STEP)
     found = _caches(step, model)
+    if not is_required:
+        found = [c for c in found if pairs.get(input_names[c.argument]) == output_names[c.result]]
+        if not found:
+            return model
     if not found:
         raise ProfilerError(
             f"{model.name} has no cache to keep in place: no output is an input with new values "
@@ -47,7 +57,7 @@ def with_caches_in_place(model: Model) -> Model:
         inputs[first.argument].shape[first.axis],
         inputs[first.argument].dims[first.axis],
     )
-    others = [s for each in inputs for s in each.shape if isinstance(s, Polynomial) and s != past]
+    others = [s for each in inputs for s in each.shape if is_variable(s) and s != past]
     added = type_of(first.new)[0][first.axis]
     capacity = highest(past) + (
         int(added) if added != "?" else max(map(highest, others), default=1)

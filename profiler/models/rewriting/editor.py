@@ -6,7 +6,7 @@ from typing import Any, cast
 from iree.compiler import ir
 
 from ...core.arrays import Array
-from ...core.sizes import Size, Variable, variables_of
+from ...core.sizes import Polynomial, Size, Variable, variables_of
 from ...emitters.builder import Block, Function, Tensor, tensor_type
 from ..graph.graph import Graph
 from ..graph.ir import Module, Op, Value, body_arguments, body_of, element_of, inline, run_passes
@@ -75,7 +75,7 @@ class Editor:
             body_arguments(function), self.graph.argument_shapes.get(name, ()), strict=False
         ):
             for axis, size in enumerate(shape):
-                for each in set(variables_of([size])).intersection(variables):
+                for each in (each for each in variables if size == Polynomial.of(each)):
                     if (name, each) not in self._variables:
                         self._variables[name, each] = self.dimension(
                             argument, axis, body_of(function)[0]

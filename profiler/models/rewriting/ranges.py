@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...core.sizes import Polynomial, Size, highest, lowest, size_label
+from ...core.sizes import Polynomial, Size
 from ...emitters.guards import refusal
 from ..graph.graph import Graph
 from ..graph.ir import Value, body_arguments, body_of, defining_op, functions_of, producer
-from ..signature import Input
+from ..signature import Input, ends_of, sums_of
 from .editor import Editor, tidied
 
 _MOST_PASSES = 4
@@ -33,22 +33,27 @@ def guard_ranges(graph: Graph, inputs: Mapping[str, Sequence[Input]]) -> None:
     editor = Editor(graph)
     for name, function in functions_of(graph.module).items():
         start, firsts = body_of(function)[0], dict[Size, Value]()
+        sums = sums_of(inputs.get(name, ()))
         for argument, each in zip(body_arguments(function), inputs.get(name, ()), strict=False):
             for axis, size in enumerate(each.shape):
                 if not isinstance(size, Polynomial):
                     continue
                 value = editor.dimension(argument, axis, start)
+                low, high = ends_of([each])[each.dims[axis]]
+                like = "those that share its name"
+                if terms := sums.get(each.dims[axis]):
+                    firsts[size], like = editor.index(size, start), " + ".join(map(str, terms))
                 message = (
-                    f"dimension {axis} of {each.name} must be in {size_label(size)}, and equal "
-                    "to those that share its name"
+                    f"dimension {axis} of {each.name} must be in {low}..{high}, and equal to {like}"
                 )
-                editor.splice(_guard(size, message), [value, firsts.setdefault(size, value)], start)
+                text = _guard(low, high, message)
+                editor.splice(text, [value, firsts.setdefault(size, value)], start)
 
 
-def _guard(size: Size, message: str) -> str:
+def _guard(low: int, high: int, message: str) -> str:
     return f"""func.func @guard(%size: index, %first: index) {{
-      %low = arith.constant {lowest(size)} : index
-      %high = arith.constant {highest(size)} : index
+      %low = arith.constant {low} : index
+      %high = arith.constant {high} : index
       %is_above = arith.cmpi sge, %size, %low : index
       %is_below = arith.cmpi sle, %size, %high : index
       %is_same = arith.cmpi eq, %size, %first : index

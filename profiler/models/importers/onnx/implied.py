@@ -52,6 +52,8 @@ def _shape(value: ir.Value | None) -> list[Dimension]:
 
 def _equal_dimensions(node: ir.Node) -> Iterator[tuple[Dimension, Dimension]]:
     op, shapes, attribute = node.op_type, list(map(_shape, node.inputs)), node.attributes.get_int
+    if op == "GroupQueryAttention":
+        yield from _head_size(node, shapes)
     place = (_PRODUCTS | _CONVOLUTIONS).get(op, 1)
     if len(shapes) <= place or not shapes[0] or not shapes[place]:
         return
@@ -76,6 +78,31 @@ def _equal_dimensions(node: ir.Node) -> Iterator[tuple[Dimension, Dimension]]:
             yield from (p for axis, p in enumerate(zip(x, other, strict=False)) if axis != joined)
     elif op == "Reshape":
         yield from _reshaped(x, node.inputs[1])
+
+
+def _head_size(
+    node: ir.Node, shapes: Sequence[list[Dimension]]
+) -> Iterator[tuple[Dimension, Dimension]]:
+    """A cache is as deep as a head of the queries, which a product with weights has made."""
+    heads = node.attributes.get_int("num_heads") or 1
+    if not node.inputs[1]:
+        heads += 2 * (node.attributes.get_int("kv_num_heads") or 0)
+    width = _width(node.inputs[0])
+    if isinstance(width, int):
+        yield from ((cache[-1], width // heads) for cache in shapes[3:5] if cache)
+
+
+def _width(value: ir.Value | None) -> Dimension:
+    """ONNX infers no shape through ONNX Runtime's ops, so look for the product before them."""
+    while value is not None and (node := value.producer()) is not None:
+        if node.op_type == "MatMulNBits":
+            return int(node.attributes.get_int("N") or 0)
+        if node.op_type == "MatMul":
+            return (_shape(node.inputs[1]) or [None])[-1]
+        if _shape(value) and isinstance(_shape(value)[-1], int):
+            return _shape(value)[-1]
+        value = node.inputs[0] if node.op_type in ("Add", "RotaryEmbedding") else None
+    return (_shape(value) or [None])[-1]
 
 
 def _reshaped(shape: list[Dimension], wanted: ir.Value | None) -> Iterator[tuple[Dimension, int]]:

@@ -12,6 +12,7 @@ from onnx_ir.passes import common as passes
 from ....core.errors import ProfilerError, quoted
 from ...model import Model, chosen_outputs
 from ...signature import Input, Sizes, axis_name
+from .decoders import with_total_length
 from .files import expose_nodes, fed_inputs, load
 from .implied import implied_sizes
 from .inference import forget_sizes
@@ -84,6 +85,7 @@ def _fix_shapes(model: ir.Model, sizes: Sizes) -> list[Input]:
 
     graph = model.graph
     declared = list(map(declared_input, fed_inputs(graph)))
+    sizes = with_total_length(sizes, graph, declared)
     if missing := sizes.missing(declared):
         implied = {k: v for k, v in implied_sizes(model, declared).items() if k in missing}
         sizes = replace(sizes, dims={**sizes.dims, **implied})

@@ -207,7 +207,7 @@ def _specialized(
     program: ExportedProgram, inputs: dict[Any, Input], shown: Sequence[str]
 ) -> ExportedProgram:
     """Trace the program again, so that only the dimensions with a range stay dynamic."""
-    point, dynamic = point_at(inputs.values(), 0.5), torch.export.ShapesCollection()
+    point, dynamic = point_at(list(inputs.values()), 0.5), torch.export.ShapesCollection()
     point = {each: min(max(size, 2), each.high) for each, size in point.items()}  # Torch fixes a 1.
     tensors = [
         torch.zeros(each.sizes(point), dtype=node.meta["val"].dtype)

@@ -1,0 +1,45 @@
+"""What a decoder's export says about its sizes only by their names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ....core.sizes import highest
+from ....runtime.positions import TOKEN_INPUTS
+from ...signature import Input, Sizes
+from .writer import static_shape
+
+_COSINES = 7
+"""GroupQueryAttention takes its table of cosines at this place."""
+
+
+def with_total_length(sizes: Sizes, graph: ir.Graph, inputs: Sequence[Input]) -> Sizes:
+    """Make the length of a mask over the past and the new tokens the sum of the two.
+
+    A single size that the user has given to it, or to a cache of fixed length, stays as it is.
+    """
+    lengths = {
+        each.name: each.dims[1] or highest(each.shape[1]) for each in inputs if each.dims[1:]
+    }
+    new = next((lengths[name] for name in TOKEN_INPUTS if name in lengths), None)
+    total = lengths.get("attention_mask")
+    past = next((d for each in inputs for d in each.dims if "past" in d and "+" not in d), None)
+    if not (new and past and isinstance(total, str) and ("total" in total or "+" in total)):
+        return sizes
+    if "decoder_input_ids" in lengths:  # Then the mask is the encoder's.
+        return sizes
+    if sizes.is_single(total) or (total in sizes.dims and sizes.is_single(past)):
+        return sizes
+    tables = [
+        (static_shape(node.inputs[_COSINES]) or [0])[0]
+        for node in graph.all_nodes()
+        if node.op_type == "GroupQueryAttention" and any(node.inputs[_COSINES : _COSINES + 1])
+    ]
+    positions = min(filter(None, tables), default=None)
+    dims = (
+        sizes.dims
+        if total in sizes.dims or not positions
+        else {**sizes.dims, total: (0, positions)}
+    )
+    return replace(sizes, dims=dims, sums={total: (past, new)})
