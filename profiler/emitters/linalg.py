@@ -157,7 +157,7 @@ def keep_apart(function: Function, source: Tensor) -> Tensor:
     return function.tensor("apart", text, source.shape, source.element)
 
 
-def _window(function: Function, *lists: Sequence[Size]) -> str:
+def window_text(function: Function, *lists: Sequence[Size]) -> str:
     texts = ([str(s) if isinstance(s, int) else function.index(s) for s in each] for each in lists)
     return " ".join(f"[{', '.join(each)}]" for each in texts)
 
@@ -165,7 +165,7 @@ def _window(function: Function, *lists: Sequence[Size]) -> str:
 def insert(
     function: Function, source: Tensor, whole: Tensor, start: Sequence[int], steps: Sequence[int]
 ) -> Tensor:
-    window = _window(function, start, source.shape, steps)
+    window = window_text(function, start, source.shape, steps)
     text = f"tensor.insert_slice {source.name} into {whole.name}{window} : {source.type} into"
     return function.tensor("inserted", text, whole.shape, whole.element)
 
@@ -180,7 +180,7 @@ def concatenate(function: Function, parts: Sequence[Tensor], axis: int) -> Tenso
 def crop(function: Function, source: Tensor, shape: Shape, start: Sequence[int] = ()) -> Tensor:
     if source.shape == shape:
         return source
-    window = _window(function, start or [0] * len(shape), shape, [1] * len(shape))
+    window = window_text(function, start or [0] * len(shape), shape, [1] * len(shape))
     text = f"tensor.extract_slice {source.name}{window} : {source.type} to"
     return function.tensor("result", text, shape, source.element)
 

@@ -31,6 +31,7 @@ from .miscompiled import avoid_miscompilation, separate_pads, separate_strided_t
 from .packaging import Packager, Packaging
 from .pieces import put_pieces
 from .ranges import guard_ranges, with_known_sizes
+from .recurrences import expand_recurrences
 from .tables import narrow_tables
 
 DEFAULT = "default"
@@ -151,6 +152,7 @@ class ModelBuilds:
         evidence: Sequence[str],
         is_final: bool,
     ) -> Program:
+        expand_recurrences(module, self.weights)
         separate_pads(module)
         separate_strided_tables(module)
         if self.model.alias:

@@ -15,6 +15,7 @@ from ...graph.ir import (
     producer,
     users_of,
 )
+from ..recurrences import write_recurrence
 from ..torch_dialect import kind_of
 
 _TORCH_INT16 = 2
@@ -23,13 +24,13 @@ _TORCH_INT16 = 2
 def write_torch_ops(module: Module) -> None:
     for op in reversed(ops_of_functions(module)):  # A loop comes after the ops in its body.
         with module.context, op.location, ir.InsertionPoint(op):
-            if (results := _replacement(op)) is not None:
+            if (results := _replacement(module, op)) is not None:
                 for old, new in zip(op.results, results, strict=True):
                     old.replace_all_uses_with(new)
                 op.erase()
 
 
-def _replacement(op: Op) -> list[Value] | None:
+def _replacement(module: Module, op: Op) -> list[Value] | None:
     match kind_of(op), list(op.operands):
         case "Log1p" | "Expm1" as name, [x]:
             return [_create(f"aten.{name.lower()}", op.result.type, x)]
@@ -43,6 +44,9 @@ def _replacement(op: Op) -> list[Value] | None:
             message = {"message": op.attributes["torch.onnx.message"]}
             ir.Operation.create("torch.runtime.assert", [], [_truth(condition)], message)
             return [_cast(x, op.result.type)]
+        case "Recurrence", operands:
+            form = op.attributes["torch.onnx.form"].value.split(" ")
+            return write_recurrence(module, form, operands, op.results)
         case "Loop", [trips, condition, *states]:
             return _loop(op, trips, condition, states)
     return None

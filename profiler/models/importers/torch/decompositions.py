@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
 from . import reductions, windows
+from .recurrent import WHOLE_LAYERS
 
 aten = torch.ops.aten
 
@@ -68,8 +69,9 @@ def _encoder_layer(x: Any, width: int, heads: int, *given: Any) -> Any:
     return x
 
 
-def decomposed(program: ExportedProgram) -> ExportedProgram:
+def decomposed(program: ExportedProgram, keeps_recurrences: bool) -> ExportedProgram:
     table = torch.export.default_decompositions()
+    table.update(WHOLE_LAYERS if keeps_recurrences else {})
     table.update(get_decompositions(_ALSO_DECOMPOSED))
     table.update(
         {

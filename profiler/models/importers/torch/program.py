@@ -21,6 +21,7 @@ from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
 from ..saving import load_weight, saved
 from .decompositions import decomposed
+from .recurrent import write_recurrences
 from .reference import (
     call_of,
     module_of,
@@ -148,7 +149,7 @@ def _imported(
     """Return the module and each node's op. Large weights go to `weights`, if that is given."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = with_wider_types(decomposed(program))
+        program = with_wider_types(decomposed(program, weights is not None))
     graph, signature = program.graph, program.graph_signature
     if weights is not None:
         _refuse_state(program)
@@ -169,6 +170,7 @@ def _imported(
     importer = FxImporter(hooks=_Hooks(weights))
     importer._cc = _NamedLocations(importer._c, py_attr_tracker=importer._py_attr_tracker)
     importer.import_frozen_program(program)
+    write_recurrences(importer.module)
     return importer.module, {node.name: str(node.target) for node in graph.nodes}
 
 

@@ -13,6 +13,7 @@ _MATCHERS = (
     "pool",
     "quantize",
     "quantized",
+    "recurrence",
     "rotary",
     "rows",
 )

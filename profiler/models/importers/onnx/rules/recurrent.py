@@ -1,11 +1,22 @@
-"""RNN, GRU and LSTM. IREE ignores their lengths, their peepholes and most of their attributes."""
+"""RNN, GRU and LSTM. The usual cells are a product and a recurrence, and any other is a loop."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnx_ir import Value
+from onnx_ir import Shape, Value
 
-from ..writer import INT64, UnsupportedError, Writer, dtype_of, padded_inputs, rule, size_of
+from .....operations.recurrence import DIRECTIONS, RELU, RESET_FIRST
+from ..writer import (
+    FLOAT,
+    INT32,
+    INT64,
+    UnsupportedError,
+    Writer,
+    dtype_of,
+    padded_inputs,
+    rule,
+    size_of,
+)
 from .control import flipped, loop, row_of
 
 Activation = Callable[[Writer, Value], Value]
@@ -89,7 +100,58 @@ class _Cell:
 
 
 @rule("RNN GRU LSTM")
-def recurrent(
+def usual_recurrence(
+    w: Writer,
+    *inputs: Value,
+    activations: Sequence[str] = (),
+    direction: str = "forward",
+    layout: int = 0,
+    linear_before_reset: int = 0,
+    **others: object,
+) -> list[Value] | None:
+    x, weights, recurrences, biases, lengths, *starts, peepholes = padded_inputs(inputs, 8)
+    op, ways = w.node.op_type, len(DIRECTIONS.get(direction, ()))
+    names = [name.capitalize() for name in activations[: ways * len(_USUAL[op])]]
+    is_rectified = op == "RNN" and names == ["Relu"] * ways
+    is_usual = is_rectified or names in ([], _USUAL[op] * ways)
+    has_extras = peepholes or "clip" in others or others.get("input_forget")
+    if has_extras or not is_usual or not ways or dtype_of(x) != FLOAT:
+        return None
+    hidden, width = size_of(recurrences, 2), size_of(recurrences, 1)
+    resets_late = op == "GRU" and linear_before_reset
+    variant = RELU if is_rectified else RESET_FIRST if op == "GRU" and not resets_late else ""
+    x = w.moved(x, layout, 0)
+    shares = w.MatMul(x, w.Transpose(w.reshape(weights, ways * width, -1)))
+    late = w.full([ways, hidden], 0, FLOAT)
+    if biases:
+        own = w.part(biases, width, 2 * width)
+        if resets_late:  # The last gate's bias is reset along with the state's product.
+            own, late = w.Concat(w.part(own, 0, -hidden), late, axis=1), w.part(own, -hidden, width)
+        shares += w.reshape(w.part(biases, 0, width) + own, -1)
+    zeros = w.full(w.sizes(ways, w.size(x, 1), hidden), 0, FLOAT)
+    states = [w.moved(each, layout, 0) if each else zeros for each in starts[: 1 + (op == "LSTM")]]
+    outputs, *finals = w.write_many(
+        1 + len(states),
+        "Recurrence",
+        w.reshape(shares, 0, 0, ways, width),
+        w.reshape(recurrences, ways, width, hidden),
+        *[late] * bool(resets_late),
+        *states,
+        *([w.cast(lengths, INT32)] if lengths else []),
+        form=f"{op.lower()} {direction} {variant}",
+        is_final=True,
+    )
+    steps, batch, _ = x.shape
+    outputs.type, outputs.shape = x.type, Shape([steps, batch, ways, hidden])
+    for final in finals:
+        final.type, final.shape = x.type, Shape([ways, batch, hidden])
+    if lengths:
+        finals = [w.Where(w.Greater(w.along(lengths, 1, 3), 0), each, 0) for each in finals]
+    return [w.moved(outputs, 1, 0 if layout else 2), *(w.moved(x, layout, 0) for x in finals)]
+
+
+@rule("RNN GRU LSTM")
+def recurrent_loop(
     w: Writer,
     *inputs: Value,
     activations: Sequence[str] = (),
