@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from math import prod
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import gcd, prod
 
 
 @dataclass(frozen=True, order=True)
@@ -13,6 +14,8 @@ class Variable:
     name: str
     low: int = 0
     high: int = 2**31 - 1
+    division: "tuple[Polynomial, int] | None" = field(default=None, compare=False, repr=False)
+    """It may stand for this quotient, rounded down. Its name then says of what."""
 
 
 Monomial = tuple[Variable, ...]
@@ -90,10 +93,24 @@ def count_of(shape: Iterable[Size]) -> Size:
 
 
 def variables_of(sizes: Iterable[Size]) -> list[Variable]:
-    return sorted({v for size in sizes for monomial, _ in _parts(size) for v in monomial})
+    """List the plain variables, with those that quotients are computed from."""
+    found = {v for size in sizes for monomial, _ in _parts(size) for v in monomial}
+    own = (variables_of([v.division[0]]) if v.division else [v] for v in found)
+    return sorted({v for each in own for v in each})
 
 
 def substituted(size: Size, value_of: Callable[[Variable], Size]) -> Size:
+    """Replace each plain variable."""
+
+    def within(variable: Variable) -> Size:
+        if variable.division is None:
+            return value_of(variable)
+        return floor_divided(substituted(variable.division[0], value_of), variable.division[1])
+
+    return _replaced(size, within)
+
+
+def _replaced(size: Size, value_of: Callable[[Variable], Size]) -> Size:
     if isinstance(size, int):
         return size
     return sum(count_of([factor, *map(value_of, monomial)]) for monomial, factor in _parts(size))
@@ -107,14 +124,24 @@ def value_at(size: Size, values: Mapping[Variable, int]) -> int:
 
 def lowest(size: Size) -> int:
     """A bound, which is reached if the size grows with each of its variables."""
-    if isinstance(size, int):
-        return size
-    from_low = _parts(substituted(size, lambda variable: Polynomial.of(variable) + variable.low))
-    return sum(
+    return size if isinstance(size, int) else _lowest(size)
+
+
+@lru_cache(1 << 14)
+def _lowest(size: Polynomial) -> int:
+    from_low = _parts(_replaced(size, lambda variable: Polynomial.of(variable) + variable.low))
+    bound = sum(
         factor * prod(variable.high - variable.low for variable in monomial)
         for monomial, factor in from_low
         if factor < 0 or not monomial
     )
+    # A quotient moves with its dividend, which other terms may cancel, as in n - 2 * (n // 2).
+    for (variable, *others), factor in size.terms if size.terms[1:] else ():
+        if variable.division and not others:
+            (dividend, divisor), rest = variable.division, size - Polynomial.of(variable) * factor
+            scaled = rest * divisor + dividend * factor - max(factor, 0) * (divisor - 1)
+            return max(bound, -(-lowest(scaled) // divisor))
+    return bound
 
 
 def highest(size: Size) -> int:
@@ -149,6 +176,32 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
         term = _collected([(rest, factor // own_factor)])
         result, dividend = result + term, dividend - term * divisor
     return result
+
+
+def floor_divided(dividend: Size, divisor: int) -> Size:
+    """Divide by a positive number. Quotients that are equal mostly come out the same, as
+    `(n - 1) // 2 + 1` and `(n + 1) // 2` do, and no dividend within them is ever negative."""
+    whole = _collected((monomial, factor // divisor) for monomial, factor in _parts(dividend))
+    rest = dividend - whole * divisor
+    if isinstance(rest, int):
+        return whole
+    common = gcd(divisor, *(factor for _, factor in rest.terms))
+    if common > 1:
+        reduced = _collected((monomial, factor // common) for monomial, factor in _parts(rest))
+        return whole + floor_divided(reduced, divisor // common)
+    for (variable, *others), factor in sorted(rest.terms):
+        if variable.division and not others and factor == 1:
+            inner, own = variable.division
+            joined = inner + (rest - Polynomial.of(variable)) * own
+            return whole + floor_divided(joined, divisor * own)
+    low, high = lowest(rest) // divisor, highest(rest) // divisor
+    ranges = ", ".join(f"{each.low}..{each.high}" for each in variables_of([rest]))
+    variable = Variable(f"({rest} for {ranges})//{divisor}", low, high, (rest, divisor))
+    return whole + (low if low == high else Polynomial.of(variable))
+
+
+def ceil_divided(dividend: Size, divisor: int) -> Size:
+    return floor_divided(dividend + (divisor - 1), divisor)
 
 
 def ranged(name: str, low: int, high: int) -> Size:

@@ -124,6 +124,8 @@ class Block:
             return self._binary("addi", Polynomial(rest), Polynomial([(monomial, factor)]))
         if factor != 1:
             return self._binary("muli", Polynomial([(monomial, 1)]), factor)
+        if len(monomial) == 1 and monomial[0].division:
+            return self._binary("divui", *monomial[0].division)
         if len(monomial) == 1:
             return monomial[0].name
         return self._binary("muli", Polynomial([(monomial[:-1], 1)]), Polynomial.of(monomial[-1]))

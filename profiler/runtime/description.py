@@ -45,7 +45,8 @@ class DescribedDispatch:
     config: dict[str, int | str] | None = None
     nodes: list[str] = field(default_factory=list)
     sizes: dict[str, list[tuple[int, list[str]]]] = field(default_factory=dict)
-    """Each dynamic size is a polynomial, whose terms are a coefficient and dimensions' names."""
+    """Each dynamic size is a polynomial, whose terms are a coefficient and dimensions' names.
+    Under a key that ends in `//N` is one that later terms use, divided by N and rounded down."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from profiler.core.sizes import (
     Polynomial,
     Variable,
+    floor_divided,
     highest,
     is_at_most,
     lowest,
@@ -53,3 +54,24 @@ def test_what_cancels_is_an_int_and_the_order_of_terms_does_not_matter():
     assert type((a + 2) * (a - 2) - a * a) is int
     assert len({a + b * a, a * b + a}) == 1
     assert (lowest(a * b + 2 * a), highest(a * b + 2 * a)) == (2, 20)
+
+
+@given(SIZES, SIZES, st.integers(1, 6), st.integers(1, 4), st.integers(-3, 3))
+def test_floor_division_agrees_with_that_of_the_values(left, right, first, second, factor):
+    once = floor_divided(left, first) * factor + right
+    twice = floor_divided(once, second)
+    expected = [x // first * factor + y for x, y in zip(values(left), values(right), strict=True)]
+    assert values(once) == expected
+    assert values(twice) == [x // second for x in expected]
+    for size in (once, twice):
+        assert lowest(size) <= min(values(size)) <= max(values(size)) <= highest(size)
+
+
+def test_equal_quotients_are_the_same_size():
+    n = Polynomial.of(Variable("%n", 1, 999))
+    halved = floor_divided(n - 1, 2) + 1
+    assert halved == floor_divided(n + 1, 2)
+    assert floor_divided(halved - 1, 2) + 1 == floor_divided(n + 3, 4)
+    assert is_at_most(2 * floor_divided(n, 2), n)
+    assert is_at_most(n, 2 * halved)
+    assert not is_at_most(2 * halved, n)

@@ -1,67 +1,35 @@
 """The sizes of a model's values, as polynomials in its dynamic dimensions."""
 
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from math import prod
 from typing import Any
 
+import numpy as np
 from iree.compiler import ir
 
-from ...core.sizes import Shape, Size, count_of, is_at_most, lowest, quotient
+from ...core.sizes import Shape, Size, count_of, lowest
+from .affine import linear_maps
 from .ir import (
     Op,
     Value,
+    body_arguments,
+    body_of,
     defining_op,
     element_of,
     integer_attribute,
     name_of_producer,
-    predicate_of,
     static_shape,
 )
+from .size_arithmetic import Number, Real, real_of, result_of
 
 RESHAPES = (
     *("tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape", "tensor.cast"),
     "flow.tensor.reshape",
 )
-_COPIES = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
 _LONGEST_SHAPE = 16
-"""An integer tensor of at most this length may hold a shape."""
-
-
-def _is_less(left: Size, right: Size) -> int | None:
-    return 1 if is_at_most(left + 1, right) else 0 if is_at_most(right, left) else None
-
-
-def _is_equal(left: Size, right: Size) -> int | None:
-    return 1 if left == right else 0 if _is_less(left, right) or _is_less(right, left) else None
-
-
-def _ordered(left: Size, right: Size) -> tuple[Size, Size] | tuple[None, None]:
-    if is_at_most(left, right):
-        return left, right
-    return (right, left) if is_at_most(right, left) else (None, None)
-
-
-_ARITHMETIC: dict[str, Callable[..., Size | None]] = {
-    "addi": operator.add,
-    "subi": operator.sub,
-    "muli": operator.mul,
-    **dict.fromkeys(("divsi", "divui", "floordivsi", "ceildivsi", "ceildivui"), quotient),
-    **dict.fromkeys(("remsi", "remui"), lambda a, b: None if quotient(a, b) is None else 0),
-    **dict.fromkeys(("minsi", "minui"), lambda a, b: _ordered(a, b)[0]),
-    **dict.fromkeys(("maxsi", "maxui"), lambda a, b: _ordered(a, b)[1]),
-    "andi": lambda a, b: a & b if {a, b} <= {0, 1} else None,
-    "ori": lambda a, b: a | b if {a, b} <= {0, 1} else None,
-    "xori": lambda a, b: a ^ b if {a, b} <= {0, 1} else None,
-    "select": lambda condition, a, b: {1: a, 0: b}.get(condition),
-}
-
-
-def _compared(predicate: str, left: Size, right: Size) -> int | None:
-    if predicate in ("gt", "le"):
-        left, right = right, left
-    holds = _is_equal(left, right) if predicate in ("eq", "ne") else _is_less(left, right)
-    return 1 - holds if holds is not None and predicate in ("ne", "le", "ge") else holds
+"""A tensor of at most this length may hold a shape, or what one is computed from."""
+_NUMBERS = ("i64", "i32", "i1", "f32", "f64")
 
 
 class SizeAnalysis:
@@ -72,7 +40,8 @@ class SizeAnalysis:
         self._shapes: dict[Value, Shape | None] = dict(argument_shapes)
         self.integers: dict[Value, Size] = {}
         """The integer scalars whose values are known."""
-        self._elements: dict[Value, list[Size]] = {}
+        self._reals: dict[Value, Real] = {}
+        self._elements: dict[Value, Sequence[Number | None]] = {}
         for op in ops if argument_shapes else ():
             self.add(op)
 
@@ -112,54 +81,102 @@ class SizeAnalysis:
             if isinstance(result.type, ir.RankedTensorType):
                 if not result.type.has_static_shape:
                     self._shapes[result] = self._shape_of(op, index)
-                elif (elements := self._elements_of(op)) is not None:
-                    self._elements[result] = elements
-            elif (value := self._integer_of(op, list(map(self.integer, op.operands)))) is not None:
+                elif prod(result.type.shape) <= _LONGEST_SHAPE and len(op.results) == 1:
+                    self._elements[result] = self._elements_of(op)
+            elif isinstance(value := self._scalar(op, list(map(self._number, op.operands))), Real):
+                self._reals[result] = value
+            elif value is not None:
                 self.integers[result] = value
 
-    def _integer_of(self, op: Op, given: list[Size | None]) -> Size | None:
-        if op.name in ("tensor.dim", "tensor.extract"):
-            source, place = op.operands[0], given[1] if given[1:] else 0
-            known = self.shape(source) if op.name == "tensor.dim" else self._known_elements(source)
-            return known[place] if known and isinstance(place, int) and len(given) < 3 else None
-        values = [value for value in given if value is not None]
-        if len(values) < len(given) or not values:
-            return None
-        if op.name in _COPIES:
-            return values[0] if element_of(op.result) in ("index", "i64", "i32") else None
-        if op.name == "arith.cmpi":
-            predicate = predicate_of(op)
-            is_sound = not predicate.startswith("u") or min(map(lowest, values)) >= 0
-            return _compared(predicate[-2:], *values) if is_sound else None
-        if op.name == "affine.apply":
-            affine_map = op.attributes["map"].value
-            return _affine_value(affine_map.results[0], values, affine_map.n_dims)
-        compute = _ARITHMETIC.get(op.name.removeprefix("arith."))
-        return compute(*values) if compute else None
+    def elements(self, value: Value) -> list[Size] | None:
+        """Return the elements of a small tensor of integers, if they are all known."""
+        known = self._known_elements(value)
+        sizes = [each for each in known if each is not None and not isinstance(each, Real)]
+        return sizes if sizes and len(sizes) == len(known) else None
 
-    def _known_elements(self, value: Value) -> list[Size] | None:
+    def _number(self, value: Value) -> Number | None:
+        if not isinstance(value.type, ir.FloatType):
+            return self.integer(value)
+        is_constant = name_of_producer(value) == "arith.constant"
+        own = real_of(defining_op(value).attributes["value"].value) if is_constant else None
+        return self._reals.get(value, own)
+
+    def _scalar(self, op: Op, given: Sequence[Number | None]) -> Number | None:
+        if op.name not in ("tensor.dim", "tensor.extract"):
+            return result_of(op, given)
+        source, place = op.operands[0], [each for each in given[1:] if isinstance(each, int)]
+        if len(place) < len(given) - 1:
+            return None
+        if op.name == "tensor.dim":
+            return shape[place[0]] if (shape := self.shape(source)) else None
+        return self._element_at(source, place)
+
+    def _element_at(self, tensor: Value, place: Sequence[int]) -> Number | None:
+        known, number = self._known_elements(tensor), 0
+        for at, size in zip(place, tensor.type.shape, strict=True) if known else ():
+            if not 0 <= at < size:
+                return None
+            number = number * size + at
+        return known[number] if known else None
+
+    def _known_elements(self, value: Value) -> Sequence[Number | None]:
         if value not in self._elements and name_of_producer(value) == "arith.constant":
-            attribute = defining_op(value).attributes["value"]
-            if isinstance(attribute, ir.DenseIntElementsAttr) and len(attribute) <= _LONGEST_SHAPE:
-                return list(map(int, attribute))
-        return self._elements.get(value)
+            self._elements[value] = self._elements_of(defining_op(value))
+        return self._elements.get(value, ())
 
-    def _elements_of(self, op: Op) -> list[Size] | None:
-        """Return the elements of a small tensor of sizes."""
-        shape = static_shape(op.results[0]) or ()
-        if element_of(op.results[0]) != "i64" or len(shape) > 1 or prod(shape) > _LONGEST_SHAPE:
-            return None
-        parts: list[Sequence[Size | None] | None] = [None]
-        if op.name == "tensor.from_elements":
-            parts = [list(map(self.integer, op.operands))]
-        elif op.name == "linalg.fill":
-            parts = [[self.integer(op.operands[0])] * prod(shape)]
-        elif op.name == "tensor.concat":
-            parts = list(map(self._known_elements, op.operands))
+    def _elements_of(self, op: Op) -> Sequence[Number | None]:
+        """Return the elements of a small tensor, or none of them."""
+        shape = static_shape(op.result) or ()
+        if element_of(op.result) not in _NUMBERS or prod(shape) > _LONGEST_SHAPE:
+            return ()
+        found: Sequence[Number | None] = ()
+        if op.name == "arith.constant":
+            attribute = op.attributes["value"]
+            if isinstance(attribute, ir.DenseIntElementsAttr):
+                found = list(map(int, attribute))
+            elif isinstance(attribute, ir.DenseFPElementsAttr):
+                found = [real_of(attribute[place]) for place in range(len(attribute))]
+        elif op.name == "tensor.from_elements":
+            found = list(map(self._number, op.operands))
+        elif op.name in ("linalg.fill", "tensor.splat"):
+            found = [self._number(op.operands[0])] * prod(shape)
+        elif op.name == "tensor.concat" and integer_attribute(op, "dim") == 0:
+            found = [each for part in op.operands for each in self._known_elements(part)]
         elif op.name in RESHAPES:
-            parts = [self._known_elements(op.operands[0])]
-        values = [value for part in parts for value in part or [None]]
-        return None if None in values else [value for value in values if value is not None]
+            found = self._known_elements(op.operands[0])
+        elif op.name == "tensor.extract_slice":
+            lists = self.mixed(op, "static_offsets", "static_sizes", "static_strides") or []
+            numbers = [[each for each in own if isinstance(each, int)] for own in lists]
+            if lists and numbers == lists:
+                axes = (at + step * np.arange(n) for at, n, step in zip(*numbers, strict=True))
+                places = product(*(axis.tolist() for axis in axes))
+                found = [self._element_at(op.operands[0], place) for place in places]
+        elif op.name in ("linalg.generic", "linalg.transpose", "linalg.broadcast"):
+            found = [self._computed_at(op, place) for place in np.ndindex(shape)]
+        return found if len(found) == prod(shape) else ()
+
+    def _computed_at(self, op: Op, place: Sequence[int]) -> Number | None:
+        """Run the body of an elementwise op for one element of its result."""
+        maps = linear_maps(op)
+        if not maps or "reduction" in str(op.attributes.get("iterator_types")):
+            return None
+        loops = {terms[0][0]: at for (terms, _), at in zip(maps[-1], place, strict=True) if terms}
+        known: dict[Value, Number | None] = {}
+        for argument, operand, indices in zip(body_arguments(op), op.operands, maps, strict=False):
+            read = [first + sum(loops.get(i, 0) * n for i, n in terms) for terms, first in indices]
+            is_tensor = isinstance(operand.type, ir.ShapedType)
+            known[argument] = (
+                self._element_at(operand, read) if is_tensor else self._number(operand)
+            )
+        for inner in body_of(op):
+            given = [
+                known[each] if each in known else self._number(each) for each in inner.operands
+            ]
+            if inner.name == "linalg.index":
+                known[inner.result] = loops.get(integer_attribute(inner, "dim"))
+            elif len(inner.results) == 1:
+                known[inner.result] = self._scalar(inner, given)
+        return given[0]
 
     def _shape_of(self, op: Op, index: int) -> Shape | None:
         kind, operands = op.results[index].type, list(op.operands)
@@ -173,11 +190,11 @@ class SizeAnalysis:
                 for axis, size in enumerate(kind.shape)
             ]
             return None if None in found else tuple(size for size in found if size is not None)
-        if op.name.startswith(("linalg.", "iree_linalg_ext.")) and len(operands) > len(op.results):
+        if op.name.startswith(("linalg.", "iree_linalg_ext.")) and len(operands) >= len(op.results):
             tied = operands[index - len(op.results)]
             return self.shape(tied) if tied.type == kind else None
         if op.name == "tensor.reshape":
-            held = self._known_elements(operands[1])
+            held = self.elements(operands[1])
             return tuple(held) if held and min(map(lowest, held)) >= 0 else None
         if op.name == "tensor.expand_shape":
             lists = self.mixed(op, "static_output_shape")
@@ -214,17 +231,3 @@ class SizeAnalysis:
 
 def _dynamic_axes(kind: Any) -> list[bool]:
     return [kind.is_dynamic_dim(axis) for axis in range(kind.rank)]
-
-
-def _affine_value(expression: Any, values: Sequence[Size], dims: int) -> Size | None:
-    if isinstance(expression, ir.AffineConstantExpr):
-        return int(expression.value)
-    if isinstance(expression, ir.AffineDimExpr | ir.AffineSymbolExpr):
-        is_symbol = isinstance(expression, ir.AffineSymbolExpr)
-        return values[int(expression.position) + (dims if is_symbol else 0)]
-    left, right = (_affine_value(side, values, dims) for side in (expression.lhs, expression.rhs))
-    if left is None or right is None or isinstance(expression, ir.AffineModExpr):
-        return None
-    if isinstance(expression, ir.AffineAddExpr):
-        return left + right
-    return left * right if isinstance(expression, ir.AffineMulExpr) else quotient(left, right)

@@ -11,7 +11,7 @@ from ...core.arithmetic import ceil_div
 from ...core.arrays import Array
 from ...core.child import ChildError
 from ...core.errors import ProfilerError
-from ...core.sizes import Variable
+from ...core.sizes import Polynomial, Variable
 from ...core.target import Runtime
 from ...measure.dispatch_times import dispatch_times
 from ...measure.kernel import Kernel
@@ -61,10 +61,20 @@ def _described_sizes(
     operation: Operation, ranges: Mapping[str, Variable]
 ) -> dict[str, list[tuple[int, list[str]]]]:
     names = {each: name for name, each in ranges.items()}
-    return {
-        field: [(size.offset, []), *((n, [names[v] for v in term]) for term, n in size.terms)]
-        for field, size in operation.ranges
-    }
+    described: dict[str, list[tuple[int, list[str]]]] = {}
+
+    def terms(size: Polynomial) -> list[tuple[int, list[str]]]:
+        return [(size.offset, []), *((n, list(map(name_of, term))) for term, n in size.terms)]
+
+    def name_of(variable: Variable) -> str:
+        if variable.division and variable not in names:
+            dividend = terms(variable.division[0])
+            names[variable] = f"{len(described)}//{variable.division[1]}"
+            described[names[variable]] = dividend
+        return names.get(variable, variable.name)
+
+    fields = {field: terms(size) for field, size in operation.ranges}
+    return described | fields
 
 
 def profile_in(contest: Contest, trial: Trial[str], rewritten: Rewritten) -> ModelProfile | None:
@@ -167,11 +177,14 @@ def speedup_bound(
 def _operation_at(dispatch: DescribedDispatch, sizes: Mapping[str, int]) -> Operation | None:
     """Return the dispatch's operation at these sizes, or None if any of its sizes is unknown."""
     operation = Operation.parse(dispatch.operation) if dispatch.operation else None
-    needed = {name for terms in dispatch.sizes.values() for _, names in terms for name in names}
-    if not operation or len(dispatch.sizes) < len(operation.ranges) or not needed <= set(sizes):
+    known, own = dict(sizes), {}
+    for key, terms in dispatch.sizes.items():
+        if all(name in known for _, names in terms for name in names):
+            value = sum(factor * prod(known[name] for name in names) for factor, names in terms)
+            if "//" in key:
+                known[key] = value // int(key.partition("//")[2])
+            else:
+                own[key] = value
+    if not operation or len(own) < len(operation.ranges):
         return None
-    own = {
-        field: sum(factor * prod(sizes[name] for name in names) for factor, names in terms)
-        for field, terms in dispatch.sizes.items()
-    }
     return operation.at(own)

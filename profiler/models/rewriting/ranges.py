@@ -5,7 +5,15 @@ from collections.abc import Mapping, Sequence
 from ...core.sizes import Polynomial, Size
 from ...emitters.guards import refusal
 from ..graph.graph import Graph
-from ..graph.ir import Value, body_arguments, body_of, defining_op, functions_of, producer
+from ..graph.ir import (
+    Value,
+    body_arguments,
+    body_of,
+    defining_op,
+    element_of,
+    functions_of,
+    producer,
+)
 from ..signature import Input, ends_of, sums_of
 from .editor import Editor, tidied
 
@@ -22,6 +30,10 @@ def with_known_sizes(graph: Graph) -> Graph:
                 value.replace_all_uses_with(editor.constant(str(size), value.type, op))
             elif op.name == "tensor.dim" and producer(op.operands[0]) is not None:
                 value.replace_all_uses_with(editor.index(size, op))
+            elif op.name == "tensor.extract" and element_of(value) != "i1":
+                index = editor.index(size, op)
+                cast = editor.create("arith.index_cast", value.type, [index], op)
+                value.replace_all_uses_with(cast)
         graph = tidied(graph)
         if len(graph.ops) == count:
             break
