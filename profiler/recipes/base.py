@@ -89,6 +89,10 @@ class Recipe(ABC, Generic[Supported]):
         """This is asked only of operations of the recipe's type, on its backend."""
         return True
 
+    def is_worth_guessing(self, operation: Supported, target: Target) -> bool:
+        """Tell whether a model should take it unmeasured, over another reading of the same ops."""
+        return True
+
     def problem(self, dispatch: Dispatch[Supported], target: Target) -> str:
         """Say what is wrong with a config whose knobs are each valid, or return nothing."""
         return ""

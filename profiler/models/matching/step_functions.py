@@ -31,7 +31,7 @@ def before_step_functions(graph: Graph) -> set[Value]:
         # PyTorch's maximum also compares to find an index, which a softmax never reads.
         is_plain_maximum = len(op.results) == 2 and not users_of(op.results[1])
         steps = body_of(op) if graph.nest(op) and not is_plain_maximum else [op]
-        if any(map(_is_step_function, steps)):
+        if any(map(is_step_function, steps)):
             values.update(op.operands)
         results = op.parent.results if op.name == "scf.yield" else op.results
         if not values.isdisjoint(results) and op.name != "tensor.dim" and not _rounds(graph, op):
@@ -39,7 +39,7 @@ def before_step_functions(graph: Graph) -> set[Value]:
     return values
 
 
-def _is_step_function(op: Op) -> bool:
+def is_step_function(op: Op) -> bool:
     """A test for NaN or infinity makes no step. Nor does an assertion, or a comparison that picks
     between its own operands, as a clamp does."""
     if op.name != "arith.cmpf":

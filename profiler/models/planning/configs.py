@@ -9,6 +9,7 @@ from math import inf
 from ...core.target import Target
 from ...generators.configs import nearest_config, ranked_candidates
 from ...operations.base import Operation
+from ...recipes.base import recipe_of
 from ...results.tuned_json import Entry, Timed
 from ..matching.match import Match
 from ..matching.sites import Fit
@@ -81,6 +82,7 @@ class Configs:
             if options and shape.distance_to(operation) <= _FURTHEST_BORROWED:
                 return Offer(options, f"from the nearest shape, {shape.name}", Fit.BORROWED)
         found = ranked_candidates(operation, self.target) if self.guesses else []
+        found = [c for c in found if recipe_of(c.config).is_worth_guessing(operation, self.target)]
         options = allowed(Timed(each.config, 1.0) for each in found)[:1]
         return Offer(options, "the cost model's, not measured") if options else None
 

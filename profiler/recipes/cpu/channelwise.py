@@ -67,11 +67,13 @@ class Channelwise(Recipe[Windowed]):
     ) -> list[Tensor]:
         operation = dispatch.operation
         if not isinstance(operation, QuantizedProduct):
-            return _Kernel(target, dispatch, given, operation.outputs[0].element).slide(function)
+            return SlidingKernel(target, dispatch, given, operation.outputs[0].element).slide(
+                function
+            )
         lhs, zero, rhs, rhs_zero = operation.split(given.tensors)
         given = given.with_tensors(lhs, centred(function.weights, rhs, rhs_zero, "f32"), zero)
         given = replace(given, epilogue=taking_floats(given.epilogue))
-        kernel = _Kernel(target, dispatch, given, "f32")
+        kernel = SlidingKernel(target, dispatch, given, "f32")
         kernel.zero = zero_point(kernel.code, kernel.bound(zero), lhs.element)
         return kernel.slide(function)
 
@@ -113,7 +115,7 @@ def _space(operation: Windowed, target: Target) -> Iterator[Candidate]:
             yield Candidate(config, cycles * time)
 
 
-class _Kernel(LoopKernel):
+class SlidingKernel(LoopKernel):
     def __init__(
         self, target: Target, dispatch: Dispatch[Windowed], given: Operands, element: str
     ) -> None:
@@ -144,8 +146,19 @@ class _Kernel(LoopKernel):
         return bounded(self.code, total, "olt", pixel)
 
     def slide(self, function: Function) -> list[Tensor]:
+        with self.code.loop("row", *self.share(self._shape[0] * self.window.output[0], 0)) as row:
+            self.slide_along(row)
+        tile = self.config.but(nr=self.config["vectors"] * self.code.lanes, kr=1)
+        return self.call(function, self._shape, tile)
+
+    def line_of(self, image: Index, row: Index) -> Index:
+        """Return where an image's row lies among all the rows of the input."""
+        return image * self.window.size[0] + row
+
+    def slide_along(self, row: Index) -> None:
+        """Compute one row of the result. Rows are counted through all the images."""
         code, window, mr = self.code, self.window, self.config["mr"]
-        height, width = window.output
+        width = window.output[1]
         last_whole = (window.size[1] + window.padding[1] - window.span[1]) // window.stride[1]
         first_whole = ceil_div(window.padding[1], window.stride[1])
         # The tiles that touch no padding are alike, and make a loop.
@@ -153,19 +166,17 @@ class _Kernel(LoopKernel):
         step = self.config["vectors"] * code.lanes
         blocks = self.share(ceil_div(window.channels, step), 1)
 
-        def tiles(row: Index, x: Index, count: int) -> None:
+        def tiles(x: Index, count: int) -> None:
             with code.loop("channels", *blocks) as block:
                 emit = partial(self._tile, row, x, count, block * step)
                 code.by_size(block, window.channels, step, emit)
 
-        with code.loop("row", *self.share(self._shape[0] * height, 0)) as row:
-            for tile in range(ceil_div(width, mr)):
-                if tile not in inner:
-                    tiles(row, tile * mr, min(mr, width - tile * mr))
-                elif tile == inner.start:
-                    with code.loop("x", inner.start * mr, inner.stop * mr, mr) as x:
-                        tiles(row, x, mr)
-        return self.call(function, self._shape, self.config.but(nr=step, kr=1))
+        for tile in range(ceil_div(width, mr)):
+            if tile not in inner:
+                tiles(tile * mr, min(mr, width - tile * mr))
+            elif tile == inner.start:
+                with code.loop("x", inner.start * mr, inner.stop * mr, mr) as x:
+                    tiles(x, mr)
 
     def _tile(self, row: Index, x: Index, count: int, channel: Index, width: int) -> None:
         code, window = self.code, self.window
@@ -181,7 +192,7 @@ class _Kernel(LoopKernel):
             bounds = first, code.minimum(stop, rows), 1
 
         def taps(ky: Index, own: Sequence[Index], totals: Values) -> Values:
-            line, totals = (image * height + top + ky * down) * length, list(totals)
+            line, totals = self.line_of(image, top + ky * down) * length, list(totals)
             for number, (lane, valid) in enumerate(vectors):
                 pixel = cache(partial(self._load, element=self.given.lhs.element, valid=valid))
                 weights = [""] * len(own)

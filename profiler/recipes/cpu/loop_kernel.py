@@ -1,6 +1,7 @@
 """What all explicit loops on a CPU share: bindings, workgroups, scratch memory and the epilogue."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from ...core.arithmetic import round_up
@@ -21,6 +22,16 @@ from .sharing import Sharing
 _SMALL_SCRATCH_BYTES = 4096
 
 
+@dataclass(frozen=True, kw_only=True)
+class Nested(Operands):
+    """With these operands, a kernel is a part of one workgroup of its host's code."""
+
+    host: "LoopKernel"
+    source: Buffer
+    """This takes the place of the first tensor. The host binds the others."""
+    result: Buffer
+
+
 class LoopKernel:
     def __init__(
         self,
@@ -38,6 +49,10 @@ class LoopKernel:
         if code.has_fma:
             self.epilogue = with_quick_requantizing(self.epilogue)
         self._sizes = dict(zip("bmn", sizes, strict=True))
+        self._spills: dict[tuple[int, str], Buffer] = {}
+        if isinstance(given, Nested):
+            self._nest(given)
+            return
         self.inputs = [buffer_of(f"%input{i}", each) for i, each in enumerate(given.tensors)]
         self.fused = [buffer_of(f"%fused{i}", each) for i, each in enumerate(given.fused)]
         result_type = signless(self.epilogue.result_element(element))
@@ -53,7 +68,19 @@ class LoopKernel:
         self._scratches: list[Buffer] = []
         self._overflows: dict[Buffer, Size] = {}
         self._further: list[Buffer] = []
-        self._spills: dict[tuple[int, str], Buffer] = {}
+
+    def _nest(self, given: Nested) -> None:
+        host, axes = given.host, len(self._sharing.axes)
+        bindings = dict(host.bindings)
+        self.code, self.result = host.code, given.result
+        self.inputs = [given.source, *(bindings[each] for each in given.tensors[1:])]
+        self.fused = [bindings[each] for each in given.fused]
+        self.grid, self.place, self._count, self._number = [1] * axes, [0] * axes, 1, 0
+
+    @property
+    def bindings(self) -> list[tuple[Tensor, Buffer]]:
+        tensors = *self.given.tensors, *self.given.fused
+        return list(zip(tensors, [*self.inputs, *self.fused], strict=True))
 
     def bound(self, value: Tensor | int) -> Buffer | int:
         """Return the binding of one of the given tensors. A number stays as it is."""
@@ -71,6 +98,8 @@ class LoopKernel:
         Unless it is small, workgroups beyond the config's own get theirs from a second buffer that
         is sized at run time. Without them it is empty, and pushes no tensor out of the caches.
         """
+        if isinstance(self.given, Nested):
+            return self.given.host.scratch(count, element, is_small=is_small)
         code, element, own = self.code, element or self.code.lane_type, self._own_count
         count = round_up(count, 64) if isinstance(count, int) else count
         is_small = is_small or highest(count) * BYTES[element] <= _SMALL_SCRATCH_BYTES
@@ -129,8 +158,7 @@ class LoopKernel:
 
     def call(self, function: Function, shape: Shape, tile: Config | None = None) -> list[Tensor]:
         """Add the executable to the module and dispatch it. Further results come back flat."""
-        tensors = (*self.given.tensors, *self.given.fused)
-        inputs = dict(zip([*self.inputs, *self.fused], tensors, strict=True))
+        inputs = {buffer: tensor for tensor, buffer in self.bindings}
         outputs = {self.result: shape} | {b: (b.size,) for b in (*self._further, *self._scratches)}
         counter = partial(self._sharing.emit_count, self.config)
         if self._overflows:

@@ -7,6 +7,7 @@ from ..match import Reading
 _MATCHERS = (
     "attention",
     "block_matmul",
+    "chain",
     "channel_scale",
     "conv",
     "matmul",

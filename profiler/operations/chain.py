@@ -1,0 +1,225 @@
+"""Layers that follow each other in one operation, so that what lies between them stays in cache."""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import log2
+from typing import ClassVar, Self, TypeVar
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.errors import ProfilerError
+from ..core.sizes import Shape, count_of, crossed, largest
+from ..emitters import linalg
+from ..emitters.builder import Function, Tensor
+from ..emitters.epilogue import Epilogue, Operands
+from .base import RANGE_PATTERN, SIZE_PATTERN, Fusing, Operand, parse_shape, parse_sizes_of_name
+from .cases import Case
+from .conv import Conv
+from .epilogues import STEPS_PATTERN, epilogue_of
+from .matmul import Matmul
+from .window import STEPS_OF_WINDOW, Window, steps_in_name
+
+_NAME = re.compile(f"({RANGE_PATTERN}(?:x{SIZE_PATTERN})+)_f32_(.+)", re.ASCII)
+_LAYER = re.compile(
+    f"(?:pw(?P<width>{SIZE_PATTERN})|dw(?P<kernel>{SIZE_PATTERN}x{SIZE_PATTERN}){STEPS_OF_WINDOW})"
+    + STEPS_PATTERN,
+    re.ASCII,
+)
+ORDERS = ("pdp", "pd", "dp", "pp")
+"""Pointwise and depthwise layers may come in these orders."""
+# Each layer's sums round, and the next layer adds those errors up.
+_RELATIVE_ERROR = 1e-5
+_Argument = TypeVar("_Argument")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A pointwise layer multiplies each pixel by a matrix. A depthwise one has a `window`."""
+
+    width: int
+    window: Window | None = None
+    """The window is that of one image."""
+    tail: tuple[str, ...] = ()
+    in_model: Epilogue | None = None
+    """In a model, this is the epilogue that `tail` stands in for."""
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return self.in_model or epilogue_of(self.tail, "f32")
+
+    @property
+    def label(self) -> str:
+        window = self.window
+        own = f"dw{crossed(window.kernel)}_{window.label}" if window else f"pw{self.width}"
+        return "_".join([own, *self.tail])
+
+
+@dataclass(frozen=True)
+class Chain(Fusing):
+    """The input is `count` images or rows, each of the shape `item`. All weights are constant."""
+
+    count: int
+    item: tuple[int, ...]
+    layers: tuple[Layer, ...]
+
+    kinds = ("chain",)
+    example = (
+        "chain_1x56x56x24_f32_pw144_bias_relu_dw3x3_s1_p1_bias_relu_pw24_bias_add (an NHWC image, "
+        "then pointwise and depthwise layers, each with its fused steps) or "
+        "chain_3136x96_f32_pw384_bias_gelu_pw96_bias"
+    )
+    suite_keys: ClassVar = {"shape": None, "dtype": "f32", "layers": None}
+    default_suite = "chains"
+    dynamic_fields = ("count",)
+
+    def __post_init__(self) -> None:
+        order = "".join("d" if layer.window else "p" for layer in self.layers)
+        if order not in ORDERS or len(self.item) != (3 if "d" in order else 1):
+            raise ProfilerError(
+                "a chain is a dw layer on an image with a pw layer on either side or both, or two "
+                "pw layers on a matrix."
+            )
+        if any("m" in own.dims for each in self.layers[:-1] for own in each.epilogue.operands):
+            raise ProfilerError("only the last layer of a chain can have add or mul.")
+        super().__post_init__()
+
+    @classmethod
+    def from_name(cls, kind: str, rest: str) -> Self | None:
+        if not (name := _NAME.fullmatch(rest)):
+            return None
+        count, *sizes = parse_sizes_of_name(name[1])
+        item, layers = largest(sizes), list[Layer]()
+        *size, width = item
+        for match in map(_LAYER.fullmatch, re.split("_(?=[pd]w)", name[2])):
+            if not match or match["g"] or (match["kernel"] and len(size) != 2):
+                return None
+            width, window = int(match["width"] or width), None
+            if match["kernel"]:
+                fields = {"size": tuple(size), "kernel": parse_shape(match["kernel"])}
+                fields |= steps_in_name(match)
+                window = Window.between(images=1, channels=width, groups=width, **fields)
+            layers.append(Layer(width, window, tuple(match["steps"].split("_")[1:])))
+        return cls.sized(kind, count=count, item=item, layers=tuple(layers))
+
+    @property
+    def name(self) -> str:
+        labels = (layer.label for layer in self.layers)
+        return "_".join([self.kind, crossed(self.shapes[0]), "f32", *labels])
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """List the shape of the input, and of each layer's result."""
+        shapes: list[Shape] = [(self.size("count"), *self.item)]
+        for layer in self.layers:
+            size = layer.window.output if layer.window else shapes[-1][1:-1]
+            shapes.append((self.size("count"), *size, layer.width))
+        return shapes
+
+    @property
+    def products(self) -> list[Conv | Matmul]:
+        """Give each layer as an operation of its own."""
+        found: list[Conv | Matmul] = []
+        for layer, (*pixels, depth) in zip(self.layers, self.shapes, strict=False):
+            fields = {"constant_weights": True, "tail": layer.tail}
+            if layer.window:
+                window = replace(layer.window, images=self.count)
+                found.append(Conv.of(window, layer.width, pixels[0], "depthwise_conv2d", **fields))
+            else:
+                sizes = {"m": count_of(pixels), "n": layer.width, "k": depth}
+                found.append(Matmul.sized("matmul", **sizes, **fields))
+        return found
+
+    @property
+    def inputs(self) -> list[Operand]:
+        """Each layer's weights are followed by its epilogue's operands, except for the last's."""
+        products, found = self.products, [Operand("image", self.shapes[0], "f32")]
+        for layer, product in zip(self.layers[:-1], products, strict=False):
+            fused = product.fused_inputs(layer.epilogue)
+            found += [product.inputs[1], *(replace(each, is_constant=True) for each in fused)]
+        return [*found, products[-1].inputs[1]]
+
+    def by_layer(self, arguments: Sequence[_Argument]) -> Iterator[Sequence[_Argument]]:
+        """Yield each layer's weights and fused operands, from all the arguments."""
+        start = 1
+        for layer in self.layers[:-1]:
+            stop = start + 1 + len(layer.epilogue.operands)
+            yield arguments[start:stop]
+            start = stop
+        yield arguments[start:]
+
+    def operands_by_layer(self, given: Operands) -> Iterator[Operands]:
+        """Yield each layer's operands. All have the chain's input as their lhs."""
+        epilogues = [*(layer.epilogue for layer in self.layers[:-1]), given.epilogue]
+        tensors = self.by_layer([*given.tensors, *given.fused])
+        for epilogue, (weights, *fused) in zip(epilogues, tensors, strict=True):
+            yield Operands((given.lhs, weights), epilogue, tuple(fused))
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.shapes[-1]
+
+    @property
+    def result_dims(self) -> str:
+        return "m" * len(self.item) + "n"
+
+    @property
+    def outputs(self) -> list[Operand]:
+        return [Operand("result", self.result_shape, "f32")]
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return self.layers[-1].epilogue
+
+    @property
+    def flops(self) -> int:
+        return sum(product.flops for product in self.products)
+
+    def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
+        value = given.lhs
+        for product, own in zip(self.products, self.operands_by_layer(given), strict=True):
+            shapes = (each.shape for each in product.fused_inputs(own.epilogue))
+            fused = [
+                linalg.reshape(function, *each) for each in zip(own.fused, shapes, strict=True)
+            ]
+            tensors = linalg.reshape(function, value, product.lhs_shape), own.rhs
+            (value,) = product.in_linalg(function, Operands(tensors, own.epilogue, tuple(fused)))
+        return [linalg.reshape(function, value, self.result_shape)]
+
+    def reference(self, arrays: Sequence[Array]) -> list[Array]:
+        value = arrays[0]
+        for product, own in zip(self.products, self.by_layer(arrays), strict=True):
+            (value,) = product.reference([value.reshape(largest(product.lhs_shape)), *own])
+        return [value.reshape(largest(self.result_shape))]
+
+    def sample_arguments(self) -> list[Array]:
+        """The weights keep each layer's sums in the range where its activation bends."""
+        arrays = super().sample_arguments()
+        for product, (weights, *_) in zip(self.products, self.by_layer(arrays), strict=True):
+            weights *= np.float32(3 / product.k**0.5)
+        return arrays
+
+    def cases(self) -> list[Case]:
+        return [replace(case, relative=_RELATIVE_ERROR) for case in super().cases()]
+
+    def canonical(self) -> Self:
+        layers = tuple(replace(layer, in_model=None) for layer in self.layers)
+        return replace(super().canonical(), layers=layers)
+
+    def without_epilogue(self) -> Self:
+        layers = tuple(Layer(layer.width, layer.window) for layer in self.layers)
+        return replace(self, layers=layers)
+
+    def plain(self) -> Self:
+        return self.without_epilogue()
+
+    @property
+    def family(self) -> Hashable:
+        windows = (layer.window for layer in self.layers)
+        return self.kind, *(each and (each.kernel, each.stride) for each in windows)
+
+    @property
+    def position(self) -> list[float]:
+        sizes = self.count, *self.item, *(layer.width for layer in self.layers)
+        return list(map(log2, sizes))
