@@ -57,10 +57,12 @@ class OnnxRuntime:
 
 @dataclass(frozen=True)
 class OpenVino:
-    """It runs in f32, for the inputs' own shapes, and without copying inputs or outputs."""
+    """It runs for the inputs' own shapes, and without copying inputs or outputs."""
 
     path: Path
     threads: int
+    is_f32: bool = True
+    """Its own default is bf16 on a CPU that has that."""
 
     def prepare(self, workload: Workload) -> Callable[[], object]:
         import openvino
@@ -68,6 +70,7 @@ class OpenVino:
         core, arrays = openvino.Core(), workload.inputs()
         model = core.read_model(self.path)
         model.reshape({place: list(array.shape) for place, array in enumerate(arrays)})
-        settings = {"INFERENCE_NUM_THREADS": self.threads, "INFERENCE_PRECISION_HINT": "f32"}
+        settings = {"INFERENCE_NUM_THREADS": self.threads}
+        settings |= {"INFERENCE_PRECISION_HINT": "f32"} if self.is_f32 else {}
         request = core.compile_model(model, "CPU", settings).create_infer_request()
         return partial(request.infer, arrays, share_inputs=True, share_outputs=True)

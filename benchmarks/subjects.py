@@ -100,6 +100,14 @@ def resnet50(folder: Path) -> Subject:
     return _exported("resnet50", build, _normal(1, 3, 224, 224), folder)
 
 
+def vit(folder: Path) -> Subject:
+    def build() -> torch.nn.Module:
+        name = "google/vit-base-patch16-224"
+        return _First(transformers.AutoModelForImageClassification.from_pretrained(name))
+
+    return _exported("vit", build, _normal(1, 3, 224, 224), folder)
+
+
 def detr(folder: Path) -> Subject:
     class Detector(_First):
         def forward(self, x):
