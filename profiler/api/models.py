@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.errors import require_extra
+from ..core.errors import ProfilerError, require_extra
 from ..core.files import StrPath
+from ..models.planning.precision import Metric, Precision
 from ..models.result import Annotation, ModelProfile, ModelResult
 from ..models.signature import DimValue
 from ..search.search import SearchOptions
@@ -20,6 +21,9 @@ from .arguments import executor_options
 
 if TYPE_CHECKING:
     from ..workflows.models import ModelRequest
+
+Inputs = StrPath | Mapping[str, Array] | Sequence[Mapping[str, Array]] | None
+"""One sample or several: as arrays by name, as an .npz file, or as a folder of those."""
 
 
 def tune_model(
@@ -32,7 +36,7 @@ def tune_model(
     flags: Sequence[str] = (),
     parameters: Mapping[str, StrPath] | None = None,
     external_weights: bool = False,
-    inputs: StrPath | Mapping[str, Array] | None = None,
+    inputs: Inputs = None,
     function: str | None = None,
     outputs: Sequence[str] = (),
     state: Mapping[str, str] | None = None,
@@ -43,6 +47,9 @@ def tune_model(
     threads: int | None = None,
     budget: float | None = None,
     tuned: StrPath | None = None,
+    precision: str | None = None,
+    max_error: float | None = None,
+    metric: Metric | None = None,
     winograd: bool = True,
     race_stock: bool = False,
     strategy: str = "default",
@@ -56,7 +63,9 @@ def tune_model(
 
     `model` is a path, a `torch.export` program, or a `torch.nn.Module` with `example_inputs`.
     It is built, checked and raced against its own runtime. A `budget` in seconds adds a search,
-    and a budget of 0 only builds.
+    and a budget of 0 only builds. `precision` is "bf16", "int8", or "auto" for the fastest mixture
+    whose error on the samples in `inputs` is within `max_error`. That error is the relative L2, or
+    how far `metric(outputs, expected)` falls from its score for the expected outputs.
     """
     require_bindings()
     from ..models.measuring.job import Listener
@@ -67,13 +76,14 @@ def tune_model(
     )
     target = {"device": device, "cpu_arch": cpu_arch, "cuda_arch": cuda_arch, "threads": threads}
     search = SearchOptions(budget or 0, strategy, seed)
+    wanted = Precision(precision, max_error, metric)
     file = None if tuned is None else Path(tuned)
     names = [outputs] if isinstance(outputs, str) else list(outputs)
     request = replace(request, state=state or {}, cache_in_place=cache_in_place)
     return tune_model_job(
         replace(request, typical=typical, outputs=names),
         Path(output_dir),
-        Tuning(None if budget is None else search, file, winograd, race_stock, cold),
+        Tuning(None if budget is None else search, file, winograd, race_stock, cold, wanted),
         executor_options(generated_dir, jobs, scheduler, **target),
         Listener(),
         defers_stock=True,
@@ -112,22 +122,31 @@ def _request(
     model: Any,
     example_inputs: Sequence[Any],
     dims: Mapping[str, DimValue] | None,
-    inputs: StrPath | Mapping[str, Array] | None,
+    inputs: Inputs,
     function: str | None,
     packaging: tuple[Sequence[str], Mapping[str, StrPath], bool],
 ) -> "ModelRequest":
-    from ..models.samples import read_npz
+    from ..models.samples import read_samples
     from ..workflows.models import ModelRequest, parse_packaging
 
     source, read = model if _is_text(model) else _model_source(model, example_inputs), []
-    if isinstance(inputs, str | os.PathLike):
-        read, inputs = [Path(inputs)], read_npz(Path(inputs))
     if inputs is None and isinstance(source, Path):
         inputs = {str(place): array for place, array in enumerate(example_inputs)}
-    samples = {name: np.asarray(array) for name, array in (inputs or {}).items()}
+    if isinstance(inputs, str | os.PathLike):
+        samples = read_samples(Path(inputs))
+        read = list(map(Path, samples))
+    else:
+        given = [inputs] if inputs and isinstance(inputs, Mapping) else inputs or []
+        samples = {f"sample {place}": _named(each) for place, each in enumerate(given)}
     return ModelRequest(
         source, dims or {}, samples, function, parse_packaging(*packaging), (), read
     )
+
+
+def _named(sample: object) -> dict[str, Array]:
+    if not isinstance(sample, Mapping):
+        raise ProfilerError("each sample in inputs must be a dict from input names to arrays.")
+    return {name: np.asarray(array) for name, array in sample.items()}
 
 
 def annotate(

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from ..workflows.models import ModelRequest
 
 Inputs = Annotated[
-    Path | None, Option(metavar="FILE.npz", help="Sample inputs, each under its name.")
+    Path | None,
+    Option(metavar="FILE.npz|DIR", help="Sample inputs, each under its name, or a folder of such."),
 ]
 EntryPoint = Annotated[
     str | None, Option(metavar="NAME", help="The entry point to run, in MLIR that has several.")
@@ -51,17 +52,18 @@ class ModelFlags:
     ) -> "list[ModelRequest]":
         """Make a request for each path among the words. The other words are the compiler's
         flags."""
-        from ..models.samples import read_npz
+        from ..models.samples import read_samples
         from ..models.signature import parse_dims
         from ..workflows.models import ModelRequest, parse_packaging
 
         flags = [word for word in words if word.startswith(("--", "@")) and not Path(word).exists()]
         packaging = parse_packaging(flags, self.parameters or (), external_weights)
+        samples = read_samples(inputs) if inputs else {}
         read = [
-            *filter(None, [inputs]),
+            *map(Path, samples),
             *(Path(flag[1:]) for flag in flags if flag.startswith("@")),
         ]
-        dims, samples = parse_dims(self.dims or ()), read_npz(inputs) if inputs else {}
+        dims = parse_dims(self.dims or ())
         command = shlex.join(["dispatch-profiler", *sys.argv[1:]])
         return [
             ModelRequest(Path(word), dims, samples, function, packaging, (), read, command=command)

@@ -2,7 +2,7 @@
 
 import shlex
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from .console import inconclusive, overrun, print_lines, table_lines
 from .model_ops import print_ops, print_profile
 
 if TYPE_CHECKING:
-    from ..models.result import ModelResult
+    from ..models.result import ModelPrecision, ModelResult
 
 _WIDTH, _HEIGHT, _LABEL_WIDTH = 80, 25, 9
 _COSTLIEST, _MOST_SIZES, _MOST_LINES_A_REMARK = 5, 4, 3
@@ -21,7 +21,12 @@ _COSTLIEST, _MOST_SIZES, _MOST_LINES_A_REMARK = 5, 4, 3
 
 def print_summary(result: "ModelResult") -> None:
     """Remarks get the lines that the fixed parts leave, the most important first."""
-    head = [*_wrapped("", _verdict(result)), *_timings(result), *_checks(result)]
+    head = [
+        *_wrapped("", _verdict(result)),
+        *_timings(result),
+        *_narrowed(result),
+        *_checks(result),
+    ]
     costliest, tail = _costliest(result), _next_steps(result)
     room = _HEIGHT - len(head) - len(costliest) - len(tail)
     remarks = _fitted([*_warnings(result), *_left_to_iree(result)], room)
@@ -33,6 +38,8 @@ def print_details(result: "ModelResult") -> None:
     print_ops(result.ops, "Applied" if result.beats_stock else "Tried, in a build that did not win")
     if result.profile:
         print_profile(result.profile)
+    if result.precision:
+        print("\n".join(_parts(result.precision)))
     lines = [f"{label:12}{text}" for label, text in _warnings(result)]
     lines += [f"checked on  {label}" for label in (result.checks.samples if result.checks else ())]
     for name, ms in result.builds_ms.items():
@@ -44,6 +51,21 @@ def print_details(result: "ModelResult") -> None:
     if result.beats_stock and result.speedup_vs_stock:
         lines.append(f"vs stock    {result.speedup_vs_stock}, against {result.best_stock}")
     print_lines(lines)
+
+
+def _parts(precision: "ModelPrecision") -> list[str]:
+    rows = [
+        [
+            part.nodes[0] if part.nodes else "-",
+            part.name,
+            part.precision,
+            *("-" if each is None else f"{each:.3g}" for each in (part.saved_ms, part.error)),
+        ]
+        for part in precision.parts
+    ]
+    return (
+        table_lines(["Node", "Part", "Precision", "Saved(ms)", "Error alone"], rows) if rows else []
+    )
 
 
 def _verdict(result: "ModelResult") -> str:
@@ -78,6 +100,30 @@ def _timings(result: "ModelResult") -> list[str]:
     return [f"  {line}" for line in table_lines(header, rows)] if rows else []
 
 
+def _narrowed(result: "ModelResult") -> list[str]:
+    if not result.precision or not (parts := result.precision.narrowed):
+        return []
+    texts = []
+    for name, count in Counter(part.precision for part in parts).most_common():
+        times = [p.saved_ms for p in parts if p.precision == name and p.saved_ms is not None]
+        saved = f" (saves {sum(times):.3g} ms)" if times else ""
+        texts.append(f"{count} in {name}{saved}")
+    gain = result.precision.speedup_vs_exact
+    text = f"Of {counted(len(result.precision.parts), 'part')}, {', '.join(texts)}"
+    return _wrapped("Narrow", text + (f": {gain.ratio:.2f}× the exact speed" if gain else ""))
+
+
+def _loss(precision: "ModelPrecision", largest: str) -> str:
+    if precision.error is None:
+        return f"{largest}, on inputs that may be unlike yours. Give real ones with --inputs"
+    measure = "by your metric" if precision.is_metric else "relative L2"
+    bound = "" if precision.max_error is None else f", within {precision.max_error:g}"
+    unseen = "held-out sample" if precision.choosing_samples else "sample"
+    return (
+        f"{precision.error:.3g} {measure}{bound}, over {counted(precision.judging_samples, unseen)}"
+    )
+
+
 def _checks(result: "ModelResult") -> list[str]:
     if not (checks := result.checks):
         return []
@@ -86,8 +132,11 @@ def _checks(result: "ModelResult") -> list[str]:
         whole += ", with both ends of each range"
     parts = f"{counted(checks.replacements, 'replaced op')}, one by one; "
     error = f"{checks.error:.1e} of the largest output" if checks.error else "none"
+    lines = _wrapped("Error", f"{error}; outputs match {checks.reference}")
+    if result.precision and result.precision.narrowed:
+        lines = _wrapped("Error", _loss(result.precision, error))
     return [
-        *_wrapped("Error", f"{error}; outputs match {checks.reference}"),
+        *lines,
         *_wrapped("Checked", parts + whole if checks.replacements else whole),
     ]
 

@@ -58,6 +58,22 @@ def tune_model(
         Path | None,
         Option(metavar="FILE", help="Reuse the plan in this tuned.json, as for new weights."),
     ] = None,
+    precision: Annotated[
+        str | None,
+        Option(
+            metavar="exact|bf16|int8|auto",
+            help="Round the products' operands. auto finds the fastest mix within --max-error.",
+            show_default="exact",
+        ),
+    ] = None,
+    max_error: Annotated[
+        float | None,
+        Option(
+            metavar="E",
+            help="The outputs' relative L2 error that auto may reach, on a folder of --inputs.",
+            show_default="0.01",
+        ),
+    ] = None,
     winograd: Annotated[
         bool, Option(help="Allow Winograd convolutions, which spread a NaN over a whole tile.")
     ] = True,
@@ -80,6 +96,7 @@ def tune_model(
 
     require_bindings()
     from ..models.measuring.job import Listener
+    from ..models.planning.precision import Precision
     from ..models.signature import parse_typical
     from ..search.search import SearchOptions
     from ..workflows.models import Tuning, parse_state, tune_model_job
@@ -93,7 +110,8 @@ def tune_model(
     request = replace(request, typical=parse_typical(typical or ()), outputs=names)
     request = replace(request, state=parse_state(state or ()), cache_in_place=cache_in_place)
     search = SearchOptions(budget or 0, strategy, seed)
-    tuning = Tuning(None if budget is None else search, tuned, winograd, race_stock, cold)
+    wanted = Precision(precision, max_error)
+    tuning = Tuning(None if budget is None else search, tuned, winograd, race_stock, cold, wanted)
     with SearchDisplay() as display:
         # A log gets progress only where the wait may be long.
         shows_progress = is_live() or budget or executor_flags.verbose
@@ -111,7 +129,7 @@ def tune_model(
     print_summary(result)
     if executor_flags.verbose:
         print_details(result)
-    raise Exit(1 if "tuned" in result.problems else 0)
+    raise Exit(1 if {"tuned", "narrowed"} & set(result.problems) else 0)
 
 
 def _note_survey(ops: "Sequence[ModelOp]") -> None:

@@ -2,11 +2,12 @@
 
 import ─► match ─► plan ─► check pieces ─► rewrite ─► compile ─► check model ─► race ─► deliver
             ▲                                                        │
-            └─────────────── search (with a budget, once) ◄──────────┘
+            └─── narrow (if asked), then search (with a budget) ◄────┘
 """
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from ..core.errors import ProfilerError, error_context
 from ..executors.local import Executor, RunOptions
@@ -16,16 +17,23 @@ from .delivery.tuned import TunedModel, deliver, deliver_unchecked
 from .matching.sites import find_sites
 from .measuring.contest import TUNED, Contest
 from .measuring.job import Job
+from .measuring.precision.bench import Edit
+from .measuring.precision.stage import PrecisionStage, unmeasured_plan
 from .measuring.profiling import profile_in
 from .measuring.search import Findings, search
 from .measuring.stock import check_builds
 from .model import refusal
+from .narrowing.edits import narrow
+from .narrowing.groups import groups_in
 from .planning.planner import Planner
+from .planning.precision import PrecisionPlan
 from .rewriting.builds import ModelBuilds, Rewritten
 
 
 def build_model(job: Job, executor: Executor, run_options: RunOptions) -> TunedModel:
     """Tune a model, or with a budget of 0 only build it."""
+    if job.narrows and executor.target.backend != "cpu":
+        raise ProfilerError("--precision is for CPUs. Drop it, or use --device=cpu.")
     if job.runs_anything:
         (tuned,) = executor.each(run_options, tune_model, [job])
         return tuned
@@ -34,7 +42,11 @@ def build_model(job: Job, executor: Executor, run_options: RunOptions) -> TunedM
     compiler = executor.compiler.for_models()
     builds = ModelBuilds(job.model, job.folder, compiler, job.packaging)
     job.listener.step("Compiling the model")
-    ours = rewritten(builds, job.known.planner(builds.target))
+    precision = None
+    if job.narrows:
+        graph = builds.graph()
+        precision = unmeasured_plan(job, groups_in(graph), builds.target)
+    ours = rewritten(builds, job.known.planner(builds.target), precision=precision)
     (build,) = compiler.build([ours.program])
     if build.failure:
         raise ProfilerError(f"{job.model.name}: {refusal(job.model, build.reason)}")
@@ -55,10 +67,21 @@ def tune_model(session: Session, job: Job) -> TunedModel:
             source_run.result()
         job.listener.step("Checking the model")
         check_builds(contest)
+        stage = None
+        if job.narrows and contest.tuned:
+            stage = PrecisionStage(
+                contest,
+                ours,
+                partial(rewritten, contest.builds, contest.planner(), checker, "narrowed"),
+                partial(_for_bench, contest),
+            )
+            ours = stage.run()
+        elif job.narrows:
+            contest.notes.append("nothing is narrowed, since the model has no build of ours")
         if job.search and contest.tuned:
             ours, findings = _searched(contest, checker, ours)
         job.listener.step("Racing")
-        return deliver(contest, ours, findings)
+        return deliver(contest, ours, findings, stage)
 
 
 def rewritten(
@@ -66,14 +89,22 @@ def rewritten(
     planner: Planner,
     checker: PieceChecker | None = None,
     name: str = "tuned_model",
+    precision: PrecisionPlan | None = None,
 ) -> Rewritten:
     """Match, plan and rewrite. With a `checker`, a replacement that is wrong is left out."""
-    graph = builds.graph()
+    graph = narrow(precision, builds.graph()) if precision else builds.graph()
     sites = [site for site in find_sites(graph, planner.fit) if planner.selects(site)]
-    plan = planner.plan(sites)
+    plan = replace(planner.plan(sites), precision=precision)
     if checker:
         plan = checker.checked(graph, sites, plan)
     return builds.rewritten(graph, sites, plan, name)
+
+
+def _for_bench(contest: Contest, edit: Edit, name: str) -> Rewritten:
+    """Rewrite an edited model that is measured and never delivered."""
+    graph, planner = edit(contest.builds.graph()), contest.planner()
+    sites = find_sites(graph, planner.fit)
+    return contest.builds.rewritten(graph, sites, planner.plan(sites), name, is_final=False)
 
 
 def _searched(
@@ -85,7 +116,8 @@ def _searched(
     if not findings.changes(draft.plan):
         return draft, findings
     contest.job.listener.step("Building the model with the winners")
-    ours = rewritten(contest.builds, contest.planner(findings.entries), checker, "searched")
+    planner = contest.planner(findings.entries)
+    ours = rewritten(contest.builds, planner, checker, "searched", draft.plan.precision)
     if contest.challenge(ours.program):
         return ours, findings
     return draft, replace(findings, entries=())

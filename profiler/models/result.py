@@ -127,6 +127,51 @@ class ModelChecks:
     """Each replaced op that only the whole model's check covers has the reason here."""
 
 
+@dataclass(frozen=True)
+class PrecisionPart:
+    """A part is the products that read one activation."""
+
+    name: str
+    precision: str
+    """One of f32, bf16, int8, bf16_weights, int8_weights and int4_weights."""
+    nodes: tuple[str, ...] = ()
+    saved_ms: float | None = None
+    """`saved_ms` is its time in the exact build's profile, less that in this build's."""
+    error: float | None = None
+    """`error` is the outputs' relative L2 error with only this part narrowed."""
+
+
+@dataclass(frozen=True)
+class PrecisionTrial:
+    """The search ran a mixture with so many narrowed parts."""
+
+    parts: int
+    error: float
+    speedup: float
+    """`speedup` is over the exact build, and is added up from the parts' measured times."""
+
+
+@dataclass(frozen=True)
+class ModelPrecision:
+    """Which parts of a model run in which precision, and what that cost and bought."""
+
+    mode: str
+    parts: tuple[PrecisionPart, ...] = field(repr=False)
+    max_error: float | None = None
+    error: float | None = None
+    """`error` is a mean over the samples that judge, and is None if there are none."""
+    is_metric: bool = False
+    """If so, the error is by the user's metric, and otherwise the worst output's relative L2."""
+    choosing_samples: int = 0
+    judging_samples: int = 0
+    speedup_vs_exact: Speedup | None = None
+    trials: tuple[PrecisionTrial, ...] = field(default=(), repr=False)
+
+    @property
+    def narrowed(self) -> list[PrecisionPart]:
+        return [part for part in self.parts if part.precision != "f32"]
+
+
 class Deferred:
     """This stands for the fields of a result that are measured only if they are read."""
 
@@ -176,6 +221,8 @@ class ModelResult:
     """The winner was raced against this: the source's runtime, or else IREE's default."""
     timings: tuple[ModelTiming, ...] = ()
     checks: ModelChecks | None = field(default=None, repr=False)
+    precision: ModelPrecision | None = None
+    """`precision` is None unless a narrower one was asked for."""
 
     def __getattribute__(self, name: str) -> Any:
         value = object.__getattribute__(self, name)

@@ -40,6 +40,19 @@ def read_npz(path: Path) -> dict[str, Array]:
         raise ProfilerError(f"{path} cannot be read ({summary_of(error)}). {cure}") from None
 
 
+def read_samples(path: Path) -> dict[str, dict[str, Array]]:
+    """Read a file of one call's inputs, or each such file in a folder, by its path."""
+    if not path.is_dir():
+        return {str(path): read_npz(path)}
+    try:
+        found = sorted(each for each in path.iterdir() if each.suffix.lower() == ".npz")
+    except OSError as error:
+        raise ProfilerError(f"cannot read {describe_os_error(error, path)}") from error
+    if not (files := [each for each in found if not each.name.startswith(".")]):
+        raise ProfilerError(f"{path} holds no .npz file. Save each sample with numpy.savez.")
+    return {str(each): read_npz(each) for each in files}
+
+
 def sample_inputs(
     inputs: Sequence[Input], given: Mapping[str, Array], point: Point | None = None, seed: int = 0
 ) -> list[Array]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pydantic import BaseModel, Field
+from pydantic import Base64Bytes, BaseModel, Field
 
 from ..backends.registry import backend_of
 from ..core.errors import ProfilerError
@@ -59,6 +59,29 @@ class TunedTarget(BaseModel):
     caller_scheduling: str = ""
 
 
+class TunedCalibration(BaseModel):
+    """An activation's channels, as little-endian f32 in base64."""
+
+    centres: Base64Bytes
+    factors: Base64Bytes
+    zero_point: int | None = Field(default=None, ge=0, le=255)
+
+
+class TunedPart(BaseModel):
+    name: str
+    precision: str
+    calibration: TunedCalibration | None = None
+
+
+class TunedPrecision(BaseModel):
+    """The precision of each part of a model that could be narrowed, in program order."""
+
+    mode: str
+    max_error: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    weights_sha256: str = ""
+    parts: list[TunedPart]
+
+
 class TunedDocument(BaseModel):
     """The winners of a run of dispatch-profiler. Later releases may add fields."""
 
@@ -67,6 +90,7 @@ class TunedDocument(BaseModel):
     target: TunedTarget
     timing: str = ""
     entries: list[TunedEntry]
+    precision: TunedPrecision | None = None
 
 
 def described_target(target: Target) -> TunedTarget:
@@ -78,7 +102,11 @@ def described_target(target: Target) -> TunedTarget:
     )
 
 
-def tuned_json(setting: Setting | StoredSetting, entries: Sequence[TunedEntry]) -> str:
+def tuned_json(
+    setting: Setting | StoredSetting,
+    entries: Sequence[TunedEntry],
+    precision: TunedPrecision | None = None,
+) -> str:
     target = setting.target
     document = TunedDocument(
         format_version=FORMAT_VERSION,
@@ -87,7 +115,9 @@ def tuned_json(setting: Setting | StoredSetting, entries: Sequence[TunedEntry]) 
         timing=setting.method,
         entries=list(entries),
     )
-    return json.dumps(document.model_dump(exclude_unset=True), indent=2) + "\n"
+    if precision:
+        document.precision = precision
+    return json.dumps(document.model_dump(mode="json", exclude_unset=True), indent=2) + "\n"
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,12 @@ from ..models.delivery.record import origin_of
 from ..models.delivery.tuned import TunedModel
 from ..models.importers.in_place_caches import with_caches_in_place
 from ..models.measuring.job import Job, Listener, Stopwatch
+from ..models.measuring.precision.bench import sample_calls
 from ..models.model import with_state
 from ..models.pipeline import build_model
 from ..models.planning.config_files import read_tuned
 from ..models.planning.known import Known, stored_winners
+from ..models.planning.precision import AUTO, Precision, Samples
 from ..models.result import ModelResult
 from ..models.rewriting.builds import DEFAULT
 from ..models.rewriting.packaging import Packaging
@@ -46,7 +48,7 @@ class ModelRequest:
     source: Any
     """The source is a path, or a program from torch.export."""
     dims: Mapping[str, DimValue] = field(default_factory=dict)
-    samples: Mapping[str, Array] = field(default_factory=dict)
+    all_samples: Samples = field(default_factory=dict)
     function: str | None = None
     packaging: Packaging = field(default_factory=Packaging)
     typical: Sequence[Mapping[str, int]] = ()
@@ -59,6 +61,11 @@ class ModelRequest:
     state: Mapping[str, str] = field(default_factory=dict)
     command: str = ""
     """`command` is the command line that made the request, if one did."""
+
+    @property
+    def samples(self) -> Mapping[str, Array]:
+        """The first sample gives the sizes, and the model is checked and timed on it."""
+        return next(iter(self.all_samples.values()), {})
 
     @property
     def sizes(self) -> Sizes:
@@ -134,6 +141,7 @@ class Tuning:
     allows_winograd: bool = True
     races_stock: bool = False
     cold: bool = False
+    precision: Precision = field(default_factory=Precision)
 
     def __post_init__(self) -> None:
         budget = self.search.budget if self.search else None
@@ -141,6 +149,8 @@ class Tuning:
             raise ProfilerError("--tuned reuses a plan with no search. Drop it, or drop --budget.")
         if self.races_stock and budget == 0:
             raise ProfilerError("--budget=0 runs nothing. Drop it, or drop --race-stock.")
+        if self.precision.mode == AUTO and budget == 0:
+            raise ProfilerError("--budget=0 runs nothing. Drop it, or drop --precision=auto.")
 
 
 def tune_model_job(
@@ -157,6 +167,7 @@ def tune_model_job(
     check_outputs(outputs, [*request.files, *where.workspace.kept_files()])
     run_options = RunOptions("tune-model", tuning.cold)
     measures = not tuning.search or tuning.search.budget > 0
+    tuning.precision.check_samples(len(request.all_samples))
     given, target = _given_plan(tuning.tuned, where)
     with (
         open_fleet(where, run_options, measures, target) as members,
@@ -169,6 +180,11 @@ def tune_model_job(
             if request.cache_in_place:
                 raise ProfilerError("--cache-in-place is for CPUs. Drop it, or use --device=cpu.")
             request = replace(request, cache_in_place=False)
+        if tuning.precision.mode == AUTO and (members[1:] or where.scheduler):
+            raise ProfilerError(
+                "--precision=auto measures one CPU, on this machine. Run it for that, and give its "
+                "tuned.json to --tuned for the others."
+            )
         for place, member in enumerate(members):
             known = given or _known_before(output_dir, member)
             known = replace(known, allows_winograd=tuning.allows_winograd)
@@ -176,6 +192,9 @@ def tune_model_job(
         listener.step("Importing the model")
         job = _job(request, source, folder, tuning.search, stopwatch)
         job = replace(job, listener=listener, races_baseline=True, races_stock=tuning.races_stock)
+        job = replace(job, precision=tuning.precision, real_samples=request.all_samples)
+        if len(request.all_samples) > 1:
+            sample_calls(job.model, request.all_samples)
         check_outputs(outputs, job.model.files)
         builds = build_fleet(job, members, run_options)
         settings = [member.setting for member in members]
@@ -188,7 +207,7 @@ def tune_model_job(
     _remember_dispatches(shown, mlir, where.workspace)
     if not (defers_stock and measures) or DEFAULT in (*result.builds_ms, *result.problems):
         return result
-    plan = Known(shown.entries, result.target, tuning.allows_winograd)
+    plan = Known(shown.entries, result.target, tuning.allows_winograd, shown.precision)
     if isinstance(request.source, Path):
         request = replace(request, source=request.source.absolute())
     racing = partial(_race_stock, request, origin["source"], plan, result, where, run_options)

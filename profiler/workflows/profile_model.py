@@ -77,7 +77,8 @@ def _profile(
             kernel, model, known, program = _untuned(request, executor, folder)
             mlir, flags = copy, list(program.flags)
             write_atomically(copy, program.file or "")
-            request = replace(request, samples=request.samples or model.named_examples, dims={})
+            samples = {"the sample": request.samples or model.named_examples}
+            request = replace(request, all_samples=samples, dims={})
             inputs = model.inputs
         with error_context(path or "the PyTorch model"):
             arrays, sizes = _call(request, inputs)

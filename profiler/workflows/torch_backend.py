@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 from torch.utils._pytree import tree_leaves
 
 from ..backends.registry import resolve_target
 from ..core.arrays import Array
-from ..core.errors import error_context, summary_of
+from ..core.errors import ProfilerError, error_context, summary_of
 from ..core.files import Workspace, temporary_folder
 from ..core.json_text import validated
 from ..executors.local import Executor, RunOptions
@@ -24,6 +24,7 @@ from ..models.measuring.job import Job, Stopwatch
 from ..models.model import MAIN
 from ..models.pipeline import build_model
 from ..models.planning.known import Known, stored_winners
+from ..models.planning.precision import AUTO, Precision, Samples
 from ..models.rewriting.packaging import Packaging
 from ..models.signature import DimValue, Sizes
 from ..models.sources import Source
@@ -37,6 +38,7 @@ from .torch_weights import BuiltInWeights
 _FIRST_TOP, _GROWTH = 256, 8
 # A number that is no tensor's size is built in. Past this many of its values, calls go to eager.
 _MOST_PLAIN_VALUES = 3
+_SAMPLES_FOR_AUTO = 16
 _RUN_OPTIONS = RunOptions("torch.compile")
 _Call = Callable[..., Sequence[Any]]
 
@@ -51,6 +53,20 @@ class Options(BaseModel):
     generated_dir: Path = Path()
     flags: list[str] = []
     winograd: bool = True
+    precision: str | None = None
+    max_error: float | None = None
+    samples: NonNegativeInt | None = None
+    """So many of a graph's first calls run in eager, and then calibrate and judge its build."""
+
+    @property
+    def wanted(self) -> Precision:
+        return Precision(self.precision, self.max_error)
+
+    @property
+    def sample_count(self) -> int:
+        if self.samples is not None and self.wanted.narrows:
+            return self.samples
+        return _SAMPLES_FOR_AUTO if self.precision == AUTO else 0
 
 
 def backend(
@@ -63,7 +79,10 @@ def backend(
     """The modes that begin with `max-autotune` tune, and the others change nothing."""
     tunes = {"tune": True} if mode and mode.startswith("max-autotune") else {}
     with error_context("the options of torch.compile"):
-        return _Graph(graph, validated(Options, {**tunes, **(options or {})}))
+        checked = validated(Options, {**tunes, **(options or {})})
+        if checked.wanted.mode == AUTO and checked.sample_count < 2:
+            raise ProfilerError("precision='auto' needs samples, to choose a plan and to judge it.")
+        return _Graph(graph, checked)
 
 
 class _Graph:
@@ -78,6 +97,7 @@ class _Graph:
         self._built_in: BuiltInWeights | None = None
         self._plain_values: set[object] = set()
         self._calls: dict[object, _Call] = {}
+        self._samples: dict[object, dict[str, dict[str, Array]]] = defaultdict(dict)
         self._tops: dict[str, int] = defaultdict(lambda: _FIRST_TOP)
         nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
         self._traced = [node.meta.get("example_value") for node in nodes]
@@ -109,7 +129,13 @@ class _Graph:
                 return self._eager("takes a number that keeps changing")(*arguments)
             self._plain_values.add(tuple(plain))
             frozen = set(map(id, weights)) if is_frozen else set()
+            if len(samples := self._samples[key]) < self._options.sample_count:
+                tensors = (arguments[place] for place in _input_places(arguments, frozen))
+                arrays = {str(n): to_numpy(each).copy() for n, each in enumerate(tensors)}
+                samples[f"call {len(samples) + 1}"] = arrays
+                return cast(Sequence[Any], self._graph(*arguments))
             self._calls[key] = self._compile(arguments, frozen, key)
+            del self._samples[key]
         return self._calls[key](*arguments)
 
     def _eager(self, reason: str) -> _Call:
@@ -125,6 +151,8 @@ class _Graph:
         known = Known(stored_winners(workspace.store, setting), allows_winograd=options.winograd)
         winners = [(each.operation, each.config) for each in known.entries]
         key = graph_key(self._graph, arguments, frozen, (variant, options, setting, winners))
+        if samples := self._samples[variant]:
+            key = None  # Its build follows from them too.
         if key and (found := recall(workspace.cache, key)):
             kernel, layouts = Kernel(found[0], MAIN), _Layouts(*found[1])
         else:
@@ -132,7 +160,8 @@ class _Graph:
             if reason:
                 return self._eager(reason)
             with torch.inference_mode(False):
-                kernel = _build(program, self._ranges(program, places), options, executor, known)
+                ranges = self._ranges(program, places)
+                kernel = _build(program, ranges, options, executor, known, samples)
             layouts = _Layouts.of(program)
             if key and not kernel.parameters:
                 keep(workspace.cache, key, kernel.module, astuple(layouts))
@@ -306,7 +335,12 @@ class _Inference(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _build(
-    program: Any, ranges: Mapping[str, DimValue], options: Options, executor: Executor, known: Known
+    program: Any,
+    ranges: Mapping[str, DimValue],
+    options: Options,
+    executor: Executor,
+    known: Known,
+    samples: Samples,
 ) -> Kernel:
     sizes = ", ".join(f"{name} in {size}" for name, size in ranges.items())
     logging.getLogger("dispatch_profiler").warning(
@@ -316,5 +350,10 @@ def _build(
         source, stopwatch = Source(program), Stopwatch()
         model = replace(source.model(folder, Sizes(ranges)), name="a torch.compile graph")
         search = SearchOptions(options.budget if options.tune else 0)
-        job = Job(model, folder, search, stopwatch, Packaging(options.flags), source)
-        return build_model(replace(job, known=known), executor, _RUN_OPTIONS).kernel
+        measuring = None if samples and not options.tune else search
+        job = Job(model, folder, measuring, stopwatch, Packaging(options.flags), source)
+        job = replace(job, known=known, precision=options.wanted, real_samples=samples)
+        tuned = build_model(job, executor, _RUN_OPTIONS)
+    for note in tuned.result.notes if job.narrows else ():
+        logging.getLogger("dispatch_profiler").warning("dispatch_profiler: %s", note)
+    return tuned.kernel

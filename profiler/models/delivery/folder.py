@@ -43,7 +43,8 @@ def write_folder(
         module, mlir, flags, configs = build_files(tuned.result.target.arch if place else "")
         contents[module] = loaded[module] = tuned.kernel.module
         contents[mlir], contents[flags] = program.file, flag_file(program.flags)
-        contents[configs] = tuned_json(setting, tuned.entries)
+        precision = tuned.precision.to_json() if tuned.precision else None
+        contents[configs] = tuned_json(setting, tuned.entries, precision)
         loaded |= {_parameter_name(scope, path): path for scope, path in program.parameters}
         prepared += [path for scope, path in program.parameters if scope == PREPARED_SCOPE]
         described.append(_described_build(tuned, module))

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import nan
+from dataclasses import asdict, dataclass, replace
+from math import isfinite, nan
 from pathlib import Path
 
 from ...core.program import Program, Status
@@ -11,6 +11,7 @@ from ...measure.kernel import Kernel
 from ...measure.measurement import WorkloadResult
 from ...measure.trial import Trial
 from ...operations.base import Operation
+from ...operations.cases import Case
 from ...recipes.config import Dispatch
 from ...recipes.programs import program_for
 from ...results.store import as_exported
@@ -22,10 +23,13 @@ from ..checking.references import WrongModelError
 from ..measuring.baseline import race_baseline
 from ..measuring.contest import TUNED, Contest
 from ..measuring.job import Job
+from ..measuring.precision.stage import PrecisionStage, unmeasured_account
 from ..measuring.profiling import described_dispatches, profile_in
 from ..measuring.search import Findings, shares_of
 from ..model import MAIN
+from ..narrowing.plans import remarks_on
 from ..planning.plan import Plan
+from ..planning.precision import PrecisionPlan
 from ..result import NOTHING_RUN, ModelChecks, ModelOp, ModelProfile, ModelResult
 from ..rewriting.builds import DEFAULT, Rewritten
 
@@ -37,10 +41,11 @@ class TunedModel:
     program: Program
     dispatches: Mapping[str, DescribedDispatch]
     entries: Sequence[TunedEntry]
+    precision: PrecisionPlan | None = None
 
 
 def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Build) -> TunedModel:
-    program = ours.program
+    program, plan = ours.program, ours.plan.precision
     result = ModelResult(
         target=compiler.target,
         winner=TUNED,
@@ -53,15 +58,18 @@ def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Buil
         compile_flags=program.flags,
         seconds=job.stopwatch.seconds,
         budget=0,
-        notes=(NOTHING_RUN,),
+        notes=(NOTHING_RUN, *(remarks_on(plan, compiler.target) if plan else ())),
+        precision=unmeasured_account(plan) if plan else None,
     )
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
     dispatches = described_dispatches(job.model, build, ours)
     entries = job.known.worth_keeping(ours.plan, compiler.target)
-    return TunedModel(result, kernel, program, dispatches, entries)
+    return TunedModel(result, kernel, program, dispatches, entries, plan)
 
 
-def deliver(contest: Contest, ours: Rewritten, findings: Findings) -> TunedModel:
+def deliver(
+    contest: Contest, ours: Rewritten, findings: Findings, stage: PrecisionStage | None = None
+) -> TunedModel:
     job, trials, verdict = contest.job, contest.trials, contest.race()
     winner, stock = trials.get(job.delivered, verdict.winner), verdict.best_stock
     final = winner if winner.label == TUNED else _packaged(contest, winner.label)
@@ -96,11 +104,14 @@ def deliver(contest: Contest, ours: Rewritten, findings: Findings) -> TunedModel
         timings=tuple(timings),
         checks=checks,
     )
+    if stage:
+        result = replace(result, precision=stage.account(ours, final, profile))
     _store(contest, result, winner)
     if contest.tuned:
         entries = _with_plan(entries, result)
     dispatches = described_dispatches(job.model, final.build, ours)
-    return TunedModel(result, final.kernel, final.program, dispatches, entries)
+    plan = ours.plan.precision if final.label == TUNED else None
+    return TunedModel(result, final.kernel, final.program, dispatches, entries, plan)
 
 
 def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:
@@ -111,10 +122,16 @@ def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:
             case.label for each in contest.checker.workloads.values() for case in each.checks
         ),
         error=contest.checker.largest_error(final),
-        tolerance=max(case.relative for case in contest.checker.workloads[MAIN].checks),
+        tolerance=max(map(_tolerance, contest.checker.workloads[MAIN].checks))
+        if plan.precision
+        else max(case.relative for case in contest.checker.workloads[MAIN].checks),
         replacements=sum(not part.unchecked for part in replaced),
         unchecked={part.name: part.unchecked for part in replaced if part.unchecked},
     )
+
+
+def _tolerance(case: Case) -> float:
+    return max(filter(isfinite, case.spread), default=case.relative)
 
 
 def _with_times(
@@ -183,6 +200,10 @@ def _store(contest: Contest, result: ModelResult, winner: Trial[str]) -> None:
         "profile": result.profile and result.profile.to_dict(),
         "sizes_ms": result.sizes_ms,
     }
+    if result.precision:
+        gain = result.speedup_vs_baseline
+        notes["precision"] = asdict(result.precision)
+        notes["peers"] = {result.baseline: gain.ratio} if gain else {}
     name, samples = Path(contest.job.model.name).name, tuple(winner.timing.samples)
     contest.session.save_workload(
         WorkloadResult(

@@ -5,7 +5,7 @@ and reductions, and the analysis of sizes.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -53,21 +53,24 @@ class Interpreter:
         self._sizes = sizes or {}
 
     def array(self, value: Value) -> Array:
-        """Compute a value, dropping each intermediate result after its last use."""
-        order = self._needed(value)
+        return self.arrays([value])[0]
+
+    def arrays(self, values: Sequence[Value]) -> list[Array]:
+        """Compute values, dropping each intermediate result after its last use."""
+        order = self._needed(values)
         last_use = {each: step for step, (_, read) in enumerate(order) for each in read}
-        passing = {needed for needed, _ in order}
+        passing = {needed for needed, _ in order}.difference(values)
         for step, (needed, read) in enumerate(order):
             self._known[needed] = self._compute(needed)
             for each in passing.intersection(read):
                 if last_use[each] == step:
                     del self._known[each]
-        return np.asarray(self._known[value])
+        return [np.asarray(self._known[value]) for value in values]
 
-    def _needed(self, value: Value) -> list[tuple[Value, list[Value]]]:
+    def _needed(self, values: Sequence[Value]) -> list[tuple[Value, list[Value]]]:
         """Return the tensors to compute, in order, each with the tensors that it reads."""
         found: dict[Value, list[Value]] = {}
-        waiting = [value]
+        waiting = list(values)
         while waiting:
             each = waiting.pop()
             if each in self._known or each in found:

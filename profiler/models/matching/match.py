@@ -1,6 +1,6 @@
 """What a matcher offers: readings of an op, and the matches that they find."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...emitters.epilogue import Epilogue, Fused
@@ -62,7 +62,9 @@ def layout_of_value(frame: Layout, own: Layout | None = None) -> Layout:
     return layout
 
 
-def epilogue_with_operands(result: Node, main: Node) -> tuple[Epilogue, tuple[View, ...]]:
+def epilogue_with_operands(
+    result: Node, main: Node, further: Sequence[Node] = ()
+) -> tuple[Epilogue, tuple[View, ...]]:
     """Return the epilogue that computes `result` from `main`, and views of its other operands.
     Each of those has to run along the whole of a frame's axis, or not along it at all."""
     fused, views = {}, []
@@ -75,4 +77,4 @@ def epilogue_with_operands(result: Node, main: Node) -> tuple[Epilogue, tuple[Vi
                 raise UnreadableError
             fused[node] = Fused("".join("bmn"[axis] for axis in axes), node.element)
             views.append(View(node.loaded.base, own))
-    return epilogue_from(result, main, fused), tuple(views)
+    return epilogue_from(result, main, fused, further), tuple(views)

@@ -21,6 +21,8 @@ STEP_FUNCTIONS = (
     *(f"math.{name}" for name in ("floor", "ceil", "round", "roundeven", "trunc")),
     *(f"arith.{name}" for name in ("fptosi", "fptoui", "truncf", "cmpf")),
 )
+NARROWED_MARK = "narrowed:"
+"""This starts the location of the ops that narrow a product, whose roundings may flip freely."""
 _SAMPLED_WEIGHTS, _FINEST_EXACT_WEIGHT = 1024, 2**-8
 
 
@@ -31,10 +33,10 @@ def before_step_functions(graph: Graph) -> set[Value]:
         # PyTorch's maximum also compares to find an index, which a softmax never reads.
         is_plain_maximum = len(op.results) == 2 and not users_of(op.results[1])
         steps = body_of(op) if graph.nest(op) and not is_plain_maximum else [op]
-        if any(map(is_step_function, steps)):
+        if any(map(is_step_function, steps)) and NARROWED_MARK not in str(op.location):
             values.update(op.operands)
         results = op.parent.results if op.name == "scf.yield" else op.results
-        if not values.isdisjoint(results) and op.name != "tensor.dim" and not _rounds(graph, op):
+        if not values.isdisjoint(results) and op.name != "tensor.dim" and not rounds(graph, op):
             values.update(values_read(op))
     return values
 
@@ -57,7 +59,7 @@ def is_step_function(op: Op) -> bool:
     )
 
 
-def _rounds(graph: Graph, op: Op) -> bool:
+def rounds(graph: Graph, op: Op) -> bool:
     """Tell whether the op is a product whose weights are not all multiples of 2^-8. Its result is
     inexact in any order of summing, so the search for exact values stops here."""
     nest = graph.nest(op) if is_sum_of_products(graph, op) else None

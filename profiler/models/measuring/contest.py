@@ -1,6 +1,6 @@
 """Compiling and racing the whole builds of one model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -8,7 +8,7 @@ from ...core.errors import ProfilerError, error_context
 from ...core.program import Program
 from ...executors.session import Session
 from ...measure.evaluation import Rounds
-from ...measure.statistics import MIN_ROUNDS
+from ...measure.statistics import MIN_ROUNDS, Speedup
 from ...measure.trial import Trial
 from ...measure.verdict import Verdict, allowance_for, decide
 from ...results.tuned_json import TunedEntry
@@ -20,7 +20,7 @@ from ..rewriting.builds import DEFAULT, ModelBuilds
 from ..signature import point_label, timed_points
 from .job import Job
 
-TUNED = "tuned"
+TUNED, NARROWED = "tuned", "narrowed"
 _MAX_ROUNDS = 30
 _DELIVERED_BYTES_A_SECOND = 100e6
 # The race with the baseline and the profile take about this long, besides their longest calls.
@@ -55,6 +55,8 @@ class Contest:
         self.checker = ModelChecker(
             self.session, workloads, job.source, self.notes.append, job.model
         )
+        self.further_check: Callable[[Trial[str]], None] = lambda trial: None
+        """This may find a challenger wrong that the checker passed."""
         self._building_seconds = 0.0
         self._began = job.stopwatch.seconds
 
@@ -79,10 +81,10 @@ class Contest:
     def enter_tuned(self, program: Program) -> None:
         """With nothing replaced, a search leaves the contest to IREE's stock modes."""
         if program.evidence or not self.job.search:
-            self.trials[TUNED] = self._built(program)
+            self.trials[TUNED] = self.built(program)
         self._building_seconds = self.job.stopwatch.seconds - self._began
 
-    def _built(self, program: Program) -> Trial[str]:
+    def built(self, program: Program) -> Trial[str]:
         quick = replace(program, flags=(*program.flags, _NO_VERIFIER))
         (trial,) = self.session.build({TUNED: quick})
         if trial.build.failure:  # The verifier names the true cause.
@@ -91,19 +93,26 @@ class Contest:
 
     def challenge(self, program: Program) -> bool:
         """Make this program the tuned build, unless it is wrong or is shown to be slower."""
-        holder, challenger = self.trials[TUNED].reset(), self._built(program)
-        if not self.checker.is_right(challenger):
+        if self.checker.is_right(challenger := self.built(program)):
+            self.further_check(challenger)
+        if not challenger.is_running:
             self.notes.append(f"the search's build is left out: {challenger.reason}")
             return False
-        rounds = Rounds(MIN_ROUNDS, _MAX_ROUNDS, self.session.clock() + _CHALLENGE_SECONDS)
-        with self.session.exclusive():
-            self.session.race([holder, challenger], rounds)
-        gain = holder.speedup_over(challenger)
-        if not challenger.is_running or (gain and gain.is_faster):
+        gain = self.speedup_of(self.trials[TUNED], challenger)
+        if not gain or gain.is_faster:
             self.notes.append("the search's winners were slower in the model, and are not used")
             return False
         self.trials[TUNED] = challenger.reset()
         return True
+
+    def speedup_of(self, ours: Trial[str], other: Trial[str]) -> Speedup | None:
+        """Race two builds briefly, apart from their own samples. Return None if either fails."""
+        ours, other = ours.reset(), other.reset()
+        rounds = Rounds(MIN_ROUNDS, _MAX_ROUNDS, self.session.clock() + _CHALLENGE_SECONDS)
+        self.session.runner.use(self.checker.workloads[MAIN])
+        with self.session.exclusive():
+            self.session.race([ours, other], rounds)
+        return ours.speedup_over(other)
 
     def enter_stock(self, programs: Mapping[str, Program]) -> None:
         """Build and check stock modes. The first that runs gives the outputs that no source did."""

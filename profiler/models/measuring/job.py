@@ -9,6 +9,7 @@ from ...core.arrays import Array
 from ...search.search import Observer, SearchOptions
 from ..model import Model
 from ..planning.known import Known
+from ..planning.precision import Precision, Samples
 from ..result import ModelOp
 from ..rewriting.packaging import Packaging
 from ..sources import Source
@@ -54,6 +55,13 @@ class Job:
     """All of IREE's stock modes are then built and raced, whatever that costs."""
     delivered: str = ""
     """If an earlier job delivered this build, the result describes it, whichever wins now."""
+    precision: Precision = field(default_factory=Precision)
+    real_samples: Samples = field(default_factory=dict)
+    """These calibrate a narrowed build, and measure its error."""
+
+    @property
+    def narrows(self) -> bool:
+        return self.precision.narrows if self.precision.mode else bool(self.known.precision)
 
     @property
     def runs_anything(self) -> bool:

@@ -77,8 +77,11 @@ def _described_sizes(
     return described | fields
 
 
-def profile_in(contest: Contest, trial: Trial[str], rewritten: Rewritten) -> ModelProfile | None:
-    """Profile a build at the largest size that is timed, if it runs on this machine's CPU."""
+def profile_in(
+    contest: Contest, trial: Trial[str], rewritten: Rewritten, further: Sequence[Array] = ()
+) -> ModelProfile | None:
+    """Profile a build at the largest size that is timed, if it runs on this machine's CPU.
+    It takes `further` after the model's own inputs."""
     session, job, runtime = contest.session, contest.job, contest.session.runner.runtime
     if not session.runner.is_local or not runtime.cpus:
         return None
@@ -86,7 +89,8 @@ def profile_in(contest: Contest, trial: Trial[str], rewritten: Rewritten) -> Mod
     sizes = {name: point[each] for name, each in ranges_of(job.model.inputs).items()}
     known = described_dispatches(job.model, trial.build, rewritten)
     ceilings = best_ceilings(session.store.workloads(session.run.setting))
-    arrays, seconds = contest.checker.workloads[MAIN].timed[-1], min(1.0, job.budget / 100)
+    arrays = [*contest.checker.workloads[MAIN].timed[-1], *further]
+    seconds = _SECONDS if further else min(1.0, job.budget / 100)
     with suppress(ProfilerError), session.exclusive():
         return profile_of(trial.kernel, arrays, runtime, known, sizes, ceilings, seconds)
     return None

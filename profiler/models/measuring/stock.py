@@ -38,7 +38,8 @@ def _wants_default(contest: Contest) -> bool:
         return True
     running = contest.checker.seconds + contest.seconds_to_race
     seconds = tuned.build.seconds + _DEFAULT_SLOWDOWN * running
-    return bool(job.search) and seconds <= max(_FEW_SECONDS, _STOCK_SHARE * job.seconds_left)
+    share = 0 if job.narrows else _STOCK_SHARE
+    return bool(job.search) and seconds <= max(_FEW_SECONDS, share * job.seconds_left)
 
 
 def _wants_other_modes(contest: Contest, seconds_a_mode: float) -> bool:

@@ -19,6 +19,7 @@ from .configs import Configs
 from .known import Known
 from .legacy import fit_as_written, legacy_plan
 from .planner import Planner
+from .precision import PrecisionPlan
 
 _SEARCH_OPS = ("matmul", "bmm", "conv", "all")
 _FAMILIES = {"batch_matmul": "bmm", **dict.fromkeys(Conv.kinds, "conv")}
@@ -76,7 +77,10 @@ def read_tuned(path: Path, flags: Mapping[str, Any]) -> tuple[Known, Target]:
     file = parse_configs(str(path), data, flags)
     if file.legacy:
         raise ProfilerError(f"{path} holds SHARK Studio's options, which only `annotate` takes.")
-    return Known(tuned_document(data).entries, file.measured_on), file.target
+    document = tuned_document(data)
+    with error_context(str(path)):
+        precision = PrecisionPlan.from_json(document.precision) if document.precision else None
+    return Known(document.entries, file.measured_on, precision=precision), file.target
 
 
 def _wanted_target(stated: Target, flags: Mapping[str, Any]) -> Target:

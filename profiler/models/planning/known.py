@@ -14,6 +14,7 @@ from ...results.winners import best_entry, exportable
 from .configs import Configs
 from .plan import Plan
 from .planner import Planner
+from .precision import PrecisionPlan
 
 # Stock configs are penalised, since an op left to IREE forces transposes around our kernels.
 _STOCK_PENALTY = 1.5
@@ -25,6 +26,7 @@ class Known:
     measured_on: Target | None = None
     """`measured_on` is set for entries from a file of the user's, which may be for any target."""
     allows_winograd: bool = True
+    precision: PrecisionPlan | None = None
 
     def updated(self, newer: Iterable[TunedEntry]) -> Self:
         by_name = {entry.operation: entry for entry in (*self.entries, *newer)}

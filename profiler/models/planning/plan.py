@@ -9,6 +9,7 @@ from ...recipes.base import recipe_of
 from ...recipes.config import Config, Dispatch
 from ..matching.match import Match
 from ..matching.sites import Site
+from .precision import PrecisionPlan
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Plan:
     flags: tuple[str, ...]
     parts: tuple[Part, ...]
     notes: tuple[str, ...] = ()
+    precision: PrecisionPlan | None = None
+    """The sites are those of the model after it was narrowed like this."""
 
     def __post_init__(self) -> None:
         # The planner applies this rule last. Checking it here keeps any later step from undoing it.

@@ -118,7 +118,9 @@ class ModelBuilds:
         program = self._program(graph.module, "labelled", flags, (), False)
         return Rewritten(program, Plan(tuple(flags), tuple(map(Part.at, sites))))
 
-    def rewritten(self, graph: Graph, sites: Sequence[Site], plan: Plan, name: str) -> Rewritten:
+    def rewritten(
+        self, graph: Graph, sites: Sequence[Site], plan: Plan, name: str, *, is_final: bool = True
+    ) -> Rewritten:
         """Put the plan's pieces in the place of their sites. The graph is invalid afterwards."""
         replaced = replacements(sites, plan)
         pieces = put_pieces(graph, list(replaced.values()), self.target)
@@ -134,7 +136,7 @@ class ModelBuilds:
         if pieces:
             tidy(graph.module)
         evidence = dict.fromkeys(text for each in pieces for text in each.evidence)
-        program = self._program(graph.module, name, flags, list(evidence), True)
+        program = self._program(graph.module, name, flags, list(evidence), is_final)
         return Rewritten(program, plan, dict(zip(replaced, pieces, strict=True)))
 
     def _flags(self, flags: Sequence[str]) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from ..products import Contraction, is_matmul, matmul_of, matmul_sizes, product_
 from ..regions import fuse
 
 # With so few rows a product is bound by its weights' bytes, and these many do not stay cached.
-_FEW_ROWS, _MANY_WEIGHTS = 4, 1 << 16
+FEW_ROWS, _MANY_WEIGHTS = 4, 1 << 16
 
 
 def matmul_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
@@ -85,7 +85,7 @@ def _narrowed(graph: Graph, match: Match) -> Iterator[Match]:
     operation = match.operation
     assert isinstance(operation, Matmul)
     is_streamed = (
-        lowest(operation.size("m")) <= _FEW_ROWS and operation.n * operation.k >= _MANY_WEIGHTS
+        lowest(operation.size("m")) <= FEW_ROWS and operation.n * operation.k >= _MANY_WEIGHTS
     )
     if not is_streamed or operation.rhs_type != "f32" or not operation.constant_weights:
         return

@@ -6,12 +6,13 @@ from dataclasses import replace
 from ....core.sizes import Size, count_of
 from ....emitters.layouts import Layout
 from ....operations.quantize import Quantize
-from ...graph.expressions import SOFTMAX, Expressions, epilogue_from
+from ...graph.expressions import SOFTMAX, Expressions
 from ...graph.graph import Graph, View
 from ...graph.ir import Op, body_of, defining_op, element_of, producer, users_of
 from ...graph.sizes import RESHAPES
-from ..match import Match, Reading
+from ..match import Match, Reading, epilogue_with_operands
 from ..regions import is_reduction
+from ..step_functions import NARROWED_MARK
 
 _EXTREMES = ("arith.maximumf", "arith.minimumf")
 _FURTHEST = 48
@@ -24,6 +25,8 @@ def quantize_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Mat
         return
     (length,), rows = lengths, count_of(shape[:-1])
     groups = 1 if length == count else rows
+    if groups == rows:
+        ops = _with_smoothing(graph, ops, taken)
     nodes = Expressions(graph, ops.__contains__)
     result = nodes.of(View(op.result, Layout.dense((1, groups, length))))
     outside = {v for each in ops - {op} for v in each.results if not ops.issuperset(users_of(v))}
@@ -37,18 +40,31 @@ def quantize_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Mat
     by_group = Layout.of([[], [(groups, 1)], [(length, 0)]])
     kept = [nodes.of(View(value, by_group)) for value in further]
     loads = result.loads()
-    if len(loads) != 1 or loads[0].element != "f32" or not set(kept) <= set(result.walk()):
+    varying = [each for each in loads if not graph.is_constant(each.loaded.base)]
+    if len(varying) != 1 or varying[0].element != "f32" or not set(kept) <= set(result.walk()):
         return
-    source = loads[0].loaded
-    if source.layout.is_broadcast or not graph.is_whole(source):
+    source = varying[0].loaded
+    if source.layout.is_broadcast or not all(graph.is_whole(each.loaded) for each in loads):
         return
     is_per_tensor = length == count and (rows != 1 or len(further) > 1)
     kind = "dynamic_quantize" if is_per_tensor else "block_quantize"
     operation = Quantize.sized(kind, rows=rows, length=shape[-1])
-    epilogue = epilogue_from(result, loads[0], {}, kept)
+    epilogue, views = epilogue_with_operands(result, varying[0], kept)
     layout = Layout.dense([count or 0])
-    match = Match(operation, epilogue, (source,), op.result, layout, ops)
+    match = Match(operation, epilogue, (source, *views), op.result, layout, ops)
     yield replace(match, further_results=tuple(further))
+
+
+def _with_smoothing(graph: Graph, ops: frozenset[Op], taken: Container[Op]) -> frozenset[Op]:
+    """Add the op that moves and scales each channel of a narrowed product's activation."""
+    for value in {value for each in ops for value in each.operands}:
+        op = producer(value)
+        if not op or op in ops or op in taken or not graph.is_elementwise(op):
+            continue
+        is_smoothing = NARROWED_MARK in str(op.location) and not graph.copied_view(value)
+        if is_smoothing and not graph.is_constant(value) and ops.issuperset(users_of(value)):
+            return ops | {op}
+    return ops
 
 
 def _stores_bytes(graph: Graph, op: Op) -> bool:

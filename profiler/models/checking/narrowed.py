@@ -1,0 +1,70 @@
+"""How far a narrowed build may be from the exact outputs: as far as its own roundings explain.
+
+The interpreter runs the narrowed model as it is written, with none of our kernels, and so shows
+what the roundings alone do. Its very values cannot be expected, since a flipped rounding grows.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from math import inf
+
+import numpy as np
+
+from ...core.arrays import Array
+from ...measure.runner import KernelError
+from ...measure.verify import distance
+from ...operations.cases import Case
+from ..graph.graph import Graph
+from ..graph.interpreter import Interpreter
+from ..graph.ir import body_arguments, body_of, element_of, functions_of
+from ..graph.scalars import dtype_of
+from ..model import MAIN, Model
+from ..samples import ModelWorkload, sample_point
+
+_LEAST_SPREAD = 0.005
+# A build may lose this many times what the interpreter does. Few values leave more to chance.
+_TIMES_EXPLAINED, _TIMES_IF_FEW, _FEW_VALUES = 1.6, 4, 256
+# Another build of the same plan has to pass too.
+_ROOM_FOR_OTHER_BUILDS = 1.2
+
+
+def allowing_for_rounding(
+    workload: ModelWorkload,
+    call: Callable[[list[Array]], list[Array]],
+    narrowed_graph: Callable[[], Graph],
+    model: Model,
+) -> ModelWorkload:
+    """Give each case a spread. The interpreter is slow, so it starts with the smallest case, and
+    runs another only if the build loses more there than has been explained."""
+    graph, cases = cache(narrowed_graph), list(workload.checks)
+    # An integer that follows from a float may jump by any amount.
+    allowed = np.array([inf if e.dtype.kind in "iub" else _LEAST_SPREAD for e in cases[0].expected])
+    for place in sorted(range(len(cases)), key=lambda p: sum(a.size for a in cases[p].inputs)):
+        case = cases[place]
+        allowed = np.maximum(allowed, case.spread or 0)
+        with suppress(KernelError, NotImplementedError):  # The check then says what is wrong.
+            if (_distances(call(list(case.inputs)), case) * _ROOM_FOR_OTHER_BUILDS > allowed).any():
+                explained = _distances(_interpreted(graph(), model, case), case)
+                times = [
+                    _TIMES_IF_FEW if each.size < _FEW_VALUES else _TIMES_EXPLAINED
+                    for each in case.expected
+                ]
+                allowed = np.maximum(allowed, np.nan_to_num(explained * times, posinf=0))
+        cases[place] = replace(case, spread=allowed.tolist())
+    return replace(workload, checks=cases)
+
+
+def _distances(outputs: list[Array], case: Case) -> Array:
+    pairs = zip(outputs, case.expected, strict=True)
+    return np.array([distance(a, b) if a.shape == b.shape else inf for a, b in pairs])
+
+
+def _interpreted(graph: Graph, model: Model, case: Case) -> list[Array]:
+    function = functions_of(graph.module)[MAIN]
+    pairs = zip(body_arguments(function), case.inputs, strict=True)
+    given = {value: array.view(dtype_of(element_of(value))) for value, array in pairs}
+    named = {each.name: array for each, array in zip(model.inputs, case.inputs, strict=True)}
+    interpreter = Interpreter(graph, given, sample_point(model.inputs, named))
+    return interpreter.arrays(list(body_of(function)[-1].operands))

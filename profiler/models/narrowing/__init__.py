@@ -1,0 +1,1 @@
+"""Rounding the operands of a float model's products, before it is matched."""
