@@ -30,7 +30,7 @@ lint: $(VENV)/.dev-tools
 runtime: | $(BIN)/pip
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist ./runtime-wheel
 
-gpu-bundle: install
+gpu-bundle: $(VENV)/.dev-tools
 	rm -rf gpu-bundle
 	$(BIN)/python benchmarks/gpu_bundle.py gpu-bundle $(BUNDLE_FLAGS)
 

@@ -31,6 +31,7 @@ for wheel in "$here"/wheels/*.whl; do $python -m zipfile -e "$wheel" "$work"; do
 $python -m tarfile -e "$here/generated.tar.xz" "$work"
 export PYTHONPATH="$here:$work"
 $python "$here/benchmarks/gpu_matmul.py" "$work" --output="${OUT:-.}/gpu.md" "$@"
+$python "$here/benchmarks/cpu_scaling.py" "$here/scaling" | tee "${OUT:-.}/scaling.md"
 """
 
 
@@ -47,7 +48,7 @@ def main() -> None:
     folder = options.folder
     if folder.exists():
         raise SystemExit(f"{folder} exists. Remove it, or name another.")
-    for name in ("profiler", "benchmarks/gpu_matmul.py"):
+    for name in ("profiler", "benchmarks/gpu_matmul.py", "benchmarks/cpu_scaling.py"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if name == "profiler" else shutil.copy)(_ROOT / name, folder / name)
     wanted = [f"{name}=={version(name)}" for name in _WHEELS]
@@ -83,7 +84,13 @@ def main() -> None:
     subprocess.run([command, "generate", where, *chosen], check=True)
     subprocess.run([command, "compile", where], check=True)
     shutil.make_archive(str(folder / "generated"), "xztar", folder, "generated")
-    for unneeded in (folder / "generated", *folder.rglob("__pycache__")):
+    scaling = [sys.executable, _ROOT / "benchmarks/cpu_scaling.py", folder / "scaling"]
+    subprocess.run([*scaling, "--rounds=0"], check=True)
+    for unneeded in (
+        folder / "generated",
+        folder / "scaling/generated",
+        *folder.rglob("__pycache__"),
+    ):
         shutil.rmtree(unneeded)
     (folder / "run.sh").write_text(_RUN)
     size = sum(file.stat().st_size for file in folder.rglob("*"))
