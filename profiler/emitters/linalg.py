@@ -177,7 +177,7 @@ def concatenate(function: Function, parts: Sequence[Tensor], axis: int) -> Tenso
     return function.tensor("joined", text, shape, parts[0].element)
 
 
-def crop(function: Function, source: Tensor, shape: Shape, start: Sequence[int] = ()) -> Tensor:
+def crop(function: Function, source: Tensor, shape: Shape, start: Sequence[Size] = ()) -> Tensor:
     if source.shape == shape:
         return source
     window = window_text(function, start or [0] * len(shape), shape, [1] * len(shape))

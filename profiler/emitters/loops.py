@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from ..core.sizes import Polynomial, Size, highest, lowest
+from ..core.sizes import Polynomial, Size, highest, lowest, ranged
 from .builder import Block, Index, variable
 from .layouts import Axis
 
@@ -28,6 +28,10 @@ class Loops(Block):
         if isinstance(left, int) and isinstance(right, int):
             return max(left, right)
         return variable(self._binary("maxsi", left, right))
+
+    def bounded(self, index: Index, low: int, high: int) -> Size:
+        """Give an index the range that it is known to be in."""
+        return ranged(self.index(index), low, high)
 
     def ceil_divide(self, index: Index, divisor: int) -> Index:
         return self.divide(index + (divisor - 1), divisor)

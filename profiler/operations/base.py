@@ -37,7 +37,10 @@ RANGE_PATTERN = rf"{SIZE_PATTERN}(?:\.\.{SIZE_PATTERN})?"
 SHAPE_PATTERN = f"{RANGE_PATTERN}(?:x{RANGE_PATTERN})*"
 LARGEST_TILE = 16
 """Of rows that are known only at run time."""
+IMAGE_AXES = ("planes", "height", "width")
 _TIMED_SIZES = 5
+# Over a range of image sizes, a case has at most so many elements, unless it is the smallest.
+_LARGEST_IMAGE_CASE = 2**23
 _LONGEST_NAME = 400
 # Results that come from a few dozen roundings of f32 are well within this of the exact ones.
 _RELATIVE_ERROR = 2e-6
@@ -243,9 +246,21 @@ class Operation(ABC):
     def cases(self) -> list[Case]:
         return [self.case_of("random inputs", self.sample_arguments())]
 
+    def _image_sizes(self) -> list[Self]:
+        """List the sizes to verify, the smallest first, if an image's size is a range."""
+        if {*IMAGE_AXES, "pixels"}.isdisjoint(dict(self.ranges)):
+            return []
+        points = [*self.spread_sizes(), *self.edge_sizes(LARGEST_TILE // 2)]
+        first, *others = sorted(dict.fromkeys(map(self.at, points)), key=lambda each: each.bytes)
+        return [first, *(each for each in others if each.bytes <= 4 * _LARGEST_IMAGE_CASE)]
+
     def cases_in_range(self) -> list[Case]:
         """List cases at both ends, each remainder of a tile, and each side of a switch between
-        kernels. Rows and images are independent, so a smaller case is a corner of the largest."""
+        kernels. Rows and images are independent, so a smaller case is a corner of the largest.
+        An image's pixels are not, so each of its sizes has cases of its own."""
+        if sizes := self._image_sizes():
+            named = ((case, own.name) for own in sizes for case in own.cases())
+            return [replace(case, label=f"{case.label} at {name}") for case, name in named]
 
         def corners(arrays: Sequence[Array], operands: Sequence[Operand]) -> list[Array]:
             return [
@@ -274,6 +289,8 @@ class Operation(ABC):
     @property
     def verification_bytes(self) -> int:
         """Estimate the memory for two cases, their f64 references, and the device's copies."""
+        if sizes := self._image_sizes():
+            return 2 * sizes[-1].verification_bytes
         elements = sum(each.count for each in (*self.inputs, *self.outputs))
         return 4 * self.bytes + 16 * elements
 

@@ -21,11 +21,13 @@ class ChannelScale(RowOperation):
     kinds = ("channel_scale",)
     example = "channel_scale_1x3136x96_f32: images, their pixels, the channels, and the type"
     default_suite = "mobilenet"
-    dynamic_fields = ("images",)
+    dynamic_fields = ("images", "rows")
 
     @classmethod
     def from_name(cls, kind: str, rest: str) -> Self | None:
-        match = re.fullmatch(rf"({RANGE_PATTERN}(?:x{SIZE_PATTERN}){{2}})_(\w+)", rest, re.ASCII)
+        match = re.fullmatch(
+            rf"({RANGE_PATTERN}x{RANGE_PATTERN}x{SIZE_PATTERN})_(\w+)", rest, re.ASCII
+        )
         if not match:
             return None
         images, rows, length = parse_sizes_of_name(match[1])
@@ -33,7 +35,7 @@ class ChannelScale(RowOperation):
 
     @property
     def result_shape(self) -> Shape:
-        return self.size("images"), self.rows, self.length
+        return self.size("images"), self.size("rows"), self.length
 
     @property
     def result_dims(self) -> str:

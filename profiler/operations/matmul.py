@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -28,6 +28,9 @@ class Matmul(Product):
     """`layout` has a letter for each input: `t` is row-major, `n` column-major, that is, stored
     with its last two dimensions swapped. The result is row-major."""
 
+    is_of_patches: bool = field(default=False, kw_only=True, repr=False, compare=False)
+    """If so, lhs is a convolution's windows, which need never be in memory at once."""
+
     kinds = ("matmul", "batch_matmul", "matmul_splitk")
     aliases: ClassVar = {"bmm": "batch_matmul", "split_k_matmul": "matmul_splitk"}
     example = (
@@ -48,6 +51,10 @@ class Matmul(Product):
         super().__post_init__()
         if self.constant_weights and not isinstance(self.size("batch"), int):
             raise ProfilerError("constant weights cannot have a batch that is a range.")
+
+    def check_element_count(self, count: int) -> None:
+        if not self.is_of_patches:
+            super().check_element_count(count)
 
     @classmethod
     def from_name(cls, kind: str, rest: str) -> Self | None:

@@ -66,7 +66,7 @@ class QuantizedProduct(Fusing):
     )
     suite_keys: ClassVar = {"shape": None, "dtype": "ui8:i8:f32"}
     default_suite = "quantized"
-    dynamic_fields = ("batch", "m", "images")
+    dynamic_fields = ("batch", "m", "images", "height", "width")
 
     def __post_init__(self) -> None:
         check_steps(self.tail, self._step_type)

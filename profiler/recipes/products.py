@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 from typing import ClassVar
 
 from ..core.target import Target
@@ -10,10 +11,11 @@ from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Operands, after
 from ..emitters.spec import SpecRule, matched_loops
+from ..operations.base import MAX_OPERAND_ELEMENTS
 from ..operations.conv import FCHW_TO_HWCF, TO_NCHW, TO_NHWC, Conv
 from ..operations.matmul import Matmul
 from ..operations.product import Product
-from ..operations.window import Window, padded_image
+from ..operations.window import Sliding, padded_image, window_indices
 from .base import Recipe
 from .config import Dispatch
 
@@ -30,7 +32,9 @@ class ProductRecipe(Recipe[Product]):
     def supports(self, operation: Product, target: Target) -> bool:
         if operation.input_type == "tf32" and not self.takes_tf32:
             return False
-        is_one_matmul = not isinstance(operation, Conv) or operation.is_plain
+        is_one_matmul = not isinstance(operation, Conv) or (
+            operation.is_plain and operation.m * operation.k <= MAX_OPERAND_ELEMENTS
+        )
         return is_one_matmul and (self.takes_narrow_weights or not operation.weight_type)
 
     @abstractmethod
@@ -50,7 +54,7 @@ class ProductRecipe(Recipe[Product]):
         def convolve(given: Operands) -> Tensor:
             matmul, patches = Dispatch(operation.as_matmul(), config), given.lhs
             if copies_patches(operation):
-                patches = _patches(function, patches, operation.geometry)
+                patches = _patches(function, patches, operation.sliding)
             if copies_patches(operation) or not self.ends_in_own_dispatch:
                 patches = linalg.keep_apart(function, patches)
             tensors = linalg.reshape(function, patches, matmul.operation.lhs_shape), given.rhs
@@ -115,9 +119,8 @@ def in_nhwc(
 
     image, filters = channels_last(given.lhs), given.rhs
     if not given.layouts:
-        image = linalg.reshape(
-            function, image, (operation.size("images"), *window.size, window.channels)
-        )
+        shape = (operation.size("images"), *operation.sliding.size, window.channels)
+        image = linalg.reshape(function, image, shape)
     if is_nchw:
         filters = linalg.transpose(function.weights, filters, FCHW_TO_HWCF)
     filters = linalg.reshape(function.weights, filters, matmul.rhs_shape)
@@ -136,10 +139,20 @@ def copies_patches(operation: Product) -> bool:
     return window is not None and (window.is_padded or max(*window.kernel, *window.stride) > 1)
 
 
-def _patches(function: Function, image: Tensor, window: Window) -> Tensor:
+def _patches(function: Function, image: Tensor, sliding: Sliding) -> Tensor:
     """Copy out a row for each pixel of the result, with all that its window covers."""
-    shape = (image.shape[0], *window.output, *window.kernel, window.channels)
-    (sh, sw), (dh, dw) = window.stride, window.dilation
-    reads = f"n, h * {sh} + r * {dh}, w * {sw} + s * {dw}, c"
-    padded = padded_image(function, image, window)
-    return linalg.gather(function, padded, shape, "n, h, w, r, s, c", reads)
+    window = sliding.window
+    shape = (image.shape[0], *sliding.output, *window.kernel, window.channels)
+    pixels, taps, read = window_indices(window)
+    loops, reads = ", ".join(f"n{pixels}{taps}c"), ", ".join(["n", *read, "c"])
+    return linalg.gather(function, padded_image(function, image, window), shape, loops, reads)
+
+
+def with_planes_stacked(weights: Function, operation: Conv, filters: Tensor) -> Tensor:
+    """Put the rows of a matrix of filters in the order that `operation.planar` has them."""
+    if operation.rank < 3:
+        return filters
+    planes, *others = operation.geometry.kernel
+    shape = planes, prod(others), operation.k // planes // prod(others), operation.n
+    moved = linalg.transpose(weights, linalg.reshape(weights, filters, shape), (1, 0, 2, 3))
+    return linalg.reshape(weights, moved, filters.shape)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ...core.sizes import Size, count_of, highest, largest, variables_of
 from ...emitters.layouts import Layout
-from ...operations.window import Window
+from ...operations.window import Sliding
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph, LoopNest, View
 from ..graph.ir import Op, body_of, producer
@@ -30,18 +30,17 @@ _Item = TypeVar("_Item")
 class WindowOperands:
     """A linalg op's window slides over its first operand, the image."""
 
-    window: Window
-    images: Size
+    sliding: Sliding
     image: View
-    """The image is [image, row, column, channel], before any padding that `window` has."""
+    """The image is [image, *pixel, channel], before any padding that the window has."""
     filters: View
-    """The filters are [row, column, channel, filter]."""
+    """The filters are [*tap, channel, filter]."""
     frame: Layout
 
     @property
     def in_place(self) -> frozenset[int]:
         """The operands that a recipe may read where they lie."""
-        return frozenset([0] if self.window.channels <= _FEW_CHANNELS else [])
+        return frozenset([0] if self.sliding.window.channels <= _FEW_CHANNELS else [])
 
 
 def window_operands(graph: Graph, op: Op, nest: LoopNest, padding: float) -> WindowOperands:
@@ -63,46 +62,46 @@ def window_operands(graph: Graph, op: Op, nest: LoopNest, padding: float) -> Win
         for name, (loop, step) in zip(names, ordered, strict=True):
             loops[name].append(loop)
             steps[name].append(step)
-    if len(dims["pixel"]) > 2:
-        raise UnreadableError("there is no recipe for a window of three dimensions")
+    if (rank := max(len(dims["pixel"]), 2)) > 3:
+        raise UnreadableError("there is no recipe for a window of more than three dimensions")
     if not is_sum_of_products(graph, op):  # Pooling's channels are told from its images by place.
         for each in (dims, loops):
             each["image"], each["group"] = each["image"][:1], each["image"][1:]
     own = [loop for loop in nest.loops_of(-1) if loop not in chain(*loops.values())]
 
-    def pair(values: Sequence[_Item], missing: _Item) -> list[_Item]:
-        return [*values, missing][:2]
+    def by_axis(values: Sequence[_Item], missing: _Item) -> list[_Item]:
+        return [*values, missing][:rank]
 
     def count(*names: str) -> Size:
         return count_of(nest.sizes[loop] for name in names for loop in loops[name])
 
-    spatial = pair([[dim] for dim in dims["pixel"]], [])
+    spatial = by_axis([[dim] for dim in dims["pixel"]], [])
     groups = [dims["image"], *spatial, dims["group"] + dims["channel"]]
     padded = View(op.operands[0], graph.dense_view(op.operands[0]).layout.grouped(groups))
     image, before, after, spread = _unpadded(graph, padded, padding)
-    kernel, output = (pair([nest.sizes[i] for i in loops[name]], 1) for name in ("tap", "pixel"))
-    if variables_of([*image.layout.shape[1:], *kernel, *output]):
-        raise UnreadableError("the size of its image is dynamic")
-    window = Window.between(
-        before,
-        after,
-        images=highest(count("image")),
-        size=image.layout.shape[1:3],
+    kernel, output = (by_axis([nest.sizes[i] for i in loops[name]], 1) for name in ("tap", "pixel"))
+    if variables_of([*image.layout.shape[-1:], *kernel, *(nest.sizes[loop] for loop in own)]):
+        raise UnreadableError("its channels or its filters are dynamic")
+    sliding = Sliding.over(
+        count("image"),
+        image.layout.shape[1:-1],
+        before=before,
+        after=after,
         channels=count("group", "channel"),
         kernel=largest(kernel),
-        stride=tuple(pair(steps["pixel"], 1)),
-        dilation=tuple(pair(steps["tap"], 1)),
+        stride=tuple(by_axis(steps["pixel"], 1)),
+        dilation=tuple(by_axis(steps["tap"], 1)),
         groups=count("group"),
         spread=tuple(spread),
     )
-    if list(window.output) != output:
+    if list(sliding.output) != output:
         raise UnreadableError("it covers only a part of its image")
-    taps = pair([[loop] for loop in loops["tap"]], [])
+    taps = by_axis([[loop] for loop in loops["tap"]], [])
     filters = nest.views[1].layout.grouped([*taps, loops["channel"], loops["group"] + own])
     frame = nest.views[-1].layout.grouped(
         [[], loops["image"] + loops["pixel"], loops["group"] + own]
     )
-    return WindowOperands(window, count("image"), image, View(op.operands[1], filters), frame)
+    return WindowOperands(sliding, image, View(op.operands[1], filters), frame)
 
 
 def _unpadded(
@@ -137,7 +136,7 @@ def _unpadded(
         ):
             continue
         dims = [[axes.index(axis)] if axis else [] for axis in view.layout.axes]
-        others = [dim for dim in range(len(shape)) if [dim] not in dims[1:3]]
+        others = [dim for dim in range(len(shape)) if [dim] not in dims[1:-1]]
         starts, steps = lists
         ends = [
             w - at - (n - 1) * s - 1
@@ -148,9 +147,10 @@ def _unpadded(
         ):
             continue
         before, after, spread = (
-            [highest(each[own[0]]) if own else missing for own in dims[1:3]]
+            [highest(each[own[0]]) if own else missing for own in dims[1:-1]]
             for each, missing in ((starts, 0), (ends, 0), (steps, 1))
         )
         if graph.is_whole(view) and min(*before, *after) >= 0:
             return View(op.operands[0], Layout.dense(inner).grouped(dims)), before, after, spread
-    return padded, [0, 0], [0, 0], [1, 1]
+    rank = len(padded.layout.axes) - 2
+    return padded, [0] * rank, [0] * rank, [1] * rank

@@ -14,7 +14,7 @@ from ...emitters import linalg
 from ...emitters.builder import tensor_type
 from ..graph.affine import LinearIndex, linear_maps, plain_loop
 from ..graph.graph import Graph, View
-from ..graph.ir import Op, Value, body_of, element_of, values_read
+from ..graph.ir import Op, Value, body_of, element_of, name_of_producer, values_read
 from .editor import Editor
 
 _MOVED = ("tensor.concat", "tensor.pad", "tensor.extract_slice")
@@ -25,14 +25,14 @@ def sink_transposes(editor: Editor, op: Op, ours: Container[Value]) -> tuple[Val
     """Rewrite an op that reads one of `ours`, the values that have their channels last. Return its
     result in that layout, and the value that replaces its old result."""
     graph = editor.graph
-    if len(op.results) != 1 or variables_of((graph.shape(op.result) or ())[1:]):
+    if len(op.results) != 1 or variables_of((graph.shape(op.result) or ())[1:2]):
         return None
     is_generic = (
         op.name == "linalg.generic"
         and graph.is_elementwise(op)
         and not graph.copied_view(op.result)
     )
-    if not (is_generic or op.name in _MOVED) or len(graph.shape(op.result) or ()) not in (3, 4):
+    if not (is_generic or op.name in _MOVED) or len(graph.shape(op.result) or ()) not in (3, 4, 5):
         return None
     rank, read = op.result.type.rank, [v for v in values_read(op) if graph.shape(v)]
     order = [0, *range(2, rank), 1]
@@ -54,6 +54,8 @@ def sink_transposes(editor: Editor, op: Op, ours: Container[Value]) -> tuple[Val
     @cache
     def moved(value: Value) -> Value:
         view = origin(value)
+        if name_of_producer(value) == "tensor.empty":
+            return editor.emit(lambda f: f.empty(view.layout.shape, element_of(value)), [], op)
         return editor.emit(
             lambda f, t: linalg.laid_out(f, t, view.layout, view.layout.shape),
             [editor.typed(view.base, op)],
@@ -79,12 +81,12 @@ def sink_transposes(editor: Editor, op: Op, ours: Container[Value]) -> tuple[Val
 
 
 def _is_plain(graph: Graph, op: Op, rank: int) -> bool:
-    """Dynamic sizes and offsets may be only in the first dimension, which stays where it is."""
+    """The channels' sizes and offsets must be static, so that dynamic ones keep their order."""
     if op.name == "linalg.generic":
         maps = linear_maps(op) or [()]
         return [plain_loop(index) for index in maps[-1]] == list(range(rank))
     lists = (list(op.attributes[name]) for name in _LISTS if name in op.attributes)
-    if any(ir.ShapedType.is_dynamic_size(each) for own in lists for each in own[1:]):
+    if any(ir.ShapedType.is_dynamic_size(each) for own in lists for each in own[1:2]):
         return False
     is_uniform = op.name != "tensor.pad" or len(body_of(op)) == 1
     return is_uniform and all(len(graph.shape(v) or ()) in (0, rank) for v in op.operands)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
+from math import prod
+from operator import add, mul
 
 from ...core.arithmetic import ceil_div, even_block
 from ...core.elements import is_float
@@ -15,21 +17,25 @@ from ...core.target import Target
 from ...emitters.activations import bounded, larger, minus_infinity
 from ...emitters.builder import Function, Index, Tensor
 from ...emitters.epilogue import Operands, centred, taking_floats
+from ...emitters.layouts import dense_strides
 from ...emitters.loops import Values
 from ...emitters.vectors import CACHE_LINE_BYTES, Buffer, Vectors
 from ...operations.base import Operation
 from ...operations.conv import Conv
 from ...operations.pool import Pool
 from ...operations.quantized import QuantizedProduct
-from ...operations.window import Window
+from ...operations.window import Sliding, Window
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
+from .gemm.tiles import Tiles
 from .loop_kernel import LoopKernel
 from .sharing import Axis, Sharing
 from .sources.conversions import zero_point
 
 # Wider windows are a loop, unless a part of them is padding.
 _WIDEST_UNROLLED = 11
+# A width that is known only at run time needs code for every narrower tile.
+_WIDEST_DYNAMIC_TILE = 7
 # A window with more taps sums each row by itself, which keeps its rounding error small.
 _LONGEST_SUM = 128
 # Sums of so many products of centred bytes are exact in f32.
@@ -78,38 +84,42 @@ class Channelwise(Recipe[Windowed]):
         return kernel.slide(function)
 
 
-def _window_of(operation: Windowed) -> Window:
-    window = (operation.product if isinstance(operation, QuantizedProduct) else operation).window
-    assert window
-    return window
+def _sliding_of(operation: Windowed) -> Sliding:
+    plain = operation.product if isinstance(operation, QuantizedProduct) else operation
+    assert isinstance(plain, Conv | Pool)
+    return plain.sliding
 
 
 def _sharing(operation: Windowed, target: Target, vectors: int) -> Sharing:
-    window, images = _window_of(operation), operation.outputs[0].shape[0]
+    sliding = _sliding_of(operation)
+    window, rows = sliding.window, count_of([sliding.images, *sliding.output[:-1]])
     # Whole rows are read in order, so they are cut only where that evens the shares out.
     channels = Axis("gn", window.channels, vectors * target.vector_bytes // 4, 0.05)
     work = 8 * window.pixels * window.depth * window.groups
-    return Sharing(target, work, Axis("gm", images * window.output[0]), channels)
+    return Sharing(target, work, Axis("gm", rows), channels)
 
 
 def _space(operation: Windowed, target: Target) -> Iterator[Candidate]:
-    window = _window_of(operation)
-    (height, width), lanes = window.output, target.vector_bytes // 4
-    rows, columns = window.kernel
+    sliding = _sliding_of(operation)
+    window, is_dynamic = sliding.window, not isinstance(sliding.output[-1], int)
+    width, lanes = window.output[-1], target.vector_bytes // 4
+    rows, columns = prod(window.kernel[:-1]), window.kernel[-1]
     channels = ceil_div(window.channels, lanes)
     weights = columns if columns <= _WIDEST_UNROLLED else 1
     for limit, vectors in product((1, 2, 4, 6, 7, 8, 12, 14), (1, 2, 4, 8)):
-        mr = even_block(width, limit)
+        mr = min(limit, width, _WIDEST_DYNAMIC_TILE) if is_dynamic else even_block(width, limit)
         if vectors * mr + min(weights, mr) + 1 > target.vector_registers or vectors > channels:
             continue
-        pixels = min((mr - 1) * window.stride[1] + window.span[1], mr * columns)
+        pixels = min((mr - 1) * window.stride[-1] + window.span[-1], mr * columns)
         # Two loads or FMAs in a cycle, and four cycles from one tap of a sum to the next.
         step = max(vectors * (pixels + columns) / 2, vectors * mr * columns / 2, 4 * columns)
         tile = rows * (step + 2) + 2 * mr * vectors + 6
-        cycles = window.images * height * width / mr * channels / vectors * tile
+        cycles = window.pixels / mr * channels / vectors * tile
         # Half a cache line at a time is slower from beyond L1.
         cycles *= 1.05 if vectors * target.vector_bytes < CACHE_LINE_BYTES else 1
-        cycles *= 1 + (0.02 if width % mr else 0) + (0.02 if channels % vectors else 0)
+        cycles *= (
+            1 + (0.02 if width % mr and not is_dynamic else 0) + (0.02 if channels % vectors else 0)
+        )
         for knobs, time in _sharing(operation, target, vectors).options():
             config = Config.of(Channelwise.name, mr=mr, vectors=vectors, **knobs)
             yield Candidate(config, cycles * time)
@@ -120,7 +130,8 @@ class SlidingKernel(LoopKernel):
         self, target: Target, dispatch: Dispatch[Windowed], given: Operands, element: str
     ) -> None:
         operation, code = dispatch.operation, Vectors("f32", target.vector_bytes)
-        self.window, self._shape = _window_of(operation), operation.outputs[0].shape
+        self.sliding, self._shape = _sliding_of(operation), operation.outputs[0].shape
+        self.window = self.sliding.window
         sizes = (1, count_of(self._shape[:-1]), self.window.channels)
         sharing = _sharing(operation, target, dispatch.config["vectors"])
         super().__init__(code, dispatch.config, sharing, given, sizes, element)
@@ -146,21 +157,24 @@ class SlidingKernel(LoopKernel):
         return bounded(self.code, total, "olt", pixel)
 
     def slide(self, function: Function) -> list[Tensor]:
-        with self.code.loop("row", *self.share(self._shape[0] * self.window.output[0], 0)) as row:
+        rows = count_of([self._shape[0], *self.sliding.output[:-1]])
+        with self.code.loop("row", *self.share(rows, 0)) as row:
             self.slide_along(row)
         tile = self.config.but(nr=self.config["vectors"] * self.code.lanes, kr=1)
         return self.call(function, self._shape, tile)
 
-    def line_of(self, image: Index, row: Index) -> Index:
+    def line_of(self, image: Index, place: Sequence[Index]) -> Index:
         """Return where an image's row lies among all the rows of the input."""
-        return image * self.window.size[0] + row
+        for at, size in zip(place, self.sliding.size, strict=False):
+            image = image * size + at
+        return image
 
     def slide_along(self, row: Index) -> None:
         """Compute one row of the result. Rows are counted through all the images."""
         code, window, mr = self.code, self.window, self.config["mr"]
-        width = window.output[1]
-        last_whole = (window.size[1] + window.padding[1] - window.span[1]) // window.stride[1]
-        first_whole = ceil_div(window.padding[1], window.stride[1])
+        width = window.output[-1]
+        last_whole = (window.size[-1] + window.padding[-1] - window.span[-1]) // window.stride[-1]
+        first_whole = ceil_div(window.padding[-1], window.stride[-1])
         # The tiles that touch no padding are alike, and make a loop.
         inner = range(ceil_div(first_whole, mr), min(last_whole + 1, width) // mr)
         step = self.config["vectors"] * code.lanes
@@ -171,6 +185,10 @@ class SlidingKernel(LoopKernel):
                 emit = partial(self._tile, row, x, count, block * step)
                 code.by_size(block, window.channels, step, emit)
 
+        if not isinstance(self.sliding.size[-1], int):
+            even = Tiles(code, self.sliding.output[-1], mr)
+            even.each((0, even.count), lambda _, x, count: tiles(x, count))
+            return
         for tile in range(ceil_div(width, mr)):
             if tile not in inner:
                 tiles(tile * mr, min(mr, width - tile * mr))
@@ -181,29 +199,35 @@ class SlidingKernel(LoopKernel):
     def _tile(self, row: Index, x: Index, count: int, channel: Index, width: int) -> None:
         code, window = self.code, self.window
         vectors = [(channel + lane, valid) for lane, valid in code.split(width)]
-        (height, length), (rows, columns), down = window.size, window.kernel, window.dilation[0]
-        images = self._shape[0]
-        image, y = code.digits(row, [images, window.output[0]]) if images != 1 else (0, row)
-        top = y * window.stride[0] - window.padding[0]
-        left = x * window.stride[1] - window.padding[1]
-        bounds: tuple[Index, Index, int] = 0, rows, 1
-        if window.padding[0] or window.after[0]:
-            first, stop = (code.ceil_divide(code.maximum(at - top, 0), down) for at in (0, height))
-            bounds = first, code.minimum(stop, rows), 1
+        length, (*rows, columns) = self.sliding.size[-1], window.kernel
+        images, output = self._shape[0], self.sliding.output
+        image, *ys = (
+            code.digits(row, [images, *output[:-1]])
+            if images != 1
+            else (0, *code.digits(row, output[:-1]))
+        )
+        *tops, left = (
+            at * stride - before
+            for at, stride, before in zip([*ys, x], window.stride, window.padding, strict=True)
+        )
+        bounds = list(map(self._taps_inside, range(len(tops)), tops))
 
-        def taps(ky: Index, own: Sequence[Index], totals: Values) -> Values:
-            line, totals = self.line_of(image, top + ky * down) * length, list(totals)
+        def taps(kys: Sequence[Index], own: Sequence[Index], totals: Values) -> Values:
+            line = self.line_of(image, list(map(add, tops, map(mul, kys, window.dilation))))
+            tap_row, totals = sum(map(mul, kys, dense_strides(rows))), list(totals)
             for number, (lane, valid) in enumerate(vectors):
-                pixel = cache(partial(self._load, element=self.given.lhs.element, valid=valid))
+                start = self.inputs[0] + line * length * window.channels + lane
+                pixel = cache(partial(self._pixel, start, valid, left, count))
                 weights = [""] * len(own)
                 if self.has_weights:
-                    places = (self.inputs[1] + (ky * columns + kx) * window.channels for kx in own)
+                    places = (
+                        self.inputs[1] + (tap_row * columns + kx) * window.channels for kx in own
+                    )
                     weights = [self._load(at + lane, at.element, valid) for at in places]
                 for at, place, tap in _in_reading_order(count, window, own):
-                    total, at = number * count + place, at + left
-                    if not isinstance(at, int) or 0 <= at < length:
-                        source = self.inputs[0] + (line + at) * window.channels + lane
-                        totals[total] = self._add_tap(totals[total], pixel(source), weights[tap])
+                    if loaded := pixel(at):
+                        total = number * count + place
+                        totals[total] = self._add_tap(totals[total], loaded, weights[tap])
             return totals
 
         def loop(
@@ -213,20 +237,55 @@ class SlidingKernel(LoopKernel):
                 return code.carry("tap", bounds, totals, code.register, step)
             return code.summed("tap", bounds, most, totals, step)
 
-        def one_row(ky: Index, totals: Values) -> Values:
-            if columns <= _WIDEST_UNROLLED or window.padding[1] or window.after[1]:
-                return taps(ky, range(columns), totals)
-            return loop((0, columns, 1), columns, lambda kx, own: taps(ky, [kx], own), totals)
+        def over(kys: Sequence[Index], totals: Values) -> Values:
+            """Add the taps that have these first indices."""
 
-        def summed_apart(ky: Index, totals: Values) -> Values:
-            return list(map(code.add, totals, one_row(ky, starts)))
+            def step(tap: Index, totals: Values) -> Values:
+                if is_long_sum:
+                    return list(map(code.add, totals, over([*kys, tap], starts)))
+                return over([*kys, tap], totals)
 
-        start = minus_infinity(code) if self.takes_maximum else code.zeros()
-        starts = [start] * (count * len(vectors))
-        is_long_sum = rows * columns > _LONGEST_SUM and not self.takes_maximum
-        totals = loop(bounds, rows, summed_apart if is_long_sum else one_row, starts)
-        totals = [code.convert(total, "f32", self.element) for total in totals]
-        self._finish(row * window.output[1] + x, count, vectors, totals)
+            if len(kys) < len(rows):
+                return loop(bounds[len(kys)], rows[len(kys)], step, totals)
+            if columns <= _WIDEST_UNROLLED or window.padding[-1] or window.after[-1]:
+                return taps(kys, range(columns), totals)
+            return loop((0, columns, 1), columns, lambda kx, own: taps(kys, [kx], own), totals)
+
+        starts = [self._nothing()] * (count * len(vectors))
+        is_long_sum = prod(window.kernel) > _LONGEST_SUM and not self.takes_maximum
+        totals = [code.convert(total, "f32", self.element) for total in over([], starts)]
+        self._finish(row * output[-1] + x, count, vectors, totals)
+
+    def _nothing(self) -> str:
+        return minus_infinity(self.code) if self.takes_maximum else self.code.zeros()
+
+    def _taps_inside(self, axis: int, top: Index) -> tuple[Index, Index, int]:
+        code, window = self.code, self.window
+        if not (window.padding[axis] or window.after[axis]):
+            return 0, window.kernel[axis], 1
+        ends, gap = (0, self.sliding.size[axis]), window.dilation[axis]
+        first, stop = (code.ceil_divide(code.maximum(at - top, 0), gap) for at in ends)
+        return first, code.minimum(stop, window.kernel[axis]), 1
+
+    def _pixel(self, line: Buffer, valid: int, left: Index, count: int, at: Index) -> str:
+        """Load the pixel that is `at` columns into the windows of a tile of `count`, or nothing
+        where that is known to be padding."""
+        code, window, length, x = self.code, self.window, self.sliding.size[-1], left + at
+        if isinstance(length, int) and isinstance(x, int) and not 0 <= x < length:
+            return ""
+        # Wherever a tile is, only as many of its outer columns as the padding has can be padding.
+        reach = (count - 1) * window.stride[-1] + window.span[-1] - window.after[-1]
+        nearest = x
+        if isinstance(at, int) and not isinstance(length, int):
+            nearest = code.maximum(nearest, 0) if at < window.padding[-1] else nearest
+            nearest = code.minimum(nearest, length - 1) if at >= reach else nearest
+        loaded = self._load(line + nearest * window.channels, self.given.lhs.element, valid)
+        if nearest == x:
+            return loaded
+        inside = code.value(
+            "inside", f"arith.cmpi eq, {code.index(nearest)}, {code.index(x)} : index"
+        )
+        return code.op("arith.select", inside, loaded, self._nothing())
 
     def _finish(
         self, first: Index, count: int, vectors: Sequence[tuple[Index, int]], totals: Values
@@ -246,7 +305,7 @@ def _in_reading_order(
     count: int, window: Window, taps: Sequence[Index]
 ) -> list[tuple[Index, int, int]]:
     """List each use of a pixel: its column, which of the tile's pixels uses it, and which tap."""
-    stride, dilation = window.stride[1], window.dilation[1]
+    stride, dilation = window.stride[-1], window.dilation[-1]
     uses = list(product(range(count), range(len(taps))))
     uses.sort(key=lambda use: use[0] * stride + use[1] * dilation)
     return [(taps[tap] * dilation + place * stride, place, tap) for place, tap in uses]

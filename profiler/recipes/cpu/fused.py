@@ -169,8 +169,8 @@ class _OneStrip(MatrixRows):
 
 
 class _FromRing(SlidingKernel):
-    def line_of(self, image: Index, row: Index) -> Index:
-        return self.code.digits(row, [0, self.window.span[0]])[1]
+    def line_of(self, image: Index, place: Sequence[Index]) -> Index:
+        return self.code.digits(place[0], [0, self.window.span[0]])[1]
 
 
 class _Kernel(LoopKernel):

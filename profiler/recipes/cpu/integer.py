@@ -21,7 +21,7 @@ from ...operations.quantized import QuantizedProduct
 from ..base import Candidate, Recipe
 from ..config import Dispatch
 from ..products import copies_patches
-from .gemm.base import AHEAD, GRID, KR, MR, NC, NR, STRIP, problem_of_tile
+from .gemm.base import AHEAD, AREA, GRID, KR, MR, NC, NR, STRIP, problem_of_tile
 from .gemm.cost_model import CostModel
 from .gemm.nest import LhsSource, emit_nest
 from .gemm.space import space_by_strips
@@ -43,7 +43,7 @@ class Integer(Recipe[QuantizedProduct]):
     help = "explicit loops on the target's dot products of integers, whose sums are exact"
     backend = "cpu"
     operation_type = QuantizedProduct
-    knobs = (MR, NR, KR, NC, AHEAD, STRIP, *GRID, MICRO)
+    knobs = (MR, NR, KR, NC, AHEAD, STRIP, AREA, *GRID, MICRO)
     takes_ranges = reads_layouts = True
 
     def supports(self, operation: QuantizedProduct, target: Target) -> bool:

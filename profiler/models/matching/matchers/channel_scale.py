@@ -18,7 +18,7 @@ def channel_scale_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterato
         return
     frame = graph.dense_view(op.result).layout.grouped([[0], [2, 3], [1]])
     images, rows, length = frame.shape
-    if variables_of([rows, length]) or 1 in (rows, length):
+    if variables_of([length]) or 1 in (rows, length):
         return
     operation = ChannelScale.sized(ChannelScale.kinds[0], images=images, rows=rows, length=length)
     match = row_program(graph, frozenset([op]), View(op.result, frame), lambda _: operation)

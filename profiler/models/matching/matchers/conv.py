@@ -32,9 +32,8 @@ def conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
             filters.insert(0, stored.loaded)
     for view in dict.fromkeys(filters):
         operation = Conv.of(
-            found.window,
+            found.sliding,
             highest(found.frame.shape[COLUMNS]),
-            found.images,
             **type_fields_of(*map(element_of, (found.image.base, view.base, op.result))),
             constant_weights=graph.is_constant(view.base),
             tail=nearest_steps(fusion.epilogue, element_of(op.result)),

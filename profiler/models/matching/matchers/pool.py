@@ -8,10 +8,10 @@ from ....core.elements import BITS
 from ....core.sizes import count_of, highest, largest, variables_of
 from ....emitters.epilogue import IDENTITIES
 from ....operations.pool import Pool
-from ....operations.window import Window
+from ....operations.window import Sliding, Window
 from ...graph.expressions import SOFTMAX, Expressions, Node, reduction_of
 from ...graph.graph import Graph, LoopNest, View
-from ...graph.ir import Op, body_arguments, body_of, element_of
+from ...graph.ir import Op, body_arguments, body_of, element_of, users_of
 from ..dequantizing import Quantized, quantized_in, through_dequantizing
 from ..match import Match, Reading
 from ..products import is_contraction
@@ -32,19 +32,21 @@ def pool_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
         return
     if len(op.operands) == 3 and not is_contraction(nest):
         found = window_operands(graph, op, nest, IDENTITIES[combiner])
-        window = replace(found.window, groups=1)
-        images, image, frame = found.images, found.image, found.frame
+        sliding = replace(found.sliding, window=replace(found.sliding.window, groups=1))
+        image, frame = found.image, found.frame
     elif len(op.operands) == 2 and (axes := _image_axes(nest, combiner)):
         layout = nest.views[0].layout.grouped(axes)
         if variables_of(layout.shape[1:]):
             return
         (images, *_), (_, height, width, channels) = layout.shape, largest(layout.shape)
-        window = Window(highest(images), (height, width), channels, (height, width))
+        whole = Window(highest(images), (height, width), channels, (height, width))
+        sliding = Sliding(whole, images, whole.size)
         image = View(op.operands[0], layout)
         frame = nest.views[-1].layout.grouped([[], axes[0], axes[3]])
     else:
         return
-    if window.spread == (1, 1) and graph.is_whole(image):
+    window = sliding.window
+    if not window.is_spread and graph.is_whole(image):
         element, start, takes_maximum = "f32", None, _IS_MAXIMUM[combiner]
         stored = quantized_in(Expressions(graph, through_dequantizing(graph)).of(image))
         if stored and graph.is_whole(stored.values) and (takes_maximum or not window.is_padded):
@@ -52,7 +54,7 @@ def pool_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
             if start := _after_pooling(stored, terms):
                 element, image = stored.element, stored.values
         fusion = fuse(graph, op, frame, combiner, taken, start)
-        yield fusion.match(Pool.of(window, images, element, takes_maximum=takes_maximum), image)
+        yield fusion.match(Pool.of(sliding, element, takes_maximum=takes_maximum), image)
 
 
 def _image_axes(nest: LoopNest, combiner: str) -> list[list[int]] | None:
@@ -85,6 +87,8 @@ def _after_pooling(stored: Quantized, terms: int) -> Prologue | None:
 
 
 def _may_pool(graph: Graph, op: Op) -> bool:
+    if op.name == "linalg.generic" and len(op.operands) == 3:
+        return not users_of(body_arguments(op)[1]) and bool(graph.nest(op))
     return op.name.startswith("linalg.pooling") or (op.name != SOFTMAX and is_reduction(graph, op))
 
 

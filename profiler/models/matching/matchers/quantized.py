@@ -61,7 +61,8 @@ def quantized_conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterat
     views = [found.image, found.filters, *nest.views[2:]]
     *factors, combiner = factors_of(graph, op, views, through_dequantizing(graph))
     image, filters = map(quantized_in, factors)
-    if not image or not filters or found.window.spread != (1, 1):
+    window = found.sliding.window
+    if not image or not filters or window.is_spread or window.rank > 2:
         return
     uniform = ((image, range(4)), (filters, range(3)))
     if any(_varies(each, axes) for side, axes in uniform for each in (side.scale, side.zero)):
@@ -69,9 +70,8 @@ def quantized_conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterat
     _, rows, n = found.frame.shape
     is_constant = graph.is_constant(filters.values.base)
     product = Conv.of(
-        found.window,
+        found.sliding,
         highest(n),
-        found.images,
         **type_fields("i8"),
         constant_weights=is_constant,
     )

@@ -18,6 +18,7 @@ KR = Knob("kr", "the loop over K is unrolled {} times", is_required=True, is_min
 NC = Knob("nc", "a block has {} columns", is_required=True)
 AHEAD = Knob("ahead", "each panel of weights is prefetched {} bytes ahead", is_minor=True)
 STRIP = Knob("strip", "the image is taken in strips of {} rows of the result")
+AREA = Knob("area", "where its size is a range, the image is taken in strips of about {} pixels")
 GRID = (
     Knob("gb", "{} workgroups share the batch"),
     Knob("gm", "{} workgroups share the rows"),

@@ -7,8 +7,10 @@ from math import prod
 
 from ....core.arithmetic import ceil_div, even_block, round_up
 from ....core.elements import BYTES
-from ....core.sizes import lowest
+from ....core.sizes import Polynomial, Variable, lowest
+from ....operations.base import LARGEST_TILE
 from ....operations.conv import Conv
+from ....operations.matmul import Matmul
 from ...base import Candidate
 from ..microkernels.base import MicroKernel
 from .cost_model import FIXED_CYCLES, CostModel, Grid
@@ -77,6 +79,12 @@ def strip_height(rows: int, limit: int) -> int:
     return next((h for h in range(limit, limit // 2, -1) if rows % h == 0), even_block(rows, limit))
 
 
+def with_dynamic_rows(matmul: Matmul) -> Matmul:
+    """Make a model choose tiles for rows that are known only at run time, about so many."""
+    rows = max(matmul.m, LARGEST_TILE)
+    return replace(matmul, m=rows, ranges=(("m", Polynomial.of(Variable("%m", rows - 1, rows))),))
+
+
 def space_by_strips(
     operation: Conv,
     micro: MicroKernel,
@@ -87,25 +95,36 @@ def space_by_strips(
 
     Workgroups share strips as far as there are enough, so that none pads what another uses.
     """
+    is_dynamic, top = operation.sliding.is_dynamic, operation
+    if is_dynamic:  # It is modelled at the middle of its range.
+        sizes = operation.spread_sizes()
+        operation = operation.at(sizes[len(sizes) // 2])
     window, target, threads = operation.geometry, micro.target, micro.target.threads
     row_bytes = window.padded[1] * window.channels * window.stride[0] * BYTES[micro.lhs]
     one_image = operation.at({"images": 1}).as_matmul()
     l2, rows = target.cache_bytes[1], window.output[0]
     # Each strip reads all the weights again.
     limits = (2 * l2,) if one_image.inputs[1].bytes > l2 // 2 else (l2 // 4, l2 // 16)
-    heights = dict.fromkeys(strip_height(rows, limit // row_bytes) for limit in limits)
-    for rank, height in enumerate(heights):
+    heights = {
+        max(limit // row_bytes, 1) if is_dynamic else strip_height(rows, limit // row_bytes): None
+        for limit in limits
+    }
+    for rank, tallest in enumerate(heights):
+        height = min(tallest, rows)
         strips = ceil_div(rows, height) * lowest(operation.size("images"))
         even = (n for n in range(1, threads + 1) if strips % n == 0 or strips >= 4 * n)
         gb = max(n for n in even if threads % n == 0)
         strip = replace(one_image, m=height * window.output[1])
+        strip = with_dynamic_rows(strip) if is_dynamic else strip
         model = CostModel(strip, micro.on_threads(threads // gb))
         if window.groups > 1:
             model.group_width = operation.n // window.groups
         copying = copy_cycles * height * row_bytes / target.vector_bytes
         for each in of_strip(model):
             config = each.config.but(strip=height if height < rows else 0, gb=gb if gb > 1 else 0)
-            cost = (each.cost + copying - FIXED_CYCLES) * operation.images * rows / height
+            if is_dynamic:
+                config = config.but(strip=0, area=tallest * window.output[1])
+            cost = (each.cost + copying - FIXED_CYCLES) * top.m / (height * window.output[1])
             yield Candidate(config, FIXED_CYCLES + cost * (1 + 0.01 * rank) / gb)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ....core.arithmetic import ceil_div, round_up
-from ....core.sizes import Shape, Size, highest, lowest
+from ....core.sizes import Shape, Size, highest, lowest, ranged
 from ....core.target import Target
 from ....emitters import linalg
 from ....emitters.builder import Function, Index, Tensor
@@ -12,7 +12,8 @@ from ....emitters.loops import Range
 from ....emitters.vectors import Buffer
 from ....operations.conv import Conv
 from ....operations.product import Product
-from ...config import Dispatch
+from ....operations.window import Sliding
+from ...config import Config, Dispatch
 from ..loop_kernel import LoopKernel
 from ..microkernels.base import MicroKernel
 from ..sharing import Axis, Sharing
@@ -114,13 +115,22 @@ class Workgroup(LoopKernel):
         return linalg.sum_slices(function, result) if slices > 1 else result
 
 
+def _strips(sliding: Sliding, config: Config) -> tuple[Size, int]:
+    """Count a convolution's strips, and the pixels of the largest."""
+    counts = []
+    for end in (lowest, highest):
+        height, width = map(end, sliding.output)
+        by_area = max(config["area"] // width, 1) if config["area"] else height
+        strip = min(config["strip"] or by_area, height)
+        counts.append(end(sliding.images) * ceil_div(height, strip))
+    return ranged("%strips", min(counts), max(counts)), strip * width
+
+
 def _sharing(target: Target, dispatch: Dispatch[Product], conv: Conv | None) -> Sharing:
     operation, config = dispatch.operation, dispatch.config
     batch, rows, n = operation.size("batch"), operation.size("m"), operation.n
     if conv:
-        height, width = conv.geometry.output
-        strip = min(config["strip"] or height, height)
-        batch, rows = conv.size("images") * ceil_div(height, strip), strip * width
+        batch, rows = _strips(conv.sliding, config)
     work = operation.batch * (operation.m + _ROWS_OF_RHS) * n * operation.k
     return Sharing(
         target,

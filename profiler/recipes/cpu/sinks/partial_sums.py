@@ -47,14 +47,15 @@ class PartialSums(Sink):
         zeros = [code.zeros()] * len(places)
         return code.choose((self.workgroup.k_range[0], tile.k[0]), code.register, earlier, zeros)
 
+    def store(self, tile: LoopState, totals: Values) -> None:
+        for total, (row, (at, valid)) in zip(totals, self._places(tile), strict=True):
+            self.code.store(total, self._at(tile, row, at), valid)
+
     def finish(self, tile: LoopState, totals: Values) -> None:
         code, workgroup = self.code, self.workgroup
         totals = [code.convert(each, code.lane_type, workgroup.element) for each in totals]
         placed = list(zip(totals, self._places(tile), strict=True))
-
-        def store() -> None:
-            for total, (row, (at, valid)) in placed:
-                code.store(total, self._at(tile, row, at), valid)
+        store = partial(self.store, tile, totals)
 
         def finish_in_registers() -> None:
             first_row, column = tile.origin + tile.first_row, tile.panel * self.nr

@@ -1,14 +1,16 @@
 """The source for a convolution's lhs: each row is a window, read from a strip of the image."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from ....core.sizes import Size, count_of, highest, lowest
 from ....emitters.builder import Index
 from ....emitters.loops import Values
 from ....operations.conv import Conv
 from ..gemm.nest import LhsSource, LoopState, MultiplyStrip, Sweep
 from ..gemm.workgroup import BATCH, Workgroup
 from .conversions import Conversion
-from .strips import Strip, each_strip
+from .strips import Strip, each_even_strip, each_strip
 
 
 class Windows(LhsSource):
@@ -16,50 +18,79 @@ class Windows(LhsSource):
 
     def __init__(self, workgroup: Workgroup, conv: Conv, conversion: Conversion) -> None:
         super().__init__(workgroup)
-        self.window, self.images, self.conversion = conv.geometry, conv.size("images"), conversion
+        self.source, self.sliding, self.conversion = conv.sliding, conv.sliding.planar, conversion
+        self.window = self.sliding.window
 
     def each_strip(self, multiply: MultiplyStrip) -> None:
-        workgroup, window = self.workgroup, self.window
-        (rows, width), down = window.output, window.stride[0]
-        tallest, strip = min(self.config["strip"] or rows, rows), None
+        workgroup, window, sliding = self.workgroup, self.window, self.sliding
+        (rows, width), down = sliding.output, window.stride[0]
+        (tallest, pixels), strip = self._strip_size(), None
         # A run's last word may reach past it, and so past the end of the image.
         needs_copy = self.conversion.is_needed or window.run % self.micro.depth
-        if needs_copy or window.is_padded or workgroup.given.layouts:
-            size = (tallest - 1) * down + window.span[0], window.padded[1]
-            strip = Strip(workgroup, window, self.conversion, *size)
+        if needs_copy or window.is_padded or workgroup.given.layouts or self.source != sliding:
+            strip = Strip(workgroup, self.source, self.conversion, pixels, sliding.padded[1])
 
-        def convolve(image: Index, row: Index, height: int) -> None:
-            top = image * window.size[0] + row * down
-            buffer = workgroup.inputs[0] + top * (window.size[1] * window.channels)
+        def convolve(image: Index, row: Index, height: Index) -> None:
+            top = image * sliding.size[0] + row * down
+            buffer = workgroup.inputs[0] + top * (sliding.size[1] * window.channels)
             if strip:
                 strip.fill(image, row * down, (height - 1) * down + window.span[0])
                 buffer = strip.buffer
-            lhs = replace(workgroup.lhs, buffer=buffer)
-            multiply(lhs, 0, (image * rows + row) * width, height * width)
+            count = height * width
+            if not isinstance(count, int):
+                most = max(highest(count_of(sliding.output)), self.mr)
+                count = self.code.bounded(count, lowest(width), most)
+            multiply(replace(workgroup.lhs, buffer=buffer), 0, (image * rows + row) * width, count)
 
-        each_strip(workgroup, BATCH, (self.images, rows, tallest), convolve)
+        if sliding.is_dynamic:
+            each_even_strip(workgroup, BATCH, (sliding.images, rows, tallest), convolve)
+        else:
+            each_strip(
+                workgroup, BATCH, (sliding.images, highest(rows), highest(tallest)), convolve
+            )
 
-    def _offset(self, place: list[Index], steps: tuple[int, int]) -> Index:
+    def _strip_size(self) -> tuple[Index, Size]:
+        """Return the most rows of the result that a strip has, and room enough for its pixels."""
+        code, window, area = self.code, self.window, self.config["area"]
+        (rows, width), (down, across) = self.sliding.output, window.stride
+        halo, padded = window.span[0] - down, self.sliding.padded[1]
+        if area and not isinstance(width, int):
+            tallest = code.maximum(code.divide(area, code.maximum(width, 1)), 1)
+            # A row of the padded image is shorter than `across * width + span`.
+            pixels = across * (area + width) + window.span[1] * (area // lowest(width) + 1)
+            return tallest, down * pixels + max(halo, 0) * padded
+        own: Size = self.config["strip"] or (max(area // highest(width), 1) if area else rows)
+        own = min(own, rows) if isinstance(own, int) and isinstance(rows, int) else own
+        return own if isinstance(own, int) else code.maximum(own, 1), (own * down + halo) * padded
+
+    def _offset(self, place: list[Index], steps: Sequence[int]) -> Index:
         """Return how far into the strip a place lies, in steps of so many rows and pixels."""
         rows, pixels = place[0] * steps[0], place[1] * steps[1]
-        return (rows * self.window.padded[1] + pixels) * self.window.channels
+        return (rows * self.sliding.padded[1] + pixels) * self.window.channels
+
+    def unused_taps(self, tile: LoopState) -> Sequence[Index]:
+        """Count the window's first rows, and first columns, whose weights the tile need not add."""
+        return 0, 0
 
     def over_k(self, tile: LoopState, sweep: Sweep, totals: Values) -> Values:
         code, window, words = self.code, self.window, self.workgroup.run_words
-        image = tile.lhs.buffer
+        image, output = tile.lhs.buffer, self.sliding.output
         if window.groups > 1:
             group = code.divide(tile.panel * self.nr, self.workgroup.n // window.groups)
             image += group * window.run
-        pixels = (code.digits(tile.first_row + row, window.output) for row in range(tile.height))
+        pixels = (code.digits(tile.first_row + row, output) for row in range(tile.height))
         corners = [image + self._offset(pixel, window.stride) for pixel in pixels]
         runs = window.kernel[0], window.depth // window.kernel[0] // window.run
+        rows, columns = self.unused_taps(tile)
 
         def one_run(run: Index, totals: Values) -> Values:
             first, depth = run * words, self.micro.depth
             offset = self._offset(code.digits(run, runs), window.dilation) - first * depth
             starts = [corner + offset for corner in corners]
-            return sweep((first, first + words), lambda k: [s + k * depth for s in starts], totals)
+            steps = first + columns * (window.channels // depth), first + words
+            return sweep(steps, lambda k: [s + k * depth for s in starts], totals)
 
         first = code.divide(tile.k[0], words)
-        count = code.divide(tile.k[1] - tile.k[0], words)
-        return code.carry("run", (first, first + count, 1), totals, code.register, one_run)
+        stop = first + code.divide(tile.k[1] - tile.k[0], words)
+        first = first if rows == 0 else code.maximum(first, rows * runs[1])
+        return code.carry("run", (first, stop, 1), totals, code.register, one_run)

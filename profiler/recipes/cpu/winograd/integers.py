@@ -23,7 +23,7 @@ from ..gemm.base import problem_of_tile
 from ..microkernels import micro_kernel
 from ..microkernels.base import QUANTIZED
 from ..sources.conversions import QuantizedConversion
-from .floats import WINOGRAD_KNOBS, suits_winograd, winograd_space
+from .floats import WINOGRAD_KNOBS, problem_of_strips, suits_winograd, winograd_space
 from .kernel import WinogradKernel, transformed_filters
 
 _IMAGE = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
@@ -52,7 +52,9 @@ class IntegerWinograd(Recipe[QuantizedProduct]):
             yield Candidate(each.config.but(tile=0), each.cost)
 
     def problem(self, dispatch: Dispatch[QuantizedProduct], target: Target) -> str:
-        return problem_of_tile(dispatch.config, micro_kernel(QUANTIZED, target))
+        conv = Dispatch(cast(Conv, dispatch.operation.product), dispatch.config)
+        micro = micro_kernel(QUANTIZED, target)
+        return problem_of_strips(conv) or problem_of_tile(dispatch.config, micro)
 
     def emit(
         self,

@@ -15,7 +15,7 @@ import numpy as np
 
 from ....core.arithmetic import ceil_div, round_up
 from ....core.arrays import Array
-from ....core.sizes import Shape
+from ....core.sizes import Shape, Size, ceil_divided, highest, quotient
 from ....core.target import Target
 from ....emitters import linalg
 from ....emitters.builder import Function, Index, Tensor
@@ -24,19 +24,22 @@ from ....emitters.loops import Values
 from ....emitters.vectors import Buffer
 from ....operations.conv import Conv
 from ...config import Config, Dispatch
+from ...products import with_planes_stacked
 from ..gemm.tiles import Tiles
 from ..loop_kernel import LoopKernel
 from ..microkernels.base import MicroKernel
 from ..sharing import Axis, Sharing
 from ..sources.conversions import Conversion
-from ..sources.strips import Strip, each_strip
+from ..sources.strips import Strip, each_even_strip, each_strip
 
 
 def transformed_filters(
     weights: Function, filters: Tensor, dispatch: Dispatch[Conv], matrix: Array, micro: MicroKernel
 ) -> Tensor:
     """Transform the filters, and lay them out as [block, point, panel, word, filter]."""
-    channels, n, depth = dispatch.operation.geometry.channels, dispatch.operation.n, micro.depth
+    operation, depth = dispatch.operation, micro.depth
+    channels, n = operation.planar.geometry.channels, operation.n
+    filters = with_planes_stacked(weights, operation, filters)
     table = weights.table(np.kron(matrix, matrix).tolist(), "f32")
     taps, count = linalg.reshape(weights, filters, (9, channels * n)), table.shape[0]
     zeros = weights.zeros((count, channels * n), "f32")
@@ -49,10 +52,19 @@ def transformed_filters(
     return linalg.transpose(weights, linalg.reshape(weights, points, shape), (3, 0, 4, 1, 5, 2))
 
 
+def most_tiles(config: Config, tile: int) -> int:
+    """Count the tiles of a strip, where the image's size is a range."""
+    return ceil_div(config["area"], tile**2)
+
+
 def winograd_sharing(operation: Conv, config: Config, tile: int, target: Target) -> Sharing:
     """Workgroups that share the filters each transform the image."""
-    rows = operation.geometry.output[0]
-    strips = operation.size("images") * ceil_div(rows, tile * config["strip"])
+    sliding = operation.sliding.planar
+    down, across = (ceil_divided(size, tile) for size in sliding.output)
+    if sliding.is_dynamic:
+        strips = sliding.images * ceil_divided(down * across, most_tiles(config, tile))
+    else:
+        strips = sliding.images * ceil_divided(down, config["strip"])
     filters = Axis("gn", operation.n, round_up(config["nc"], config["nr"]), 12 / operation.n)
     return Sharing(target, operation.flops / 4, Axis("gb", strips), filters)
 
@@ -67,23 +79,34 @@ class WinogradKernel(LoopKernel):
         sharing = winograd_sharing(operation, config, len(matrices[1]), micro.target)
         super().__init__(micro.code, config, sharing, given, sizes, micro.accumulator)
         self.micro, self.matrices = micro, matrices
-        self.window, self.n, self.images = operation.geometry, operation.n, operation.size("images")
+        self.source, self.sliding, self.n = operation.sliding, operation.sliding.planar, operation.n
+        self.window = self.sliding.window
         self.tile, self.side = matrices[1].shape
         self.nc = round_up(config["nc"], config["nr"])
-        self.down, self.across = (ceil_div(size, self.tile) for size in self.window.output)
-        self.height = min(config["strip"], self.down)
+        self.down, self.across = (ceil_divided(size, self.tile) for size in self.sliding.output)
+        self.height = min(config["strip"], highest(self.down))
+        is_dynamic = self.sliding.is_dynamic
+        self.most = (
+            most_tiles(config, self.tile) if is_dynamic else self.height * highest(self.across)
+        )
         self.depth = round_up(self.window.channels, self.code.lanes * micro.depth)
         # A cache line more between the points keeps a transform's stores in different sets.
-        self.image_stride = round_up(self.height * self.across * self.depth, 64) + 16 * micro.depth
-        self.sum_stride = round_up(self.height * self.across * self.nc, 32) + 16
+        self.image_stride = round_up(self.most * self.depth, 64) + 16 * micro.depth
+        self.sum_stride = round_up(self.most * self.nc, 32) + 16
         self.transformed = self.scratch(self.side**2 * self.image_stride, micro.lhs)
         self.sums = self.scratch(self.side**2 * self.sum_stride)
         self.pixels = self.scratch(self.tile**2 * self.nc)
 
     def convolve(self, function: Function, conversion: Conversion, shape: Shape) -> Tensor:
-        size = self.height * self.tile + 2, self.across * self.tile + 2
-        strip = Strip(self, self.window, conversion, *size)
-        each_strip(self, 0, (self.images, self.down, self.height), partial(self._strip, strip))
+        images, is_dynamic = self.sliding.images, self.sliding.is_dynamic
+        rows, across = (1, self.most) if is_dynamic else (self.height, highest(self.across))
+        height, width = rows * self.tile + 2, across * self.tile + 2
+        strip = Strip(self, self.source, conversion, height * width, width)
+        if is_dynamic:
+            sizes = images, self.down * self.across, self.most
+            each_even_strip(self, 0, sizes, partial(self._run_of_tiles, strip))
+        else:
+            each_strip(self, 0, (images, highest(self.down), rows), partial(self._strip, strip))
         return self.call(function, shape)[0]
 
     def rescaled(self, value: str) -> str:
@@ -95,15 +118,32 @@ class WinogradKernel(LoopKernel):
         strip.fill(image, tile_row * self.tile, height * self.tile + 2)
         with code.loop("tile", 0, count) as tile:
             self._transform_window(strip, tile, *code.digits(tile, [height, self.across]))
+        self._from_points(image, tile_row, 0, count)
+
+    def _run_of_tiles(self, strip: Strip, image: Index, first: Index, count: Index) -> None:
+        """Take tiles in the order of reading, so that a strip's room does not follow the width."""
+        code, tile = self.code, self.tile
+        top, skipped = code.digits(first, [self.down, self.across])
+        with code.loop("line", 0, code.divide(skipped + count - 1, self.across) + 1) as line:
+            before = line * self.across - skipped
+            left, stop = code.maximum(-before, 0), code.minimum(count - before, self.across)
+            strip.fill(image, (top + line) * tile, tile + 2, left * tile, (stop - left) * tile + 2)
+            with code.loop("tile", left, stop) as column:
+                self._transform_window(strip, before + column, 0, column - left)
+        self._from_points(image, top, skipped, code.bounded(count, 1, self.most))
+
+    def _from_points(self, image: Index, top: Index, skipped: Index, count: Size) -> None:
+        """Multiply and finish `count` tiles, which start `skipped` into the row of tiles `top`."""
+        code = self.code
         with code.loop("nc", *self.share(ceil_div(self.n, self.nc), 1)) as block:
             tiles, panels = Tiles(code, count, self.config["mr"]), self.nc // self.config["nr"]
             with code.loop("point", 0, self.side**2) as point, code.loop("panel", 0, panels) as at:
                 multiply = partial(self._multiply, (block, point, at), tiles.max_count)
                 tiles.each((0, tiles.count), multiply)
             with code.loop("tile", 0, count) as tile:
-                row, column = code.digits(tile, [height, self.across])
+                row, column = code.digits(skipped + tile, [self.down, self.across])
                 self._transform_back(tile)
-                corner = (tile_row + row) * self.tile, column * self.tile
+                corner = (top + row) * self.tile, column * self.tile
                 code.by_size(block, self.n, self.nc, partial(self._finish, image, corner, block))
 
     def _transform_window(self, strip: Strip, tile: Index, row: Index, column: Index) -> None:
@@ -158,10 +198,10 @@ class WinogradKernel(LoopKernel):
                 code.store(self.rescaled(value), self.pixels + lane + pixel * self.nc)
 
     def _finish(self, image: Index, corner: tuple[Index, Index], block: Index, width: int) -> None:
-        code, (height, across) = self.code, self.window.output
+        code, (height, across) = self.code, self.sliding.output
         rows, columns = (
-            code.minimum(size - at, self.tile) if size % self.tile else self.tile
-            for size, at in zip(self.window.output, corner, strict=True)
+            code.minimum(size - at, self.tile) if quotient(size, self.tile) is None else self.tile
+            for size, at in zip(self.sliding.output, corner, strict=True)
         )
         with code.loop("y", 0, rows) as y, code.loop("x", 0, columns) as x:
             pixel = (image * height + corner[0] + y) * across + corner[1] + x
