@@ -1,7 +1,7 @@
 """Layers that follow each other in one operation, so that what lies between them stays in cache."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import log2
 from typing import ClassVar, Self, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError
-from ..core.sizes import Shape, count_of, crossed, largest
+from ..core.sizes import Polynomial, Shape, count_of, crossed, largest
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Epilogue, Operands
@@ -19,9 +19,9 @@ from .cases import Case
 from .conv import Conv
 from .epilogues import STEPS_PATTERN, epilogue_of
 from .matmul import Matmul
-from .window import STEPS_OF_WINDOW, Window, steps_in_name
+from .window import STEPS_OF_WINDOW, Sliding, Window, steps_in_name
 
-_NAME = re.compile(f"({RANGE_PATTERN}(?:x{SIZE_PATTERN})+)_f32_(.+)", re.ASCII)
+_NAME = re.compile(f"((?:{RANGE_PATTERN}x){{1,3}}{SIZE_PATTERN})_f32_(.+)", re.ASCII)
 _LAYER = re.compile(
     f"(?:pw(?P<width>{SIZE_PATTERN})|dw(?P<kernel>{SIZE_PATTERN}x{SIZE_PATTERN}){STEPS_OF_WINDOW})"
     + STEPS_PATTERN,
@@ -72,7 +72,7 @@ class Chain(Fusing):
     )
     suite_keys: ClassVar = {"shape": None, "dtype": "f32", "layers": None}
     default_suite = "chains"
-    dynamic_fields = ("count",)
+    dynamic_fields = ("count", "height", "width")
 
     def __post_init__(self) -> None:
         order = "".join("d" if layer.window else "p" for layer in self.layers)
@@ -101,7 +101,33 @@ class Chain(Fusing):
                 fields |= steps_in_name(match)
                 window = Window.between(images=1, channels=width, groups=width, **fields)
             layers.append(Layer(width, window, tuple(match["steps"].split("_")[1:])))
-        return cls.sized(kind, count=count, item=item, layers=tuple(layers))
+        return cls.of((count, *sizes), layers)
+
+    @classmethod
+    def of(cls, shape: Shape, layers: Sequence[Layer]) -> Self:
+        """The layers' windows are those of the largest image."""
+        sizes = zip(cls.dynamic_fields, shape[:-1], strict=False)
+        ranges = tuple((name, size) for name, size in sizes if isinstance(size, Polynomial))
+        count, *item = largest(shape)
+        return cls(cls.kinds[0], count, tuple(item), tuple(layers), ranges=ranges)
+
+    def at(self, sizes: Mapping[str, int]) -> Self:
+        names = self.dynamic_fields[: len(self.item)]
+        count, *size = map(sizes.get, names, (self.count, *self.item))
+        layers = [
+            replace(each, window=each.window and replace(each.window, size=tuple(size)))
+            for each in self.layers
+        ]
+        return self.of((count, *size, self.item[-1]), layers)
+
+    @property
+    def sliding(self) -> Sliding | None:
+        """Return the window of the depthwise layer, if there is one."""
+        window = next((layer.window for layer in self.layers if layer.window), None)
+        if window is None:
+            return None
+        own = Sliding.of(replace(window, images=self.count), self)
+        return replace(own, images=self.size("count"))
 
     @property
     def name(self) -> str:
@@ -111,9 +137,12 @@ class Chain(Fusing):
     @property
     def shapes(self) -> list[Shape]:
         """List the shape of the input, and of each layer's result."""
-        shapes: list[Shape] = [(self.size("count"), *self.item)]
+        sliding = self.sliding
+        shapes: list[Shape] = [
+            (self.size("count"), *(sliding.size if sliding else ()), self.item[-1])
+        ]
         for layer in self.layers:
-            size = layer.window.output if layer.window else shapes[-1][1:-1]
+            size = sliding.output if sliding and layer.window else shapes[-1][1:-1]
             shapes.append((self.size("count"), *size, layer.width))
         return shapes
 
@@ -123,9 +152,8 @@ class Chain(Fusing):
         found: list[Conv | Matmul] = []
         for layer, (*pixels, depth) in zip(self.layers, self.shapes, strict=False):
             fields = {"constant_weights": True, "tail": layer.tail}
-            if layer.window:
-                window = replace(layer.window, images=self.count)
-                found.append(Conv.of(window, layer.width, pixels[0], "depthwise_conv2d", **fields))
+            if layer.window and self.sliding:
+                found.append(Conv.of(self.sliding, layer.width, "depthwise_conv2d", **fields))
             else:
                 sizes = {"m": count_of(pixels), "n": layer.width, "k": depth}
                 found.append(Matmul.sized("matmul", **sizes, **fields))

@@ -7,7 +7,6 @@ border between two workgroups are made twice.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product
-from math import prod
 
 from ...core.arithmetic import round_up
 from ...core.sizes import Size, count_of, highest, ranged
@@ -19,7 +18,7 @@ from ...operations.chain import Chain
 from ...operations.conv import Conv
 from ...operations.matmul import Matmul
 from ...operations.product import Product
-from ...operations.window import Window
+from ...operations.window import Sliding
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
 from .channelwise import Channelwise, SlidingKernel
@@ -63,7 +62,7 @@ class FusedLayers(Recipe[Chain]):
         micro = micro_kernel("f32", target, Config(self.name))
         widest = 4 * max(layer.width for layer in operation.layers[:-1])
         limits = (target.cache_bytes[1] // share // widest for share in (8, 4))
-        strips = [0] if _window_of(operation) else [round_up(max(n, 1), 24) for n in limits]
+        strips = [0] if operation.sliding else [round_up(max(n, 1), 24) for n in limits]
         for rank, strip in enumerate(strips):
             for tiles in product(*_tiles_by_layer(operation, micro, strip)):
                 knobs = {knob: value for each in tiles for knob, value in each.config.knobs}
@@ -76,17 +75,18 @@ class FusedLayers(Recipe[Chain]):
 
     def is_worth_guessing(self, operation: Chain, target: Target) -> bool:
         """Fusing pays where the weights stay in L2, and what lies between the layers would not."""
+        if operation.sliding and operation.sliding.is_dynamic:
+            operation = operation.at(operation.spread_sizes(3)[1])
         first, *between, last = (highest(count_of(shape)) * 4 for shape in operation.shapes)
         weights, l2 = sum(each.bytes for each in operation.inputs[1:]), target.cache_bytes[1]
-        window = _window_of(operation)
-        rows = operation.count * (window.output[0] if window else 1)
+        rows = operation.count * (operation.sliding.window.output[0] if operation.sliding else 1)
         is_shared_well = target.threads == 1 or rows >= _FEWEST_ROWS_A_THREAD * target.threads
         is_large = max(between) > max(l2 // 2, min(first, last))
         return is_large and weights <= l2 // 2 and is_shared_well
 
     def problem(self, dispatch: Dispatch[Chain], target: Target) -> str:
         chain, config = dispatch.operation, dispatch.config
-        needed = ["pixels", "vectors"] if _window_of(chain) else ["strip"]
+        needed = ["pixels", "vectors"] if chain.sliding else ["strip"]
         prefixes = [prefix for prefix in _prefixes(chain) if prefix is not None]
         needed += [prefix + knob for prefix in prefixes for knob in ("mr", "nr")]
         if missing := [knob for knob in needed if not config[knob]]:
@@ -100,10 +100,6 @@ class FusedLayers(Recipe[Chain]):
         return _Kernel(function, dispatch, target, given).emit(function)
 
 
-def _window_of(chain: Chain) -> Window | None:
-    return next((layer.window for layer in chain.layers if layer.window), None)
-
-
 def _prefixes(chain: Chain) -> list[str | None]:
     """Give each pointwise layer the prefix of its knobs, and a depthwise one None."""
     layers = enumerate(chain.layers)
@@ -112,8 +108,8 @@ def _prefixes(chain: Chain) -> list[str | None]:
 
 def _sharing(chain: Chain, target: Target) -> Sharing:
     rows, repeated = chain.size("count"), 0.0
-    if window := _window_of(chain):
-        rows *= window.output[0]
+    if sliding := chain.sliding:
+        window, rows = sliding.window, rows * sliding.output[0]
         if not chain.layers[0].window:
             border = max(0, window.span[0] - window.stride[0]) / (chain.count * window.size[0])
             repeated = border * chain.products[0].flops / chain.flops
@@ -193,8 +189,8 @@ class _Kernel(LoopKernel):
         super().__init__(self._micro.code, config, sharing, whole, sizes, "f32")
 
     def emit(self, function: Function) -> list[Tensor]:
-        if window := _window_of(self._chain):
-            self._by_rows_of_images(window)
+        if sliding := self._chain.sliding:
+            self._by_rows_of_images(sliding)
         else:
             self._by_strips()
         return self.call(function, self._chain.result_shape)
@@ -210,13 +206,13 @@ class _Kernel(LoopKernel):
             self._multiply(0, self.inputs[0] + (start + first) * chain.item[0], rows, hidden, 0)
             self._multiply(1, hidden, rows, self.result, start + first)
 
-    def _by_rows_of_images(self, window: Window) -> None:
-        code, images, layers = self.code, self._chain.size("count"), self._chain.layers
-        (height, width), span, step = window.output, window.span[0], window.stride[0]
+    def _by_rows_of_images(self, sliding: Sliding) -> None:
+        code, images, layers, window = self.code, sliding.images, self._chain.layers, sliding.window
+        (height, width), span, step = sliding.output, window.span[0], window.stride[0]
         expands, projects = not layers[0].window, not layers[-1].window
         source = self.inputs[0]
         if expands:
-            source = self.scratch(span * window.size[1] * window.channels)
+            source = self.scratch(span * sliding.size[1] * window.channels)
         start, stop = self.share(images * height)
         with code.loop("row", start, stop) as row:
             if expands:
@@ -224,7 +220,7 @@ class _Kernel(LoopKernel):
                 # The ring has some of the window's rows, unless this is a first row.
                 kept = code.minimum(code.minimum(y, row - start), 1) * max(0, span - step)
                 top = y * step - window.padding[0]
-                self._expand(window, image, (top + kept, top + span), source)
+                self._expand(sliding, image, (top + kept, top + span), source)
             line = width * window.channels
             slid = self.scratch(line) if projects else self.result + row * line
             config = Config.of("channelwise", mr=self.config["pixels"])
@@ -236,11 +232,11 @@ class _Kernel(LoopKernel):
             if projects:
                 self._multiply(len(layers) - 1, slid, width, self.result, row * width)
 
-    def _expand(self, window: Window, image: Index, rows: Sequence[Index], ring: Buffer) -> None:
-        code, (height, width) = self.code, window.size
+    def _expand(self, sliding: Sliding, image: Index, rows: Sequence[Index], ring: Buffer) -> None:
+        code, (height, width) = self.code, sliding.size
         with code.loop("line", code.maximum(rows[0], 0), code.minimum(rows[1], height)) as line:
-            source = self.inputs[0] + (image * height + line) * prod(self._chain.item[1:])
-            slot = code.digits(line, [0, window.span[0]])[1]
+            source = self.inputs[0] + (image * height + line) * width * self._chain.item[-1]
+            slot = code.digits(line, [0, sliding.window.span[0]])[1]
             self._multiply(0, source, width, ring, slot * width)
 
     def _pointwise(self, config: Config, place: int, rows: Size) -> Dispatch[Matmul]:

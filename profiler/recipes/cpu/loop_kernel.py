@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ...core.arithmetic import round_up
 from ...core.elements import BYTES
-from ...core.sizes import Shape, Size, count_of, highest
+from ...core.sizes import Shape, Size, ceil_divided, count_of, highest
 from ...emitters.activations import fast_ops
 from ...emitters.builder import Function, Index, Tensor, signless, variable
 from ...emitters.epilogue import Fused, Operands, evaluate, with_reciprocals
@@ -101,7 +100,7 @@ class LoopKernel:
         if isinstance(self.given, Nested):
             return self.given.host.scratch(count, element, is_small=is_small)
         code, element, own = self.code, element or self.code.lane_type, self._own_count
-        count = round_up(count, 64) if isinstance(count, int) else count
+        count = 64 * ceil_divided(count, 64)
         is_small = is_small or highest(count) * BYTES[element] <= _SMALL_SCRATCH_BYTES
         served = max(own, self._most) if is_small else own
         first = Buffer(f"%scratch{len(self._scratches)}", count * served, element)

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ....core.sizes import Shape, count_of, largest, variables_of
+from ....core.sizes import Shape, count_of
 from ....operations.chain import ORDERS, Chain, Layer
 from ....operations.conv import Conv
 from ....operations.matmul import Matmul
@@ -55,7 +55,7 @@ def _is_layer(match: Match) -> bool:
     if not isinstance(layer, Conv):
         return not layer.batched and not layer.lhs_transposed
     window = layer.geometry
-    if len(layer.lhs_shape) != 4 or variables_of(layer.lhs_shape[1:]) or max(window.spread) > 1:
+    if len(layer.lhs_shape) != 4 or window.is_spread:
         return False
     is_pointwise = max(*window.kernel, *window.stride, window.groups) == 1 and not window.is_padded
     return is_pointwise or layer.is_depthwise
@@ -111,7 +111,7 @@ def _joined(matches: Sequence[Match]) -> Match | None:
         operands += weights, *fused
     if "".join("d" if each.window else "p" for each in layers) not in ORDERS:
         return None
-    chain = Chain.sized("chain", count=shape[0], item=largest(shape[1:]), layers=tuple(layers))
+    chain = Chain.of(shape, layers)
     ops = frozenset(op for match in matches for op in match.ops)
     result = last.result, last.result_layout
     return Match(chain, last.epilogue, tuple(operands), *result, ops, is_as_written=False)

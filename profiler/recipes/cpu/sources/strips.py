@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ....core.arithmetic import ceil_div
-from ....core.sizes import Size, ceil_divided, quotient
+from ....core.sizes import Size, quotient
 from ....emitters.builder import Index
 from ....emitters.layouts import Layout
 from ....emitters.vectors import Buffer
@@ -35,7 +35,6 @@ class Strip:
         self._sources = [(kernel.inputs[0], kernel.given.layout(0, shape))]
         self.row_length = width * self._channels
         size = pixels * self._channels + 2 * kernel.code.lanes
-        size = size if isinstance(size, int) else 64 * ceil_divided(size, 64)
         self.buffer = kernel.scratch(size, conversion.element)
 
     def fill(

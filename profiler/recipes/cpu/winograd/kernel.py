@@ -15,7 +15,7 @@ import numpy as np
 
 from ....core.arithmetic import ceil_div, round_up
 from ....core.arrays import Array
-from ....core.sizes import Shape, Size, ceil_divided, highest, quotient
+from ....core.sizes import Shape, Size, ceil_divided, highest, lowest, quotient, ranged
 from ....core.target import Target
 from ....emitters import linalg
 from ....emitters.builder import Function, Index, Tensor
@@ -62,7 +62,9 @@ def winograd_sharing(operation: Conv, config: Config, tile: int, target: Target)
     sliding = operation.sliding.planar
     down, across = (ceil_divided(size, tile) for size in sliding.output)
     if sliding.is_dynamic:
-        strips = sliding.images * ceil_divided(down * across, most_tiles(config, tile))
+        counts = (end(down) * end(across) for end in (lowest, highest))
+        low, high = (ceil_div(count, most_tiles(config, tile)) for count in counts)
+        strips = sliding.images * ranged("%strips", low, high)
     else:
         strips = sliding.images * ceil_divided(down, config["strip"])
     filters = Axis("gn", operation.n, round_up(config["nc"], config["nr"]), 12 / operation.n)
