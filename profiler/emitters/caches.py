@@ -24,12 +24,10 @@ def prefix(storage: str, axis: int, result: str) -> str:
     }}"""
 
 
-def append(storage: str, new: str, axis: int, capacity: int) -> str:
-    """Write new positions after the first `length`, where they must end at `end`."""
-    scalars = "%length: !torch.int, %end: !torch.int"
-    return f"""func.func @append(%storage: {storage}, %new: {new}, {scalars}) -> {storage} {{
+def room(new: str, axis: int, capacity: int) -> str:
+    """Refuse new positions after the first `length`, unless they end at `end` and fit."""
+    return f"""func.func @room(%new: {new}, %length: !torch.int, %end: !torch.int) {{
       %axis = torch.constant.int {axis}
-      %one = torch.constant.int 1
       %count = torch.aten.size.int %new, %axis : {new}, !torch.int -> !torch.int
       %own_end = torch.aten.add.int %length, %count : !torch.int, !torch.int -> !torch.int
       %needed = torch_c.to_i64 %own_end
@@ -39,6 +37,16 @@ def append(storage: str, new: str, axis: int, capacity: int) -> str:
       {refusal("%agrees", "the caches grow by different amounts")}
       %fits = arith.cmpi sle, %needed, %capacity : i64
       {refusal("%fits", f"the cache is full: it has room for {capacity} positions")}
+      return
+    }}"""
+
+
+def append(storage: str, new: str, axis: int) -> str:
+    """Write new positions from `length` to `end`."""
+    scalars = "%length: !torch.int, %end: !torch.int"
+    return f"""func.func @append(%storage: {storage}, %new: {new}, {scalars}) -> {storage} {{
+      %axis = torch.constant.int {axis}
+      %one = torch.constant.int 1
       %updated = torch.aten.slice_scatter %storage, %new, %axis, %length, %end, %one
           : {storage}, {new}, !torch.int, !torch.int, !torch.int, !torch.int -> {storage}
       return %updated : {storage}

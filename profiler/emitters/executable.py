@@ -1,6 +1,7 @@
 """The executable around explicit loops, and the dispatch that runs it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from ..core.sizes import Size, count_of, variables_of
 from .attributes import cpu_info
@@ -22,6 +23,7 @@ def dispatch_loops(
     outputs: Mapping[Buffer, Sequence[Size]],
     workgroups: int | Callable[[Loops], Index],
     tile: tuple[int, int, int],
+    updated: Sequence[Buffer] = (),
 ) -> list[Tensor]:
     """Dispatch loops on a CPU. The pipeline leaves them alone, so `tile` only describes them."""
     parallel, reduction = {"m": tile[0], "n": tile[1]}, {"k": tile[2]}
@@ -29,7 +31,7 @@ def dispatch_loops(
         function, "mnk", "Default", vector_common_parallel=parallel, vector_reduction=reduction
     )
     count = workgroups if callable(workgroups) else lambda _: workgroups
-    return dispatch_code(function, code, inputs, outputs, count, info)
+    return dispatch_code(function, code, inputs, outputs, count, info, updated=updated)
 
 
 def by_threads(code: Block, threads: int, count: int, most: int) -> Index:
@@ -56,11 +58,12 @@ def dispatch_code(
     attributes: str,
     *,
     aligns_results: bool = False,
+    updated: Sequence[Buffer] = (),
 ) -> list[Tensor]:
     """The variables in the tensors' shapes are known to `code` and to `workgroups`.
 
     IREE may write a result straight into a larger tensor, at any offset. `aligns_results` ties each
-    to an allocation of its own instead.
+    to an allocation of its own instead. Inputs that are `updated` in place are the last results.
     """
     symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
     results = [Tensor(function.fresh(b.name[1:]), tuple(s), b.element) for b, s in outputs.items()]
@@ -116,6 +119,9 @@ stream.executable private @{symbol} {{
             name + each.removeprefix(result.type)
             for name, each, result in zip(own, returned, results, strict=True)
         ]
+    for old in map(inputs.__getitem__, updated):
+        results.append(replace(old, name=function.fresh("updated")))
+        returned.append(function.sized(old.name, old.shape))
     function.line(
         f"{names_of(results)} = flow.dispatch @{symbol}::@{symbol}"
         f"{'' if not workload else '[' + ', '.join(sizes) + ']'}({', '.join(given)})\n"

@@ -1,13 +1,14 @@
 """Vector loads, stores, conversions and arithmetic."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ..core.arithmetic import ceil_div
 from ..core.elements import BYTES, is_float
 from ..core.sizes import Size
-from .builder import Index, conversion, signless
+from .builder import Index, conversion, signless, variable
 from .loops import Loops, Values
 
 CACHE_LINE_BYTES = 64
@@ -50,6 +51,14 @@ class Vectors(Loops):
         self.register = vector_type(self.lanes, lane_type)
         # A target with narrower vectors may be an x86 that has no FMA.
         self.has_fma = vector_bytes >= 32
+
+    @contextmanager
+    def in_lanes_of(self, element: str) -> Iterator[None]:
+        """Work on another type of the same width for a while."""
+        before = self.lane_type, self.register
+        self.lane_type, self.register = element, vector_type(self.lanes, element)
+        yield
+        self.lane_type, self.register = before
 
     def type_of(self, element: str = "", lanes: int = 0) -> str:
         return vector_type(lanes or self.lanes, element or self.lane_type)
@@ -105,6 +114,15 @@ class Vectors(Loops):
         """Load one element into every lane."""
         scalar = self.value("s", f"memref.load {self._place(source)} : {source.type}")
         return self.spread(scalar, self.lanes, source.element)
+
+    def load_index(self, source: Buffer) -> Index:
+        scalar = self.value("s", f"memref.load {self._place(source)} : {source.type}")
+        return variable(self.value("i", f"arith.index_cast {scalar} : {source.element} to index"))
+
+    def spread_index(self, index: Index) -> str:
+        """Return a vector of i32 that has the index in every lane."""
+        scalar = self.value("s", f"arith.index_cast {self.index(index)} : index to i32")
+        return self.spread(scalar, self.lanes, "i32")
 
     def operand(
         self, source: Buffer, element: str, valid: int | None, mask: str | None = None
@@ -196,24 +214,22 @@ class Vectors(Loops):
             half //= 2
         return vector
 
-    def sums_of(self, vectors: Sequence[str]) -> str:
-        """Return the vector whose nth lane is the sum of the lanes of the nth of `vectors`."""
-        width = 1
-        while len(vectors) > 1:
-            firsts = [i + (self.lanes - width if i & width else 0) for i in range(self.lanes)]
-            halves = firsts, [lane + width for lane in firsts]
-            vectors = [
-                self.add(*(self.shuffle(left, right, self.register, picks) for picks in halves))
-                for left, right in zip(vectors[::2], vectors[1::2], strict=True)
-            ]
-            width *= 2
-        return vectors[0]
+    def reduced_each(self, vectors: Sequence[str], combine: Callable[[str, str], str]) -> str:
+        """Return the vector whose nth lane combines all lanes of the nth of `vectors`."""
+        if (half := len(vectors) // 2) == 0:
+            return vectors[0]
+        halves = (self.reduced_each(part, combine) for part in (vectors[:half], vectors[half:]))
+        return combine(*self.paired_lanes(next(halves), next(halves), half))
+
+    def paired_lanes(self, left: str, right: str, width: int) -> list[str]:
+        """Shuffle for one level of `reduced_each`, whose sides each stand for `width` vectors."""
+        firsts = [i + (self.lanes - width if i & width else 0) for i in range(self.lanes)]
+        halves = firsts, [lane + width for lane in firsts]
+        return [self.shuffle(left, right, self.register, picks) for picks in halves]
 
     def first_lanes(self, count: Index) -> str:
         """Return a mask of the first `count` lanes."""
-        kind = self.type_of("i32")
-        scalar = self.value("s", f"arith.index_cast {self.index(count)} : index to i32")
-        counts = self.spread(scalar, self.lanes, "i32")
+        kind, counts = self.type_of("i32"), self.spread_index(count)
         numbers = self.constant("lanes", f"dense<{list(range(self.lanes))}> : {kind}")
         return self.value("mask", f"arith.cmpi slt, {numbers}, {counts} : {kind}")
 

@@ -283,6 +283,12 @@ class Operation(ABC):
         wide = [a if a.dtype.kind in "iub" else a.astype(np.float64) for a in arrays]
         return Case(label, arrays, self.reference(wide), relative=_RELATIVE_ERROR)
 
+    @property
+    def flip_spread(self) -> float:
+        """If it rounds values that it has computed, a last bit may flip one. The result may then be
+        this far off, as the distance of quantised models measures it."""
+        return 0
+
     def numpy_rival(self) -> Callable[[], object]:
         return partial(self.reference, self.sample_arguments())
 

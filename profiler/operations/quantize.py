@@ -12,7 +12,7 @@ from .cases import Case
 from .epilogues import rounded, write_rounding
 from .row_operation import RowOperation
 
-_LEAST_PEAK = 1e-30
+LEAST_PEAK = 1e-30
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Quantize(RowOperation):
             return do(op, do(REDUCE, value, attribute=op), number(limit))
 
         if self.reduces_all_rows:
-            low, high = extreme("arith.minimumf", 0, 0), extreme("arith.maximumf", 0, _LEAST_PEAK)
+            low, high = extreme("arith.minimumf", 0, 0), extreme("arith.maximumf", 0, LEAST_PEAK)
             scale = do("arith.divf", do("arith.subf", high, low), number(255))
             further = [
                 scale,
@@ -63,7 +63,7 @@ class Quantize(RowOperation):
             further = [
                 do(
                     "arith.divf",
-                    extreme("arith.maximumf", do("math.absf", 0), _LEAST_PEAK),
+                    extreme("arith.maximumf", do("math.absf", 0), LEAST_PEAK),
                     number(127),
                 )
             ]
@@ -78,10 +78,10 @@ class Quantize(RowOperation):
     def reference(self, arrays: Sequence[Array]) -> list[Array]:
         (x,) = arrays
         if not self.reduces_all_rows:
-            scales = np.maximum(abs(x).max(-1), _LEAST_PEAK) / 127
+            scales = np.maximum(abs(x).max(-1), LEAST_PEAK) / 127
             return [rounded(x / scales[:, None], 0, "i8"), scales]
         low = min(x.min(), 0)
-        scale = np.asarray((max(x.max(), _LEAST_PEAK) - low) / 255)
+        scale = np.asarray((max(x.max(), LEAST_PEAK) - low) / 255)
         zero = rounded(-low / scale, 0, "ui8")
         return [rounded(x / scale, zero, "ui8"), scale, zero]
 

@@ -135,10 +135,9 @@ def test_dynamic_and_weight_only_forms_are_tuned_over_a_range(tmp_path):
     kinds_in(result)
     assert sorted(op.name for op in result.ops) == [
         "block_matmul_1..20x40x64_f32_i4_b32",
+        "block_matmul_1..20x40x64_f32_ui4_b32_rounded",
         "block_matmul_1..20x40x64_f32_ui4_b32_zp",
         "block_matmul_1..20x40x64_f32_ui8_b64_zp",
-        "block_matmul_1..20x40x64_i8_ui4_b32",
-        "block_quantize_2..40x32_f32",
         "dynamic_quantize_1..20x64_f32",
         "quantized_matmul_1..20x40x64_ui8_ui8_f32_zp_const",
     ]

@@ -43,3 +43,19 @@ def test_safe_attention_zeroes_a_hidden_row_and_keeps_a_nan(compiler, runner):
         assert (hidden == 0).all()
         assert np.isnan(spoiled).all()
         assert np.isfinite(other).all()
+
+
+def test_queries_in_lanes_and_slices_of_keys_are_right(compiler, runner):
+    across = Config.of("flash_transposed", mr=3, nr=2 * LANES, kr=2, kc=7)
+    sliced = across.but(few=2, split=1)
+    flash = Config.of("flash", mr=2, nr=LANES, kr=1, kc=LANES, few=2, split=1, gb=3)
+    configs = {
+        "attention_2x4x27x45x10_kv2_v19_f32": across.but(gb=2, gm=2),
+        "attention_1x2x1..7x1..40x9_f32_causal_safe": sliced.but(gm=2),
+        "attention_2x7x2x75x20_kv1_f32_mask": flash,
+        "cached_attention_2x6x1..20x30x12_kv2_r8_w9_f32_capped": sliced.but(gb=3),
+        "cached_attention_1x2x1..3x1..40x16_r16_f16_f32": sliced.but(nr=LANES),
+    }
+    configs = {Operation.parse(name): [config] for name, config in configs.items()}
+    configs[Operation.parse("cached_attention_2x4x3x9x6_kv2_r4_w4_bf16_f32")] = [DEFAULT_CONFIG]
+    assert failures(compiler, runner, configs) == {}

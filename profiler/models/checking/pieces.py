@@ -99,11 +99,12 @@ def _cases(graph: Graph, match: Match, piece: Piece, point: Point) -> list[Case]
         ]
         expected = list(map(interpreter.array, (match.result, *match.further_results)))
         elements = {
-            piece.operation.outputs[0].element,
+            *(each.element for each in piece.operation.outputs),
             element_of(match.result),
             *(step.element for step in piece.epilogue.steps),
         }
         relative = relative_error(elements)
         flips = _FLIPS if has_step else 0
-        cases.append(Case(label, inputs, expected, relative=relative, flips=flips))
+        spread = [piece.operation.flip_spread] if piece.operation.flip_spread else []
+        cases.append(Case(label, inputs, expected, relative=relative, flips=flips, spread=spread))
     return cases

@@ -17,6 +17,7 @@ from ...core.sizes import Size, Variable, value_at
 from ...measure.verify import widened
 from ..weights import parameter_of
 from .affine import ATTENTION, linear_maps, loop_sizes, plain_loop
+from .cached_attention import is_cached_attention, operation_of
 from .expressions import UnreadableError, reduction_of
 from .graph import Graph
 from .ir import (
@@ -153,6 +154,10 @@ class Interpreter:
             return _softmax(source, integer_attribute(op, "dimension"))
         if op.name == ATTENTION:
             return self._attention(op).astype(dtype)
+        if is_cached_attention(op):
+            arrays = list(map(self._get, op.operands))
+            operation = operation_of(op, [each.shape for each in arrays])
+            return operation.case_of("", arrays).expected[value.result_number].astype(dtype)
         if op.name.startswith("linalg."):
             return self._structured(op, value.result_number)
         raise NotImplementedError(op.name)

@@ -10,6 +10,7 @@ from iree.compiler import ir
 
 from ...core.sizes import Shape, Size, count_of, lowest
 from .affine import linear_maps
+from .cached_attention import is_cached_attention
 from .ir import (
     Op,
     Value,
@@ -180,6 +181,8 @@ class SizeAnalysis:
 
     def _shape_of(self, op: Op, index: int) -> Shape | None:
         kind, operands = op.results[index].type, list(op.operands)
+        if is_cached_attention(op):
+            return self.shape(operands[index])
         if op.name in ("tensor.empty", "tensor.splat", "flow.dispatch", "flow.tensor.reshape"):
             # The dynamic sizes of all the results are the last operands.
             later = [result.type for result in list(op.results)[index:]]

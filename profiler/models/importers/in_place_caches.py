@@ -15,8 +15,18 @@ from ...core.sizes import Polynomial, highest
 from ...emitters import caches
 from ...runtime.description import IN_PLACE_STEP
 from ...runtime.session import state_pairs
+from ..graph.cached_attention import CACHED_ATTENTION
 from ..graph.files import parse_file, save_bytecode
-from ..graph.ir import Op, Value, body_arguments, body_of, defining_op, functions_of, producer
+from ..graph.ir import (
+    Op,
+    Value,
+    body_arguments,
+    body_of,
+    defining_op,
+    functions_of,
+    producer,
+    users_of,
+)
 from ..model import MAIN, Model
 from ..signature import Input, is_variable
 from .torch_dialect import insert, kind_of, type_of
@@ -31,6 +41,8 @@ class _Cache:
     axis: int
     concat: Op
     new: Value
+    attended: Value | None = None
+    """The result of an attention that writes to the concatenation itself, if there is one."""
 
 
 def with_caches_in_place(model: Model, is_required: bool) -> Model:
@@ -85,6 +97,9 @@ def _caches(function: Op, model: Model) -> list[_Cache]:
     for place, value in enumerate(ops[-1].operands):
         while kind_of(op := producer(value)) == "Identity":
             value = defining_op(value).operands[0]
+        attended = value if kind_of(op) == CACHED_ATTENTION and _is_only_returned(value) else None
+        if attended is not None:
+            op = producer(defining_op(value).operands[value.result_number])
         if op is not None and kind_of(op) == "Concat":
             parts, axis = list(op.operands), op.attributes["torch.onnx.axis"].value
         elif op is not None and kind_of(op) == "cat":
@@ -97,11 +112,19 @@ def _caches(function: Op, model: Model) -> list[_Cache]:
             shape = model.inputs[argument].shape
             is_alike = type_of(parts[0])[1] == type_of(parts[1])[1] == type_of(value)[1]
             if is_alike and isinstance(shape[axis], Polynomial):
-                found.setdefault(argument, _Cache(argument, place, axis % len(shape), op, parts[1]))
+                cache = _Cache(argument, place, axis % len(shape), op, parts[1], attended)
+                found.setdefault(argument, cache)
     sizes = {each: model.inputs[each].shape[cache.axis] for each, cache in found.items()}
     commonest = [size for size, _ in Counter(sizes.values()).most_common(1)]
     kept = [cache for each, cache in found.items() if sizes[each] in commonest]
     return sorted(kept, key=lambda cache: ops.index(cache.concat))
+
+
+def _is_only_returned(value: Value) -> bool:
+    return all(
+        _is_only_returned(user.result) if kind_of(user) == "Identity" else "return" in user.name
+        for user in users_of(value)
+    )
 
 
 def _rewrite(function: Op, found: list[_Cache], capacity: int) -> None:
@@ -130,10 +153,16 @@ def _rewrite(function: Op, found: list[_Cache], capacity: int) -> None:
             if not grown:
                 (count,) = insert(caches.positions(kinds[1], cache.axis), [new])
                 grown = insert(caches.GROWN_LENGTH, [length, count])
-            text = caches.append(*kinds, cache.axis, capacity)
-            (updated,) = insert(text, [storage, new, length, grown[0]])
+            insert(caches.room(kinds[1], cache.axis, capacity), [new, length, grown[0]])
+            if (updated := cache.attended) is not None:
+                defining_op(updated).operands[updated.result_number] = storage
+                updated.set_type(storage.type)
+            else:
+                text = caches.append(*kinds, cache.axis)
+                (updated,) = insert(text, [storage, new, length, grown[0]])
             text = caches.prefix(kinds[0], cache.axis, str(concat.result.type))
-            concat.result.replace_all_uses_with(insert(text, [updated, grown[0]])[0])
+            written = updated if cache.attended is None else storage  # Then only its size is read.
+            concat.result.replace_all_uses_with(insert(text, [written, grown[0]])[0])
         presents.append((cache.result, updated))
     results = [*end.operands, grown[1]]
     for place, updated in presents:

@@ -10,6 +10,7 @@ from ..graph.graph import Graph
 from ..graph.ir import Op, Value, node_names, producer
 from .match import Match
 from .matchers import READINGS
+from .merging import merged
 from .products import Family, family_of
 from .step_functions import before_step_functions
 
@@ -58,7 +59,18 @@ def find_sites(graph: Graph, fit: Callable[[Match], Fit] = lambda _: Fit.OWN) ->
             site = replace(site, match=replace(match, feeds_step_function=is_stepped))
         if site:
             sites.append(site)
-    return sites
+    return _with_merged(graph, sites, fit)
+
+
+def _with_merged(graph: Graph, sites: list[Site], fit: Callable[[Match], Fit]) -> list[Site]:
+    """Let products take in the sites that only feed them, where their configs suit as well."""
+    matches = {place: site.match for place, site in enumerate(sites) if site.match}
+    kept = merged(graph, matches, lambda new, old: fit(new) >= fit(old))
+    return [
+        replace(site, name=kept[place].operation.name, match=kept[place]) if site.match else site
+        for place, site in enumerate(sites)
+        if place in kept or not site.match
+    ]
 
 
 def _site_at(

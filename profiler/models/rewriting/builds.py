@@ -23,6 +23,7 @@ from ..result import ModelOp
 from ..weights import Weights
 from .alignment import copy_sliced_operands
 from .broadcasts import guard_sizes
+from .cached_attention import expand_attention_calls
 from .constants import fold_constants
 from .editor import tidied, tidy
 from .f64 import f64_flags
@@ -155,6 +156,7 @@ class ModelBuilds:
         is_final: bool,
     ) -> Program:
         expand_recurrences(module, self.weights)
+        expand_attention_calls(module)
         separate_pads(module)
         separate_strided_tables(module)
         if self.model.alias:

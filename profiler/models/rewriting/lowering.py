@@ -9,6 +9,7 @@ from ...toolchain.compiler import Compiler
 from ..graph.files import parse_file
 from ..graph.ir import Module, Op, body_of, element_of, functions_of, ops_of_functions, run_passes
 from ..model import Model, refusal
+from .cached_attention import with_attention_calls
 
 TO_LINALG = ("--compile-to=input", "--iree-torch-emit-async-entry-points=false", KEEP_F64)
 # A dynamic shape becomes static once the ops that compute it are folded, in several rounds.
@@ -32,7 +33,8 @@ def in_linalg(model: Model, folder: Path, compiler: Compiler) -> Any:
 def _lowered(model: Model, folder: Path, compiler: Compiler) -> Path:
     """Lower the model to linalg, and return the path of its bytecode."""
     output = folder / "linalg.mlirbc"
-    if problem := compiler.convert(model.path, [*TO_LINALG, "--emit-mlir-bytecode"], output):
+    source = with_attention_calls(model, folder / "calls.mlirbc")
+    if problem := compiler.convert(source, [*TO_LINALG, "--emit-mlir-bytecode"], output):
         raise ProfilerError(f"{model.name}: {refusal(model, problem)}")
     return output
 

@@ -1,14 +1,16 @@
 """What all explicit loops on a CPU share: bindings, workgroups, scratch memory and the epilogue."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 from ...core.elements import BYTES
 from ...core.sizes import Shape, Size, ceil_divided, count_of, highest
 from ...emitters.activations import fast_ops
 from ...emitters.builder import Function, Index, Tensor, signless, variable
-from ...emitters.epilogue import Fused, Operands, evaluate, with_reciprocals
+from ...emitters.epilogue import Epilogue, Fused, Operands, evaluate, with_reciprocals
 from ...emitters.executable import buffer_of, dispatch_loops
 from ...emitters.layouts import dense_strides
 from ...emitters.loops import Range, Values
@@ -67,6 +69,8 @@ class LoopKernel:
         self._scratches: list[Buffer] = []
         self._overflows: dict[Buffer, Size] = {}
         self._further: list[Buffer] = []
+        self.updated: list[Buffer] = []
+        """The inputs that the kernel writes to."""
 
     def _nest(self, given: Nested) -> None:
         host, axes = given.host, len(self._sharing.axes)
@@ -113,6 +117,14 @@ class LoopKernel:
         either = code.either((self._number, own), first, second)
         return Buffer(either, start + count, element, start)
 
+    def on_one_row(
+        self, program: Epilogue, row: Buffer, operands: list[Buffer], to: Buffer
+    ) -> Self:
+        """Return a view of this kernel in which a program turns its first row into `to`."""
+        view = copy(self)
+        view.epilogue, view.inputs, view.fused, view.result = program, [row], operands, to
+        return view
+
     def further_result(self, count: Size, element: str) -> Buffer:
         self._further.append(Buffer(f"%further{len(self._further)}", count, element))
         return self._further[-1]
@@ -124,10 +136,12 @@ class LoopKernel:
             place = place * self._sizes[dim] + (batch, row, column)["bmn".index(dim)]
         return place
 
-    def finisher(self, batch: Index, column: Index, valid: int) -> Callable[[Index, str], None]:
+    def finisher(self, batch: Index, column: Index, valid: int) -> Callable[..., None]:
         """Return a function that applies the epilogue to one row's vector of these columns, and
-        stores it. What all rows have in common is loaded now."""
-        code, operands = self.code, list(zip(self.fused, self.epilogue.operands, strict=True))
+        stores it. What all rows have in common is loaded now. After the row and the vector, it
+        takes any first operands of the epilogue that the kernel computes itself."""
+        bound = self.epilogue.operands[len(self.epilogue.operands) - len(self.fused) :]
+        code, operands = self.code, list(zip(self.fused, bound, strict=True))
 
         def load(buffer: Buffer, own: Fused, row: Index) -> str:
             source = buffer + self.at(own.dims, batch, row, column)
@@ -135,8 +149,11 @@ class LoopKernel:
 
         common = {buffer: load(buffer, own, 0) for buffer, own in operands if "m" not in own.dims}
 
-        def finish(row: Index, total: str) -> None:
-            values = [total, *(common.get(each) or load(each, own, row) for each, own in operands)]
+        def finish(row: Index, *totals: str) -> None:
+            values = [
+                *totals,
+                *(common.get(each) or load(each, own, row) for each, own in operands),
+            ]
             vector = evaluate(code, self.epilogue, values, self.element, code.lanes, fast_ops(code))
             code.store(vector, self.result + self.at("bmn", batch, row, column), valid)
 
@@ -156,7 +173,8 @@ class LoopKernel:
         return self._spills[key]
 
     def call(self, function: Function, shape: Shape, tile: Config | None = None) -> list[Tensor]:
-        """Add the executable to the module and dispatch it. Further results come back flat."""
+        """Add the executable to the module and dispatch it. Further results come back flat, and
+        then the updated inputs."""
         inputs = {buffer: tensor for tensor, buffer in self.bindings}
         outputs = {self.result: shape} | {b: (b.size,) for b in (*self._further, *self._scratches)}
         counter = partial(self._sharing.emit_count, self.config)
@@ -168,5 +186,7 @@ class LoopKernel:
         workgroups = self._count if isinstance(self._count, int) else counter
         tile = tile or self.config
         described = tile["mr"] or 1, tile["nr"] or self.code.lanes, tile["kr"]
-        results = dispatch_loops(function, self.code, inputs, outputs, workgroups, described)
-        return results[: 1 + len(self._further)]
+        results = dispatch_loops(
+            function, self.code, inputs, outputs, workgroups, described, self.updated
+        )
+        return results[: 1 + len(self._further)] + results[len(outputs) :]

@@ -56,7 +56,7 @@ class Rows(Recipe[RowOperation]):
         }
         with code.loop("row", *kernel.share(groups)) as group:
             batch, row = code.digits(group, sizes[:2]) if sizes[0] != 1 else (0, group)
-            program = _RowProgram(kernel, batch, (row, row + together), operation.length)
+            program = RowProgram(kernel, batch, (row, row + together), operation.length)
             program.emit()
             for number, buffer in further.items():
                 code.store(program.uniform[number], buffer + group, 1)
@@ -75,7 +75,7 @@ def row_space(recipe: str, operation: RowOperation, target: Target) -> Iterable[
         yield Candidate(Config.of(recipe, **knobs), operation.inputs[0].count * time)
 
 
-class _RowProgram:
+class RowProgram:
     """A program works on one row, or on several if they are reduced together."""
 
     def __init__(

@@ -7,6 +7,7 @@ from ..match import Reading
 _MATCHERS = (
     "attention",
     "block_matmul",
+    "cached_attention",
     "chain",
     "channel_scale",
     "conv",

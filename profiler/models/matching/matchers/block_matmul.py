@@ -4,7 +4,9 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from math import gcd
 
-from ....core.arrays import NUMPY_TYPES
+import numpy as np
+
+from ....core.arrays import NUMPY_TYPES, Array
 from ....core.elements import BITS, range_of
 from ....core.sizes import highest
 from ....emitters.layouts import Layout
@@ -60,8 +62,18 @@ def block_matmul_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator
         zero_type=zero_type if isinstance(zero, View) else "",
         known_zero=None if isinstance(zero, View) else zero,
         tail=nearest_steps(fusion.epilogue, "f32"),
+        scale_type=_narrowest_type(values_of(graph, scales)),
     )
     yield replace(fusion.match(operation, *operands), is_as_written=False)
+
+
+def _narrowest_type(scales: Array | None) -> str:
+    """The scales of weights that were trained in 16 bits are often exact in as few."""
+    for element in ("bf16", "f16"):
+        with np.errstate(over="ignore"):
+            if scales is not None and np.array_equal(scales.astype(NUMPY_TYPES[element]), scales):
+                return element
+    return "f32"
 
 
 def _scales(side: Quantized) -> View | None:

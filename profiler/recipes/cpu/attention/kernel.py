@@ -1,15 +1,17 @@
-"""What both forms of the `flash` kernel share, and the form for a few queries."""
+"""What all forms of the attention kernel share."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ....core.sizes import count_of
+from ....core.arithmetic import ceil_div
+from ....core.elements import BYTES
+from ....core.sizes import Size, count_of, highest
 from ....core.target import Target
 from ....emitters.activations import bounded, exp_of_negative, fast_ops, minus_infinity
 from ....emitters.builder import Index
 from ....emitters.epilogue import Operands, evaluate
 from ....emitters.layouts import Layout
-from ....emitters.loops import Values
+from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer
 from ....operations.attention import Attention
 from ...config import Dispatch
@@ -19,42 +21,87 @@ from ..sharing import Axis, Sharing
 
 LOWEST_FINITE = -3.4028234e38
 QUERY, KEY, VALUE = range(3)
-_VALUE_VECTORS = 8
+_SHORTEST_SLICE = 64
+_BYTES_AHEAD = 4096
 # Packing the keys and values takes as long as this many queries do.
 _QUERIES_OF_PACKING = 12
 
 
-def attention_sharing(dispatch: Dispatch[Attention], target: Target) -> Sharing:
-    """Workgroups that share the queries each pack the keys. A few queries are shared by heads,
-    whatever the grid, so it is made for the most queries."""
-    operation, mr = dispatch.operation, dispatch.config["mr"]
+def attention_sharing(dispatch: Dispatch[Attention], target: Target, tile: int) -> Sharing:
+    """Workgroups that share the queries, in tiles, each pack the keys. A few queries are shared by
+    key heads or along the keys, whatever the grid, so it is made for the most queries."""
+    operation, config = dispatch.operation, dispatch.config
     heads = Axis("gb", operation.size("batch") * operation.key_heads)
-    if operation.queries <= dispatch.config["few"]:
-        heads = Axis("gb", heads.size * operation.group)
+    if config["split"] and operation.queries <= config["few"]:
+        heads = Axis("gb", heads.size * ceil_div(operation.keys, _SHORTEST_SLICE))
     packing = _QUERIES_OF_PACKING / (operation.queries * operation.group)
     work = operation.flops / 2 * (1 + packing)
-    return Sharing(target, work, heads, Axis("gm", operation.queries, mr, packing))
+    return Sharing(target, work, heads, Axis("gm", operation.queries, tile, packing))
 
 
 class AttentionKernel(LoopKernel):
-    def __init__(self, micro: MicroKernel, dispatch: Dispatch[Attention], given: Operands) -> None:
+    def __init__(
+        self,
+        micro: MicroKernel,
+        dispatch: Dispatch[Attention],
+        sharing: Sharing,
+        given: Operands,
+        result_count: Size,
+    ) -> None:
         self.micro, self.operation = micro, dispatch.operation
-        operation, (result,) = self.operation, self.operation.outputs
-        sharing, sizes = attention_sharing(dispatch, micro.target), (1, 1, count_of(result.shape))
-        super().__init__(micro.code, dispatch.config, sharing, given, sizes, "f32")
+        super().__init__(micro.code, dispatch.config, sharing, given, (1, 1, result_count), "f32")
+        operation, self.workgroups = self.operation, count_of(self.grid)
         self.queries, self.keys = operation.size("queries"), operation.size("keys")
         self.key_heads = operation.size("batch") * operation.key_heads
+        self.layouts = self._layouts()
+        self.result_layout = operation.by_head(operation.outputs[0])
+
+    def _layouts(self) -> list[Layout]:
+        operation, given = self.operation, self.given
         declared = enumerate([*operation.inputs, *operation.fused_inputs(given.epilogue)])
-        self.layouts = [given.layouts.get(i) or operation.by_head(each) for i, each in declared]
-        self.result_layout = operation.by_head(result)
+        return [given.layouts.get(place) or operation.by_head(each) for place, each in declared]
 
     def _offset(self, layout: Layout, head: Index, position: Index) -> Index:
         return sum(map(self.code.offset, layout.axes, (head, position)), layout.offset)
 
     def row(self, operand: int, head: Index, position: Index) -> Buffer:
         """Return the address of one head's query, key, value or row of a mask."""
-        buffer = [*self.inputs, *self.fused][operand]
+        buffer = [*self.inputs[: len(self.operation.inputs)], *self.fused][operand]
         return buffer + self._offset(self.layouts[operand], head, position)
+
+    def prefetch_later(self, operand: int, row: Buffer) -> None:
+        """Ask for a key or a value that comes some way after this one."""
+        (_, along, _), length = self.layouts[operand].axes, highest(self.layouts[operand].shape[2])
+        if len(along) == 1:
+            ahead = ceil_div(_BYTES_AHEAD, length * BYTES[row.element])
+            self.code.prefetch(row + ahead * along[0][1], level=2, count=length)
+
+    def result_row(self, head: Index, query: Index) -> Buffer:
+        return self.result + self._offset(self.result_layout, head, query)
+
+    def floats(self, source: Buffer, valid: int) -> str:
+        return self.code.convert(self.code.load(source, valid), source.element, "f32")
+
+    def stage_query(self, head: Index, query: Index, to: Buffer) -> None:
+        """Copy a query as it is multiplied."""
+        row = self.row(QUERY, head, query)
+        for at, valid in self.code.split(self.operation.depth):
+            self.code.store(self.floats(row + at, valid), to + at, valid)
+
+    def seen_keys(self, head: Index, query: Index) -> Range:
+        """Neither end of the range falls from one query to the next."""
+        return 0, self.visible_keys(query)
+
+    def settled_keys(self, head: Index) -> Index:
+        """Count the keys that are there before `append` is called."""
+        return self.keys
+
+    def append(self, head: Index, queries: Range) -> None:
+        """Store the keys and values that come with these queries, where there are any."""
+
+    def append_all(self) -> None:
+        with self.code.loop("key_head", 0, self.key_heads) as key_head:
+            self.append(key_head * self.operation.group, self.share(self.queries))
 
     def visible_keys(self, query: Index) -> Index:
         if not self.operation.is_causal:
@@ -105,61 +152,22 @@ class AttentionKernel(LoopKernel):
         (sums,) = code.carry("key", (0, count, lanes), [code.zeros()], code.register, exponentiate)
         return peak, sums
 
-    def normalizer(self, sums: str, head: Index, query: Index) -> Callable[[str, int, int], None]:
-        """Return a function that divides weighted values by the sum of the weights, and stores
-        them. It takes a vector, its first column and its count of columns."""
+    def divider(self, total: str) -> Callable[[str], str]:
+        """Return a function that divides weighted values by the sums of their weights."""
         code, zeros = self.code, self.code.zeros()
-        total = code.reduce_lanes(sums, code.add)
         inverse = code.op("arith.divf", code.repeated(1), total)
         is_seen = code.value("seen", f"arith.cmpf une, {total}, {zeros} : {code.register}")
-        to = self.result + self._offset(self.result_layout, head, query)
 
-        def store(vector: str, column: int, valid: int) -> None:
+        def divide(vector: str) -> str:
             scaled = code.op("arith.mulf", vector, inverse)
-            scaled = code.select(is_seen, scaled, zeros) if self.operation.is_safe else scaled
-            code.store(scaled, to + column, valid)
+            return code.select(is_seen, scaled, zeros) if self.operation.is_safe else scaled
 
-        return store
+        return divide
 
-    def one_query_at_a_time(self) -> None:
-        code, lanes = self.code, self.code.lanes
-        scores = self.scratch(self.keys + 2 * lanes)
-        vectors = code.split(self.operation.value_depth)
-        heads = self.share(self.key_heads * self.operation.group)
-        with code.loop("head", *heads) as head, code.loop("query", 0, self.queries) as query:
-            visible, row = self.visible_keys(query), self.row(QUERY, head, query)
-            with code.loop("key", 0, visible, lanes) as key:
-                places = (code.minimum(key + lane, self.keys - 1) for lane in range(lanes))
-                products = [self._dot(row, self.row(KEY, head, at)) for at in places]
-                code.store(code.sums_of(products), scores + key)
-            lowest = code.repeated(LOWEST_FINITE)
-            _, sums = self.softmax(scores, (head, query, 0), visible, visible, lowest)
-            store = self.normalizer(sums, head, query)
-            for first in range(0, len(vectors), _VALUE_VECTORS):
-                own = vectors[first : first + _VALUE_VECTORS]
-                totals = self._weighted_values(scores, head, visible, own)
-                for total, vector in zip(totals, own, strict=True):
-                    store(total, *vector)
-
-    def _floats(self, source: Buffer, valid: int) -> str:
-        return self.code.convert(self.code.load(source, valid), source.element, "f32")
-
-    def _dot(self, query: Buffer, key: Buffer) -> str:
-        code, total = self.code, self.code.zeros()
-        for at, valid in code.split(self.operation.depth):
-            left, right = (self._floats(row + at, valid) for row in (query, key))
-            total = code.multiply_add(left, right, total)
-        return total
-
-    def _weighted_values(
-        self, scores: Buffer, head: Index, count: Index, vectors: list[tuple[int, int]]
-    ) -> Values:
-        code, start = self.code, self.row(VALUE, head, 0)
-
-        def step(key: Index, totals: Values) -> Values:
-            row = start + code.offset(self.layouts[VALUE].axes[1], key)
-            values = [self._floats(row + at, valid) for at, valid in vectors]
-            weight = code.broadcast(scores + key)
-            return list(map(partial(code.multiply_add, weight), values, totals))
-
-        return code.unrolled((0, count), 1, [code.zeros()] * len(vectors), step)
+    def store_state(self, head: Index, query: Index, state: Buffer) -> None:
+        """Store a query's result. Its state is a vector for its maximum, one for the sums of its
+        weights by lane, and its weighted values."""
+        code, to = self.code, self.result_row(head, query)
+        divide = self.divider(code.reduce_lanes(code.load(state + code.lanes), code.add))
+        for at, valid in code.split(self.operation.value_depth):
+            code.store(divide(code.load(state + 2 * code.lanes + at)), to + at, valid)

@@ -57,10 +57,7 @@ class QueryTiles:
                 with self._each_tile() as (member, first):
                     self._tile(key_head * group + member, member, first, block)
             with self._each_query() as (member, query):
-                state, head = self._state(member, query), key_head * group + member
-                store = kernel.normalizer(code.load(state + lanes), head, query)
-                for at, valid in code.split(self.operation.value_depth):
-                    store(code.load(state + 2 * lanes + at), at, valid)
+                kernel.store_state(key_head * group + member, query, self._state(member, query))
 
     @contextmanager
     def _each_tile(self) -> Iterator[tuple[Index, Index]]:

@@ -42,6 +42,10 @@ class Tiles:
                 heights = range(lowest_height, self.tallest + 1)
                 code.switch(height, heights, partial(emit, tile, tile * short + taller_before))
 
+    def first_row(self, tile: Index) -> Index:
+        short = self._code.divide(self._rows, self.count)
+        return tile * short + self._code.minimum(tile, self._rows - short * self.count)
+
     def is_common(self, height: int) -> bool:
         """Tell whether this is one of the two tallest heights. Shorter ones need a small M."""
         return height >= self.tallest - 1

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 from onnx_ir import Value
 
+from ....graph.cached_attention import CACHED_ATTENTION
 from ..writer import (
+    FLOAT,
+    INT32,
     INT64,
     MICROSOFT,
     UnsupportedError,
@@ -148,7 +151,8 @@ def group_query(
     softcap: float = 0,
     smooth_softmax: int = 0,
 ) -> list[Value]:
-    """The new keys go after the whole cache, and a mask hides the part of it that is not in use."""
+    """In f32 and without sinks, this is one op that updates its caches. Otherwise the new keys go
+    after the whole cache, and a mask hides the part of it that is not in use."""
     *given, past_key, past_value, last, total, cosines, sines, places, bias, sink = padded_inputs(
         inputs, 12
     )
@@ -161,8 +165,12 @@ def group_query(
     lengths = w.reshape(w.cast(last, INT64), -1, 1) + 1
     starts = w.Where(w.Equal(total, new), 0, lengths - new)  # A first prompt may end in padding.
     positions = starts + w.count_to(new)
+    is_fused = given[0].dtype == FLOAT and not sink and smooth_softmax <= 0
+    tables = (
+        [cosines, sines] if is_fused and do_rotary and not (places or rotary_interleaved) else []
+    )
     places = places or positions
-    for place in (0, 1) if do_rotary else ():
+    for place in (0, 1) if do_rotary and not tables else ():
         given[place] = _rotated(
             w,
             given[place],
@@ -176,6 +184,21 @@ def group_query(
         past or w.part(x, 0, 0, 2) for past, x in zip((past_key, past_value), fresh, strict=True)
     ]
     joined = [w.Concat(*pair, axis=2) for pair in zip(pasts, fresh, strict=True)]
+    caches, fits, need = _caches(w, pasts, joined, starts, total)
+    if is_fused:  # The op clamps its lengths, so any that it would clamp are refused here.
+        tests = [w.Greater(lengths, 0), w.LessOrEqual(lengths, total), w.GreaterOrEqual(starts, 0)]
+        need += ", and each sequence to end within that"
+        if tables:
+            tests.append(w.LessOrEqual(starts + new, size_of(cosines, 0)))
+            need += f" and its {size_of(cosines, 0)} rotary positions"
+        holds = w.reduce("ReduceMin", w.cast(reduce(w.And, tests, fits), INT32), keepdims=0)
+        lengths = w.require(w.Greater(holds, 0), need, w.reshape(w.cast(lengths, INT32), -1))
+        form = {
+            "scale": float(scale),
+            "soft_cap": float(softcap),
+            "window": max(local_window_size, 0),
+        }
+        return cached_attention(w, given[0], *caches, *given[1:], lengths, *tables, **form)
     cached, slots = w.size(pasts[0], 2), w.count_to(w.size(joined[0], 2))
     keys = w.Unsqueeze(w.Where(w.Less(slots, cached), slots, slots - cached + starts), [1, 2])
     queries = w.Unsqueeze(positions, [1, 3])
@@ -197,20 +220,30 @@ def group_query(
     result = attention(
         w, query, attended[0], attended[1], mask, scale=scale or None, softcap=softcap
     )[0]
-    return [without_heads(w, result), *_presents(w, pasts, fresh, joined, starts, total)]
-
-
-def _presents(
-    w: Writer,
-    pasts: Sequence[Value],
-    fresh: Sequence[Value],
-    joined: Sequence[Value],
-    starts: Value,
-    total: Value,
-) -> list[Value]:
-    """A cache grows by the new keys, unless the model declares that it keeps its length."""
     if len(w.node.outputs) == 1:
-        return []
+        return [without_heads(w, result)]
+    if caches is joined:
+        return [without_heads(w, result), *(w.require(fits, need, each) for each in joined)]
+    starts, pairs = w.require(fits, need, starts), zip(caches, fresh, strict=True)
+    return [without_heads(w, result), *(tensor_scatter(w, *pair, starts) for pair in pairs)]
+
+
+def cached_attention(w: Writer, *operands: Value, **form: float) -> list[Value]:
+    """Write the op of `operations/cached_attention.py`. Each result is like one operand."""
+    results = w.write_many(3, CACHED_ATTENTION, *operands, is_final=True, **form)
+    for result, like in zip(results, operands, strict=False):
+        result.type, result.shape = like.type, like.shape
+    return list(results)
+
+
+def _caches(
+    w: Writer, pasts: Sequence[Value], joined: Sequence[Value], starts: Value, total: Value
+) -> tuple[Sequence[Value], Value, str]:
+    """Return the caches to write the new keys to, a condition on the lengths, and its wording.
+    A cache grows by the new keys, unless the model declares that it keeps its length."""
+    if len(w.node.outputs) == 1:
+        fits = w.LessOrEqual(total, w.size(joined[0], 2))
+        return joined, fits, "needs total_sequence_length to be at most the number of its keys"
     shapes = pasts[0].shape, w.node.outputs[1].shape
     sizes = [getattr(shape[2], "value", shape[2]) for shape in shapes if shape]
     is_fixed = len(sizes) == 2 and sizes[0] is not None and sizes[0] == sizes[1]
@@ -221,8 +254,7 @@ def _presents(
         fits, need = w.Equal(total, w.size(joined[0], 2)), "the sum of the past and new lengths"
     if not is_fixed and static_shape(joined[0], slice(1)) == [1]:
         fits = w.And(fits, w.Equal(w.reshape(starts, 1), cached))
-        return [w.require(fits, f"needs its sequence lengths to be {need}", x) for x in joined]
-    starts = w.require(fits, f"needs total_sequence_length to be {need}", starts)
+        return joined, fits, f"needs its sequence lengths to be {need}"
     is_old = w.Less(w.indices(caches[0], 2), w.along(starts, 0, 4))
-    pairs = zip(caches, fresh, strict=True)
-    return [tensor_scatter(w, w.Where(is_old, cache, 0), new, starts) for cache, new in pairs]
+    cleared = [w.Where(is_old, cache, 0) for cache in caches]
+    return cleared, fits, f"needs total_sequence_length to be {need}"
