@@ -23,6 +23,8 @@ DimValue = int | str | tuple[int, int] | range
 """A dimension is given a size, or a range: "1..512", (1, 512) with both ends, or a `range`."""
 Point = dict[Variable, int]
 """A point has a size for each dynamic dimension."""
+Limit = tuple[Size, int]
+"""A limit is a size, and the most that it may be."""
 _LARGEST = 2**31 - 1
 # How far up its range each timed size is, in ratios. The very top would take most of the time.
 _TIMED_SHARES = (0.2, 0.5, 0.75)
@@ -35,8 +37,8 @@ class Input:
     element: str
     dims: tuple[str, ...] = ()
     """Each dynamic dimension has its name here, and each static one an empty string."""
-    longest: int = _LARGEST
-    """A dimension that is a sum of others is held to this, below what their ranges allow."""
+    limits: tuple[Limit, ...] = ()
+    """These hold some sums of dimensions below what their ranges would allow."""
 
     @classmethod
     def declared(cls, name: str, shape: Sequence[int | str], element: str = "") -> Self:
@@ -142,7 +144,8 @@ class Sizes:
         for place, (name, value) in enumerate(self.dims.items()):
             known[name] = ranged(f"%dim{place}", *_ends(name, value))
         if missing := [name for name in names if name not in known and name not in self.sums]:
-            suggested = _session_size if self.sums else _usual_size
+            is_decoder = any(each.name.startswith("past_key_values") for each in inputs)
+            suggested = _session_size if is_decoder else _usual_size
             raise self._request_for({name: suggested(name, inputs) for name in missing})
         limits = {}
         for name, terms in self.sums.items():
@@ -156,7 +159,7 @@ class Sizes:
                 shape=tuple(
                     known[d] if d else s for d, s in zip(each.dims, each.shape, strict=True)
                 ),
-                longest=min(limits.get(name, _LARGEST) for name in ("", *each.dims)),
+                limits=tuple((known[name], limits[name]) for name in each.dims if name in limits),
             )
             for each in inputs
         ]
@@ -224,7 +227,7 @@ def sums_of(inputs: Sequence[Input]) -> dict[str, list[str | int]]:
 def ends_of(inputs: Iterable[Input]) -> dict[str, tuple[int, int]]:
     """Return the lowest and the highest size of every dynamic dimension."""
     return {
-        name: (lowest(size), highest(size) if is_variable(size) else min(highest(size), x.longest))
+        name: (lowest(size), min(highest(size), dict(x.limits).get(size, _LARGEST)))
         for x in inputs
         for name, size in dynamic_sizes([x]).items()
     }
@@ -233,12 +236,9 @@ def ends_of(inputs: Iterable[Input]) -> dict[str, tuple[int, int]]:
 def _within_limits(inputs: Sequence[Input], point: Point) -> Point:
     """Shorten the longest terms of each sum that is over its limit."""
     point = dict(point)
-    for each in inputs:
-        for size in (size for size in each.shape if not is_variable(size)):
-            for term in sorted(variables_of([size]), key=lambda term: -point[term]):
-                point[term] = max(
-                    term.low, point[term] - max(0, value_at(size, point) - each.longest)
-                )
+    for size, most in (limit for each in inputs for limit in each.limits):
+        for term in sorted(variables_of([size]), key=lambda term: -point[term]):
+            point[term] = max(term.low, point[term] - max(0, value_at(size, point) - most))
     return point
 
 

@@ -26,6 +26,7 @@ from ..signature import (
     checked_points,
     distinct_points,
     point_label,
+    ranges_of,
     timed_points,
 )
 from ..sources import Source
@@ -76,7 +77,17 @@ def _workload(
     checks = [case("the sample", point, sample_inputs(inputs, given, point)) for point in points]
     other = varied(inputs, sample_inputs(inputs, given, timed[-1], seed=1), pads)
     timed_inputs = [each.inputs for each in checks[: len(timed)]]
-    return ModelWorkload(timed_inputs, checks, [case("varied", timed[-1], other)])
+    others = [case("varied", timed[-1], other)]
+    if flags := [
+        place for place, array in enumerate(other) if array.dtype == bool and array.size == 1
+    ]:
+        # A flag chooses a branch. That of a merged decoder's first call has no past.
+        first = timed[-1] | {v: v.low for name, v in ranges_of(inputs).items() if "past" in name}
+        arrays = enumerate(sample_inputs(inputs, given, first))
+        others.append(
+            case("negated", first, [np.asarray(~x) if p in flags else x for p, x in arrays])
+        )
+    return ModelWorkload(timed_inputs, checks, others)
 
 
 def with_reference(workload: ModelWorkload, source: Source) -> tuple[ModelWorkload, str]:

@@ -14,6 +14,13 @@ _COSINES = 7
 """GroupQueryAttention takes its table of cosines at this place."""
 
 
+def is_decoder(graph: ir.Graph) -> bool:
+    """Tell whether a model turns tokens into logits, or has a cache."""
+    names = [str(value.name) for value in (*graph.inputs, *graph.outputs)]
+    has_tokens = any(name in TOKEN_INPUTS for name in names)
+    return has_tokens and any(name.startswith(("logits", "past", "present")) for name in names)
+
+
 def with_total_length(sizes: Sizes, graph: ir.Graph, inputs: Sequence[Input]) -> Sizes:
     """Make the length of a mask over the past and the new tokens the sum of the two.
 

@@ -11,8 +11,8 @@ from onnx_ir.passes import common as passes
 
 from ....core.errors import ProfilerError, quoted
 from ...model import Model, chosen_outputs
-from ...signature import Input, Sizes, axis_name
-from .decoders import with_total_length
+from ...signature import Input, Sizes, axis_name, ranges_of
+from .decoders import is_decoder, with_total_length
 from .files import expose_nodes, fed_inputs, load
 from .implied import implied_sizes
 from .inference import forget_sizes
@@ -21,6 +21,7 @@ from .lowering import is_weight, lower
 from .reference import node_values, nudged_outputs, reference
 from .rules.broadcasting import mark_dynamic_broadcasts
 from .rules.quantizing import NIBBLES
+from .symbolic import follow_sizes
 from .to_mlir import saved_as_mlir
 from .writer import MICROSOFT
 
@@ -54,7 +55,11 @@ def import_model(
     _move_unofficial_ops(model)
     _widen_nibbles(model)
     _set_weights_aside(model)
+    _name_values_apart(model)
     model = _upgraded(model)
+    if is_decoder(model.graph) and ranges_of(inputs):
+        limits = follow_sizes(model, inputs)
+        inputs[0] = replace(inputs[0], limits=(*inputs[0].limits, *limits))
     mark_dynamic_broadcasts(model, inputs)
     lower(model)
     imported = saved_as_mlir(model, folder, inputs, node_types)
@@ -127,6 +132,15 @@ def _set_weights_aside(model: ir.Model) -> None:
             if value.const_value is not None and is_weight(value.const_value):
                 model.graph.inputs.append(graph.initializers.pop(name))
     passes.NameFixPass()(model)  # Two subgraphs may have used one name.
+
+
+def _name_values_apart(model: ir.Model) -> None:
+    """Two branches may use one name, and ONNX's inference then gives one the other's shapes."""
+    for number, graph in enumerate(list(model.graphs())[1:]):
+        results = (value for node in graph for value in node.outputs)
+        for value in (*graph.inputs, *graph.initializers.values(), *results):
+            if value.name:
+                value.name = f"subgraph{number}/{value.name}"
 
 
 def _upgraded(model: ir.Model) -> ir.Model:
