@@ -39,6 +39,7 @@ def tune_model(
     inputs: Inputs = None,
     function: str | None = None,
     outputs: Sequence[str] = (),
+    last_logits: bool = False,
     state: Mapping[str, str] | None = None,
     cache_in_place: bool | None = None,
     device: str | None = None,
@@ -81,7 +82,7 @@ def tune_model(
     names = [outputs] if isinstance(outputs, str) else list(outputs)
     request = replace(request, state=state or {}, cache_in_place=cache_in_place)
     return tune_model_job(
-        replace(request, typical=typical, outputs=names),
+        replace(request, typical=typical, outputs=names, last_logits=last_logits),
         Path(output_dir),
         Tuning(None if budget is None else search, file, winograd, race_stock, cold, wanted),
         executor_options(generated_dir, jobs, scheduler, **target),

@@ -31,6 +31,9 @@ def tune_model(
     outputs: Annotated[
         str | None, Option(metavar="NAME,…", help="Keep these outputs, and drop the others.")
     ] = None,
+    last_logits: Annotated[
+        bool, Option("--last-logits", help="Compute the logits of the last position alone.")
+    ] = False,
     state: Annotated[
         list[str] | None,
         Option(metavar="INPUT=OUTPUT", help="An output that a session feeds back; repeat it."),
@@ -108,7 +111,12 @@ def tune_model(
     (request,) = exactly(1, requests, "one MODEL")
     names = [] if outputs is None else [name.strip() for name in outputs.split(",")]
     request = replace(request, typical=parse_typical(typical or ()), outputs=names)
-    request = replace(request, state=parse_state(state or ()), cache_in_place=cache_in_place)
+    request = replace(
+        request,
+        state=parse_state(state or ()),
+        cache_in_place=cache_in_place,
+        last_logits=last_logits,
+    )
     search = SearchOptions(budget or 0, strategy, seed)
     wanted = Precision(precision, max_error)
     tuning = Tuning(None if budget is None else search, tuned, winograd, race_stock, cold, wanted)

@@ -68,6 +68,17 @@ def chosen_outputs(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int
     return {name: places[name] for name in wanted} or places
 
 
+def logits_of(outputs: Mapping[str, int]) -> str:
+    """Name the output that --last-logits shortens."""
+    return "logits" if "logits" in outputs else next(iter(outputs))
+
+
+def not_logits(name: str) -> ProfilerError:
+    return ProfilerError(
+        f"its output {quoted(name)} is not [batch, position, vocabulary]. Drop --last-logits."
+    )
+
+
 def with_state(model: Model, pairs: Mapping[str, str]) -> Model:
     """Record which outputs a session feeds back as which inputs."""
     given = {each.name: each.element for each in model.inputs}

@@ -177,6 +177,12 @@ class Reference:
         spreads = [[call[place] for place in places] for call in self.spreads]
         return replace(self, outputs=outputs, spreads=spreads)
 
+    def at_last_position(self, place: int) -> "Reference":
+        outputs = [
+            [*call[:place], call[place][:, -1:].copy(), *call[place + 1 :]] for call in self.outputs
+        ]
+        return replace(self, outputs=outputs)
+
 
 def sample_point(inputs: Sequence[Input], given: Mapping[str, Array]) -> Point:
     """Return the sizes that the samples give the dynamic dimensions."""

@@ -13,7 +13,7 @@ from ..core.arrays import Array
 from ..core.child import ChildError
 from ..core.errors import ProfilerError, error_context, require_extra, summary_of
 from ..core.helper import Helper
-from .model import Model, format_of
+from .model import Model, format_of, logits_of
 from .samples import ModelWorkload, Reference
 from .signature import Sizes
 
@@ -41,7 +41,7 @@ class SourceRival:
 
 
 class Source:
-    def __init__(self, given: Any, outputs: Sequence[str] = ()) -> None:
+    def __init__(self, given: Any, outputs: Sequence[str] = (), last_logits: bool = False) -> None:
         """A source is a path, or a program from torch.export."""
         is_file = isinstance(given, Path)
         self._given, self._kind = given, format_of(given) if is_file else "torch"
@@ -49,6 +49,7 @@ class Source:
         if self._kind != "mlir":
             require_extra(self._kind, *_PACKAGES[self._kind])
         self._wanted, self._places = outputs, list[int]()
+        self._last_logits, self._logits = last_logits, 0
         self._helper = Helper("importer") if is_file else None
 
     def __enter__(self) -> Self:
@@ -72,24 +73,31 @@ class Source:
     ) -> Model:
         """Import the model. With `exposes_nodes`, it returns what `node_values` does."""
         folder.mkdir(exist_ok=True)
-        arguments = folder, sizes, function, exposes_nodes, () if exposes_nodes else self._wanted
+        chosen = ((), False) if exposes_nodes else (self._wanted, self._last_logits)
+        arguments = folder, sizes, function, exposes_nodes, *chosen
         with error_context(self.name):
             model: Model = self._call("cannot be read as a model", "import_model", *arguments)
         if self._wanted and not exposes_nodes:
             self._places = list(model.outputs.values())
+        if self._last_logits and not exposes_nodes:
+            self._logits = list(model.outputs).index(logits_of(model.outputs))
         return replace(model, name=self.name)
 
     def reference(self, calls: Sequence[Sequence[Array]]) -> Reference | None:
         """Run the model in its own runtime, or return None for MLIR, which has none but IREE."""
         if self._kind == "mlir":
             return None
-        whole: Reference = self._call("it does not run", "reference", calls)
-        return whole.only(self._places) if self._places else whole
+        return self._as_built(self._call("it does not run", "reference", calls))
 
     def nudged_outputs(self, calls: Sequence[Sequence[Array]]) -> Sequence[Sequence[Array]]:
         """Run the model with its weights moved by a few of their last places."""
         whole = Reference("", self._call("it does not run", "nudged_outputs", calls))
-        return (whole.only(self._places) if self._places else whole).outputs
+        return self._as_built(whole).outputs
+
+    def _as_built(self, whole: Reference) -> Reference:
+        """Keep those of the source's outputs that the build has."""
+        kept = whole.only(self._places) if self._places else whole
+        return kept.at_last_position(self._logits) if self._last_logits else kept
 
     def node_values(self, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
         return list(self._call("it does not run", "node_values", arrays))

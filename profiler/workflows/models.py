@@ -56,6 +56,7 @@ class ModelRequest:
     """These files are read, and so must not be written."""
     outputs: Sequence[str] = ()
     """If any outputs are named, the others are dropped."""
+    last_logits: bool = False
     cache_in_place: bool | None = None
     """By default, a CPU keeps in place the caches that are known to be state."""
     state: Mapping[str, str] = field(default_factory=dict)
@@ -172,7 +173,7 @@ def tune_model_job(
     with (
         open_fleet(where, run_options, measures, target) as members,
         temporary_folder() as folder,
-        Source(request.source, request.outputs) as source,
+        Source(request.source, request.outputs, request.last_logits) as source,
     ):
         if tuning.tuned and given and given.measured_on != members[0].executor.target:
             check_outputs(outputs, [tuning.tuned])  # The new file would not hold its entries.
@@ -271,7 +272,7 @@ def _race_stock(
     with (
         where.open(earlier.target) as executor,
         temporary_folder() as folder,
-        Source(request.source, request.outputs) as source,
+        Source(request.source, request.outputs, request.last_logits) as source,
     ):
         job = _job(request, source, folder, None, Stopwatch())
         is_file = isinstance(request.source, Path)

@@ -43,8 +43,11 @@ def import_model(
     wanted: str | None,
     exposes_nodes: bool,
     kept: Sequence[str],
+    last_logits: bool = False,
 ) -> Model:
     """One public function becomes `main`. The others' dimensions have their names in front."""
+    if last_logits:
+        raise ProfilerError("--last-logits is for ONNX and PyTorch models. Drop it.")
     module = parse_file(path)
     name, entry = entry_point(module, wanted, takes_first=True)
     declared: dict[str, list[Input]] = {}

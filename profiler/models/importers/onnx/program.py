@@ -10,13 +10,14 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from ....core.errors import ProfilerError, quoted
-from ...model import Model, chosen_outputs
+from ...model import Model, chosen_outputs, logits_of
 from ...signature import Input, Sizes, axis_name, ranges_of
 from .decoders import is_decoder, with_total_length
 from .files import expose_nodes, fed_inputs, load
 from .implied import implied_sizes
 from .inference import forget_sizes
 from .known import TYPES, type_refusal
+from .last_logits import keep_last_logits
 from .lowering import is_weight, lower
 from .reference import node_values, nudged_outputs, reference
 from .rules.broadcasting import mark_dynamic_broadcasts
@@ -38,6 +39,7 @@ def import_model(
     function: str | None,
     exposes_nodes: bool,
     wanted: Sequence[str],
+    last_logits: bool = False,
 ) -> Model:
     model, files = load(path)
     _refuse_other_types("input", fed_inputs(model.graph))
@@ -48,6 +50,8 @@ def import_model(
     outputs = chosen_outputs([each.name or "" for each in results], wanted)
     model.graph.outputs.clear()
     model.graph.outputs.extend(results[place] for place in outputs.values())
+    if last_logits:
+        keep_last_logits(model.graph, list(outputs).index(logits_of(outputs)))
     _refuse_other_types("output", model.graph.outputs)
     for step in (passes.RemoveInitializersFromInputsPass(), passes.InlinePass()):
         step(model)

@@ -16,12 +16,13 @@ from ....core.arrays import Array
 from ....core.errors import ProfilerError, summary_of
 from ....core.sizes import Polynomial, fits
 from ....emitters.builder import tensor_type
-from ...model import Model, chosen_outputs
+from ...model import Model, chosen_outputs, logits_of
 from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
 from ..saving import load_weight, saved
 from .decompositions import decomposed
 from .recurrent import write_recurrences
+from .last_logits import keep_last_logits
 from .reference import (
     call_of,
     module_of,
@@ -75,18 +76,28 @@ def import_model(
     function: str | None = None,
     exposes_nodes: bool = False,
     wanted: Sequence[str] = (),
+    last_logits: bool = False,
 ) -> Model:
     """The model keeps the examples that the program was exported with, if they still fit."""
     program = program_of(source)
     nodes, fixed = _tensor_inputs(program), sizes.fix(declared_inputs(program))
     examples = [leaf for leaf in tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
     shown = [node.name for node in shown_nodes(program)] if exposes_nodes else []
-    if shown or any(
-        name and isinstance(s, int) for e in fixed for name, s in zip(e.dims, e.shape, strict=True)
+    outputs = chosen_outputs(shown or _output_names(program), wanted)
+    if (
+        shown
+        or last_logits
+        or any(
+            name and isinstance(s, int)
+            for e in fixed
+            for name, s in zip(e.dims, e.shape, strict=True)
+        )
     ):
-        program = _specialized(program, dict(zip(nodes, fixed, strict=True)), shown)
+        module = module_of(program, shown)
+        if last_logits:
+            keep_last_logits(module, outputs[logits_of(outputs)], logits_of(outputs))
+        program = _specialized(program, module, dict(zip(nodes, fixed, strict=True)))
     weights: list[Array] = []
-    outputs = chosen_outputs(_output_names(program), wanted)
     module, node_types = _imported(program, weights, list(outputs.values()) if wanted else ())
     model = replace(saved(module, weights, folder, fixed, node_types), outputs=outputs)
     sizes_seen: Point = {}
@@ -206,7 +217,7 @@ def _shape(node: Any, nodes: list[Any]) -> tuple[int | str, ...]:
 
 
 def _specialized(
-    program: ExportedProgram, inputs: dict[Any, Input], shown: Sequence[str]
+    program: ExportedProgram, module: Any, inputs: dict[Any, Input]
 ) -> ExportedProgram:
     """Trace the program again, so that only the dimensions with a range stay dynamic."""
     point, dynamic = point_at(list(inputs.values()), 0.5), torch.export.ShapesCollection()
@@ -220,7 +231,7 @@ def _specialized(
         dynamic[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     try:
         return torch.export.export(
-            module_of(program, shown),
+            module,
             *call_of(program, tensors),
             dynamic_shapes=dynamic if point else None,
         )
