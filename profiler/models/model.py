@@ -44,7 +44,7 @@ class Model:
     outputs: Mapping[str, int] = field(default_factory=dict)
     """Each output of `main` has its name, and its place among all that the source has."""
     state: Mapping[str, str] = field(default_factory=dict)
-    """Each input that the user has named as state has the output that is its next value."""
+    """Each input that is state, whatever its name, has the output that is its next value."""
 
     @property
     def named_examples(self) -> dict[str, Array]:
@@ -56,16 +56,23 @@ class Model:
 
 
 def chosen_outputs(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
-    """Return the wanted outputs with their places, or else all. A name may be missing or taken."""
+    """Return the wanted outputs with their places, or else all. A name may be missing or taken.
+
+    A wanted name that ends in * stands for all that start so.
+    """
     places: dict[str, int] = {}
     for place, name in enumerate(names):
         while not name or name in places:
             name = f"{name}_{place}" if name else default_output_name(place)
         places[name] = place
-    for name in wanted:
-        if name not in places:
-            raise unknown("output", name, places)
-    return {name: places[name] for name in wanted} or places
+    chosen = []
+    for pattern in wanted:
+        is_prefix = pattern.endswith("*") and pattern not in places
+        found = [n for n in places if (n.startswith(pattern[:-1]) if is_prefix else n == pattern)]
+        if not found:
+            raise unknown("output", pattern, places)
+        chosen += found
+    return {name: places[name] for name in chosen} or places
 
 
 def logits_of(outputs: Mapping[str, int]) -> str:
@@ -93,7 +100,7 @@ def with_state(model: Model, pairs: Mapping[str, str]) -> Model:
                 f"{output} is {returned[output]}, so it cannot be the next {name}, which is "
                 f"{given[name]}."
             )
-    return replace(model, state=dict(pairs))
+    return replace(model, state={**model.state, **pairs})
 
 
 def format_of(path: Path) -> str:

@@ -16,6 +16,7 @@ from ..core.limits import usable_memory
 from ..core.sizes import fits, shape_label
 from ..operations.cases import Case, random_array
 from ..runtime.inputs import converted
+from ..runtime.positions import CACHE_POSITION
 from .signature import Input, Point, is_variable, sample_keys
 
 # How far apart two right answers may be, by the least precise type that a model computes in.
@@ -71,6 +72,12 @@ def sample_inputs(
     random, arrays = np.random.default_rng(seed), []
     for each, shape, key in zip_longest(inputs, shapes, sample_keys(inputs, list(given))):
         array = fitted(each, given[key], {}) if key else np.zeros(0)
+        if each.name == CACHE_POSITION and len(shape) == 1:  # Each token needs a place of its own.
+            array, key = (
+                np.arange(shape[0], dtype=NUMPY_TYPES[each.element])
+                + array[:1].sum(dtype=NUMPY_TYPES[each.element]),
+                each.name,
+            )
         if array.shape != shape and array.size:
             array = array[np.ix_(*map(np.mod, map(np.arange, shape), array.shape))]
         arrays.append(array if key and array.shape == shape else _made_up(each, shape, random))
@@ -87,7 +94,7 @@ def varied(inputs: Sequence[Input], arrays: Sequence[Array], pads: bool = True) 
             array = np.where(np.arange(array.shape[-1]) < kept, array, np.zeros_like(array))
         elif each.element in RELATIVE_ERROR and array.size > _MOST_SETTINGS:
             array = random.permutation(array.ravel()).reshape(array.shape)
-        elif _holds_lengths(each, array):
+        elif _holds_lengths(each, array) and each.name != CACHE_POSITION:
             array = random.integers(1, np.maximum(2, array), array.shape)
         changed.append(np.asarray(array, NUMPY_TYPES[each.element]))
     return changed

@@ -82,7 +82,7 @@ class ModelDescription(DescribedBuild):
     sums: dict[str, list[str | int]] = field(default_factory=dict)
     """Each of these dimensions is the sum of its terms, which are dimensions or numbers."""
     state: dict[str, str] = field(default_factory=dict)
-    """Each input that was named as state has the output that is its next value."""
+    """Each input that is state, whatever its name, has the output that is its next value."""
     has_state: bool | None = None
     """A module with state has mutable globals. An older folder does not say."""
     other_builds: list[DescribedBuild] = field(default_factory=list)

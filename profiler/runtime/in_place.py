@@ -1,4 +1,4 @@
-"""Calling the twin of `main` that appends to its caches in place."""
+"""Keeping a session's caches in place: for the twin of `main` that appends, or as static ones."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
@@ -9,42 +9,49 @@ import numpy as np
 from .description import IN_PLACE_STEP, DescribedInput, ModelDescription
 from .elements import NUMPY_TYPES, Array, with_sign
 from .inputs import checked, in_order
+from .positions import CACHE_POSITION
 from .sharing import ALIGNMENT, Storage
 
+Call = Callable[[str, list[Array], Storage], list[Array]]
 
-def storage_places(description: ModelDescription) -> dict[int, int]:
-    """Return the place of each input that the twin takes as storage, with its growing axis."""
-    pairs = zip(
-        description.functions["main"] or (),
-        description.functions.get(IN_PLACE_STEP) or (),
-        strict=False,
-    )
-    return {
-        place: axis
-        for place, (past, storage) in enumerate(pairs)
-        for axis, size in enumerate(past.shape)
-        if size != storage.shape[axis]
+
+def caches_in_place(description: ModelDescription, call: Call) -> "InPlaceCaches | None":
+    """Return new storage for the caches of `main`, if the module can update any in place."""
+    inputs = description.functions["main"] or []
+    if twins := description.functions.get(IN_PLACE_STEP):
+        pairs = enumerate(zip(inputs, twins, strict=False))
+        outputs = {place: own.name for place, (past, own) in pairs if past.shape != own.shape}
+        return InPlaceCaches(description, IN_PLACE_STEP, outputs, call)
+    # A static cache is written where the call says, so one that fails midway can be made again.
+    if CACHE_POSITION not in (each.name for each in inputs):
+        return None
+    outputs = {
+        place: description.state[each.name]
+        for place, each in enumerate(inputs)
+        if each.name in description.state and "cache" in each.name and len(each.shape) == 4
     }
+    return InPlaceCaches(description, "main", outputs, call) if outputs else None
 
 
 class InPlaceCaches:
     """One session's caches, which stay in storage of a fixed capacity."""
 
     def __init__(
-        self, description: ModelDescription, call: Callable[[list[Array], Storage], list[Array]]
+        self, description: ModelDescription, function: str, caches: Mapping[int, str], call: Call
     ) -> None:
-        self._call, self._ranges, self._axes = call, description.ranges, storage_places(description)
-        inputs = description.functions["main"] or []
-        self._twins = description.functions[IN_PLACE_STEP] or []
-        self.pairs = {inputs[place].name: self._twins[place].name for place in self._axes}
+        """`caches` has the place of each among the inputs, with the name of its output."""
+        self._call, self._function, self._ranges = call, function, description.ranges
+        inputs, arguments = (description.functions[name] or [] for name in ("main", function))
+        self.pairs = {inputs[place].name: output for place, output in caches.items()}
+        self._caches, self._count = {place: arguments[place] for place in caches}, len(arguments)
         self._inputs = [each for each in inputs if each.name not in self.pairs]
         self._names = [each.name for each in self._inputs]
         outputs = [each.name for each in description.outputs["main"]]
-        self._results = {place: outputs.index(self._twins[place].name) for place in self._axes}
+        self._results = {place: outputs.index(output) for place, output in caches.items()}
         elements = zip(outputs, description.results["main"], strict=True)
-        self._outputs = {name: each for name, each in elements if name not in self.pairs.values()}
+        self._outputs = {name: each for name, each in elements if name not in caches.values()}
         # Such a dimension, as the batch, keeps its size until the caches are emptied.
-        self._shared = {s for p in self._axes for s in self._twins[p].shape if isinstance(s, str)}
+        self._shared = {s for x in self._caches.values() for s in x.shape if isinstance(s, str)}
         self._sizes: dict[str, int] = {}
         self._storage: Storage | None = None
         self.length = 0
@@ -54,16 +61,26 @@ class InPlaceCaches:
         sizes = dict(self._sizes) if self.length else {}
         arrays = checked(self._inputs, self._ranges, in_order(self._names, (), feed), sizes)
         storage = self._storage_for(sizes)
-        *results, grown = self._call([*arrays, np.zeros(self.length, np.int8)], storage)
-        self.length = int(grown)
+        if self._function == IN_PLACE_STEP:
+            arrays.append(np.zeros(self.length, np.int8))
+            *results, grown = self._call(IN_PLACE_STEP, arrays, storage)
+            self.length = int(grown)
+        else:
+            results = self._call(self._function, arrays, storage)
+            self.length = int(np.max(feed[CACHE_POSITION], initial=-1)) + 1
         pairs = zip(self._outputs.items(), results, strict=True)
         return {name: with_sign(array, element) for (name, element), array in pairs}
+
+    def rewind(self, length: int) -> None:
+        self.length = length
+        if self._function != IN_PLACE_STEP:  # A static cache is read whole.
+            self._storage = None
 
     def _storage_for(self, sizes: Mapping[str, int]) -> Storage:
         shared = {name: sizes.get(name, self._ranges[name][0]) for name in self._shared}
         if self._storage is None or shared != self._sizes:
-            arrays = {place: _zeros(self._twins[place], shared) for place in self._axes}
-            self._storage, self._sizes = Storage(arrays, self._results, len(self._twins)), shared
+            arrays = {place: _zeros(each, shared) for place, each in self._caches.items()}
+            self._storage, self._sizes = Storage(arrays, self._results, self._count), shared
         return self._storage
 
 

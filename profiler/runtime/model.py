@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from .elements import NUMPY_TYPES, Array, with_sign
 from .errors import ProfilerError, error_context, unknown
 from .folder import OutputFolder, read_folder
 from .gpu_process import GpuModule, open_module
-from .in_place import InPlaceCaches
+from .in_place import caches_in_place
 from .inputs import TensorInfo, as_array, checked, in_order
 from .module import Module, Traits
 from .placement import best_build, device_for
@@ -72,9 +71,8 @@ class EntryPoint:
         `state` has the output for each such input. By default they are paired by name.
         """
         in_place = None
-        has_twin = self._name == "main" and IN_PLACE_STEP in self._description.functions
-        if has_twin and isinstance(self._module, Module):
-            in_place = InPlaceCaches(self._description, partial(self._module.call, IN_PLACE_STEP))
+        if self._name == "main" and isinstance(self._module, Module) and self._module.is_on_cpu:
+            in_place = caches_in_place(self._description, self._module.call)
         return ModelSession(self.run, self.inputs, self.outputs, self._description, state, in_place)
 
     def _call(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:

@@ -89,7 +89,7 @@ class Module:
     """
 
     def __init__(self, files: ModuleFiles, options: DeviceOptions, traits: Traits) -> None:
-        self._options, self._traits = options, traits
+        self._options, self._traits, self.is_on_cpu = options, traits, options.is_cpu
         # Allow at least two instances, so that a short call need not wait for a long one.
         self._most_instances = max(2, usable_cpu_count()) if traits.is_pure else 1
         self._free_instances = threading.Semaphore(self._most_instances)

@@ -9,20 +9,22 @@ from .elements import Array
 from .inputs import TensorInfo, as_array
 
 TOKEN_INPUTS = ("input_ids", "decoder_input_ids", "inputs_embeds")
+CACHE_POSITION = "cache_position"
 # Each takes the batch, the positions so far and the count of new ones. No token is padding.
 _FILLERS: dict[str, Callable[[int, int, int], Array]] = {
     "attention_mask": lambda batch, past, new: np.ones((batch, past + new), np.int64),
     "position_ids": lambda batch, past, new: np.tile(np.arange(past, past + new), (batch, 1)),
-    "cache_position": lambda batch, past, new: np.arange(past, past + new),
+    CACHE_POSITION: lambda batch, past, new: np.arange(past, past + new),
     "use_cache_branch": lambda batch, past, new: np.array([past > 0]),
 }
 
 
 class PositionInputs:
-    def __init__(self, inputs: Sequence[TensorInfo], has_cache: bool) -> None:
+    def __init__(self, inputs: Sequence[TensorInfo], grows: bool) -> None:
         names = [each.name for each in inputs]
         self._tokens = next((name for name in TOKEN_INPUTS if name in names), "")
-        self._filled = [name for name in names if name in _FILLERS and has_cache and self._tokens]
+        fillers = _FILLERS if grows else [CACHE_POSITION]  # A static cache's mask is no sum.
+        self._filled = [name for name in names if name in fillers and self._tokens]
         if "decoder_input_ids" in names:  # Then the plain names are the encoder's.
             self._tokens = "decoder_input_ids"
             self._filled = [name for name in self._filled if name != "attention_mask"]

@@ -13,7 +13,7 @@ from .elements import Array
 from .errors import ProfilerError, quoted, unknown
 from .in_place import InPlaceCaches
 from .inputs import TensorInfo, as_array
-from .positions import PositionInputs
+from .positions import CACHE_POSITION, PositionInputs
 
 Run = Callable[[Mapping[str, Any]], dict[str, Array]]
 # Exporters name an input and its output with these patterns, around a common part.
@@ -91,13 +91,15 @@ class ModelSession:
         self._fed_back = [state for state in states if state.input.name not in stored]
         # The caches that are in place have one length, so the first stands for them all.
         self._states = [*self._fed_back, *[s for s in states if s.input.name in stored][:1]]
-        self._positions = PositionInputs(self.inputs, any(s.axis is not None for s in states))
+        self._grows = any(state.axis is not None for state in states)
+        self._positions = PositionInputs(self.inputs, self._grows)
+        self._static_length = 0
         self._arrays: dict[str, Array] = {}
 
     @property
     def length(self) -> int:
-        """Count the positions that the caches hold."""
-        return max(map(self._length_of, self._states))
+        """Count the positions that the caches hold. Static ones hold those up to the last fed."""
+        return max(self._static_length, *map(self._length_of, self._states))
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """Take the inputs that are not state, and return the outputs that are not."""
@@ -116,6 +118,8 @@ class ModelSession:
                 else outputs[each.output]
                 for each in self._fed_back
             }
+            if not self._grows and CACHE_POSITION in feed:
+                self._static_length = int(np.max(feed[CACHE_POSITION], initial=-1)) + 1
         return {each.name: outputs[each.name] for each in self.outputs}
 
     def reset(self) -> None:
@@ -135,9 +139,9 @@ class ModelSession:
                     )
                 if (name := state.input.name) in kept:
                     kept[name] = kept[name][(*[slice(None)] * state.axis, slice(int(length)))]
-            self._arrays = kept
+            self._arrays, self._static_length = kept, 0
             if self._in_place:
-                self._in_place.length = int(length)
+                self._in_place.rewind(int(length))
 
     def _state(self, given: TensorInfo, returned: TensorInfo) -> _State:
         """A cache's axis is the dynamic one whose size the output does not keep."""

@@ -127,13 +127,13 @@ def test_a_replacement_that_is_wrong_costs_only_its_own_op(tmp_path, monkeypatch
 class Cached(nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("history", torch.zeros(4))
+        self.register_buffer("history", torch.ones(4))
 
     def forward(self, x):
         return self.history.add_(x) * 2
 
 
-def test_state_is_refused_by_name(tmp_path):
+def test_state_that_does_not_start_as_zeros_is_refused_by_name(tmp_path):
     with pytest.raises(ProfilerError, match="updates history in place"):
         built(Cached(), tmp_path, torch.ones(4))
 

@@ -261,7 +261,7 @@ class _Follower:
         def joined(op: str, values: Sequence[Value]) -> Value:
             return reduce(lambda a, b: self._write(before, op, a, b), values)
 
-        terms = [
+        terms: list[list[Size]] = [
             [*map(Polynomial.of, monomial), *([] if factor == 1 else [factor])]
             for monomial, factor in size.terms
         ]

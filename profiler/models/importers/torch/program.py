@@ -10,7 +10,6 @@ import torch
 from iree.compiler import ir
 from iree.compiler.extras.fx_importer import ContextCache, FxImporter, FxImporterHooks
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
 from ....core.arrays import Array
 from ....core.errors import ProfilerError, summary_of
@@ -21,8 +20,8 @@ from ...signature import Input, Point, Sizes, axis_name, point_at
 from ...weights import SMALLEST_SET_ASIDE
 from ..saving import load_weight, saved
 from .decompositions import decomposed
-from .recurrent import write_recurrences
 from .last_logits import keep_last_logits
+from .recurrent import write_recurrences
 from .reference import (
     call_of,
     module_of,
@@ -35,6 +34,7 @@ from .reference import (
     to_tensor,
     user_inputs,
 )
+from .state import examples_of, lifted_state, output_names
 from .widening import with_wider_types
 
 __all__ = [
@@ -81,9 +81,10 @@ def import_model(
     """The model keeps the examples that the program was exported with, if they still fit."""
     program = program_of(source)
     nodes, fixed = _tensor_inputs(program), sizes.fix(declared_inputs(program))
-    examples = [leaf for leaf in tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
+    examples = examples_of(program)
     shown = [node.name for node in shown_nodes(program)] if exposes_nodes else []
-    outputs = chosen_outputs(shown or _output_names(program), wanted)
+    outputs = chosen_outputs(shown or output_names(program), wanted)
+    state = {name: output for name, output in lifted_state(program).items() if output in outputs}
     if (
         shown
         or last_logits
@@ -99,25 +100,12 @@ def import_model(
         program = _specialized(program, module, dict(zip(nodes, fixed, strict=True)))
     weights: list[Array] = []
     module, node_types = _imported(program, weights, list(outputs.values()) if wanted else ())
-    model = replace(saved(module, weights, folder, fixed, node_types), outputs=outputs)
+    model = replace(saved(module, weights, folder, fixed, node_types), outputs=outputs, state=state)
     sizes_seen: Point = {}
     fit = len(examples) == len(fixed) and all(
         fits(e.shape, x.shape, sizes_seen) for e, x in zip(fixed, examples, strict=True)
     )
     return replace(model, examples=[to_numpy(example) for example in examples] if fit else [])
-
-
-def _output_names(program: ExportedProgram) -> list[str]:
-    """Name the results for their keys, if they come in a dict or a named tuple."""
-    spec, values = program.call_spec.out_spec, program.graph_signature.user_outputs
-    keys, names = getattr(spec.context, "_fields", spec.context), [""] * len(values)
-    if isinstance(keys, list | tuple) and len(keys) == spec.num_children:
-        names = [
-            str(key) if child.is_leaf() else f"{key}.{place}"
-            for key, child in zip(keys, spec.children(), strict=True)
-            for place in range(child.num_leaves)
-        ]
-    return [name for name, value in zip(names, values, strict=True) if value is not None]
 
 
 class _Hooks(FxImporterHooks):  # type: ignore[misc]
@@ -196,8 +184,8 @@ def _refuse_state(program: ExportedProgram) -> None:
     written = [spec.target for spec in signature.output_specs if "MUTATION" in spec.kind.name]
     if names := [name for name in written if name in read and "num_batches_tracked" not in name]:
         raise ProfilerError(
-            f"it updates {', '.join(names[:5])} in place, and a build would not keep that from one "
-            "call to the next. Pass the state in as an input and return it as an output, or call "
+            f"it updates {', '.join(names[:5])} in place, and a session keeps only state that "
+            "starts as zeros. Pass the state in as an input and return it as an output, or call "
             ".eval() before exporting."
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.export import ExportedProgram
@@ -12,6 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_unflatten
 from ....core.arrays import NUMPY_TYPES, Array
 from ....core.errors import quoted
 from ...samples import Reference, nudged
+from .state import with_state_lifted
+
+_LIFTED = WeakKeyDictionary[ExportedProgram, ExportedProgram | None]()
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -28,6 +32,15 @@ def to_tensor(array: Array) -> Any:
 
 
 def program_of(source: Path | ExportedProgram) -> ExportedProgram:
+    """Return the program as it is built, with its state as inputs and outputs."""
+    program = as_exported(source)
+    if program not in _LIFTED:
+        lifted = with_state_lifted(program)
+        _LIFTED[program] = None if lifted is program else lifted
+    return _LIFTED[program] or program
+
+
+def as_exported(source: Path | ExportedProgram) -> ExportedProgram:
     return _loaded(source) if isinstance(source, Path) else source
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from ....core.arrays import Array
-from .reference import call_of, program_of, to_tensor
+from .reference import as_exported, call_of, to_tensor
 
 
 def timed_call(
@@ -14,7 +14,7 @@ def timed_call(
 ) -> Callable[[], object]:
     """Eager mode computes every output, whichever are wanted."""
     torch.set_num_threads(threads)
-    program = program_of(path)
+    program = as_exported(path)
     module = program.module(check_guards=False)
     module.validate_inputs = False  # The user's own module makes no such checks.
     arguments, keywords = call_of(program, [to_tensor(array.copy()) for array in arrays])

@@ -90,8 +90,11 @@ def frozen(spec: KernelSpec, path: Path) -> Model:
     """Import the kernel as a model, with constant weights."""
     loaded = load(spec, "cpu")
     program = torch.export.export(_Flat(loaded, owns_state=True), tuple(loaded.tensors))
+    model = import_model(program, path.parent, Sizes())
+    if model.state:
+        raise ProfilerError(f"it updates {', '.join(model.state)} in place.")
     return replace(
-        import_model(program, path.parent, Sizes()),
+        model,
         name=spec.name,
         examples=list(map(to_numpy, loaded.tensors)),
     )

@@ -37,6 +37,19 @@ def fed_reshape(w: Writer, x: Value, given: Value | None = None, **_: Any) -> Va
     return None
 
 
+@rule("Reshape")
+def upgraded_softmax(w: Writer, rows: Value, shape: Value, **form: Any) -> Value | None:
+    """ONNX's upgrade flattens the input of an old Softmax, which would hide an attention."""
+    softmax = rows.producer()
+    maker = softmax and softmax.op_type == "Softmax" and softmax.inputs[0].producer()
+    if not (softmax and maker and maker.op_type == "Flatten") or w.opset < 13:
+        return None
+    x, axis = maker.inputs[0], maker.attributes.get_int("axis", 1)
+    if axis not in (-1, rank_of(x) - 1) or softmax.attributes.get_int("axis", -1) not in (-1, 1):
+        return None
+    return w.Reshape(w.Softmax(x, axis=-1), shape, **form)
+
+
 @rule("Flatten")
 def flatten(w: Writer, x: Value, *, axis: int = 1) -> Value | None:
     return w.reshape(x, *w.declared_shape) if w.declared_shape and static_shape(x) else None
