@@ -198,6 +198,7 @@ def _next_steps(result: "ModelResult") -> list[str]:
     # A command stays on one line, so that it can be pasted.
     return [
         *_wrapped("Wrote", f"{result.output_dir} in {result.seconds:.1f} s{late}"),
+        *_wrapped("Try", result.hint),
         f"{'Next':{_LABEL_WIDTH}}dispatch-profiler profile-model {folder}",
     ]
 

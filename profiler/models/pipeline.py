@@ -20,6 +20,7 @@ from .measuring.job import Job
 from .measuring.precision.bench import Edit
 from .measuring.precision.stage import PrecisionStage, unmeasured_plan
 from .measuring.profiling import profile_in
+from .measuring.readings import with_best_readings
 from .measuring.search import Findings, search
 from .measuring.stock import check_builds
 from .model import refusal
@@ -111,13 +112,21 @@ def _searched(
     contest: Contest, checker: PieceChecker, draft: Rewritten
 ) -> tuple[Rewritten, Findings]:
     """Search, and take the new plan unless its build is wrong or is slower in the model."""
+
+    precision = draft.plan.precision
+
+    def rebuild(read_otherwise: frozenset[str]) -> Rewritten:
+        planner, name = contest.planner((), read_otherwise), f"otherwise{len(read_otherwise)}"
+        return rewritten(contest.builds, planner, checker, name, precision)
+
+    draft = with_best_readings(contest, draft, rebuild)
     profile = profile_in(contest, contest.trials[TUNED], draft)
     findings = search(contest, draft.plan, profile)
     if not findings.changes(draft.plan):
         return draft, findings
     contest.job.listener.step("Building the model with the winners")
-    planner = contest.planner(findings.entries)
-    ours = rewritten(contest.builds, planner, checker, "searched", draft.plan.precision)
+    planner = contest.planner(findings.entries, draft.plan.read_otherwise)
+    ours = rewritten(contest.builds, planner, checker, "searched", precision)
     if contest.challenge(ours.program):
         return ours, findings
     return draft, replace(findings, entries=())

@@ -223,6 +223,8 @@ class ModelResult:
     checks: ModelChecks | None = field(default=None, repr=False)
     precision: ModelPrecision | None = None
     """`precision` is None unless a narrower one was asked for."""
+    hint: str = field(default="", repr=False)
+    """`hint` says which precision to try, if this CPU would gain from one."""
 
     def __getattribute__(self, name: str) -> Any:
         value = object.__getattribute__(self, name)

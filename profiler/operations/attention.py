@@ -115,6 +115,10 @@ class Attention(Operation):
         return "_".join([self.kind, sizes, *(word for word, holds in optional.items() if holds)])
 
     @property
+    def rounds_to_bf16(self) -> bool:
+        return self.element == "bf16"
+
+    @property
     def group(self) -> int:
         return self.heads // self.key_heads
 

@@ -293,6 +293,11 @@ class Operation(ABC):
         return partial(self.reference, self.sample_arguments())
 
     @property
+    def rounds_to_bf16(self) -> bool:
+        """Tell whether a kernel may round a value to bf16 on its way to a wider result."""
+        return False
+
+    @property
     def verification_bytes(self) -> int:
         """Estimate the memory for two cases, their f64 references, and the device's copies."""
         if sizes := self._image_sizes():

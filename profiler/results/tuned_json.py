@@ -1,7 +1,7 @@
 """Tuned JSON, written and read through the same models."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from pydantic import Base64Bytes, BaseModel, Field
@@ -91,6 +91,9 @@ class TunedDocument(BaseModel):
     timing: str = ""
     entries: list[TunedEntry]
     precision: TunedPrecision | None = None
+    read_otherwise: list[str] = Field(
+        default=[], description="Operations that were faster in their model when direct, or apart."
+    )
 
 
 def described_target(target: Target) -> TunedTarget:
@@ -106,6 +109,7 @@ def tuned_json(
     setting: Setting | StoredSetting,
     entries: Sequence[TunedEntry],
     precision: TunedPrecision | None = None,
+    read_otherwise: Collection[str] = (),
 ) -> str:
     target = setting.target
     document = TunedDocument(
@@ -117,6 +121,8 @@ def tuned_json(
     )
     if precision:
         document.precision = precision
+    if read_otherwise:
+        document.read_otherwise = sorted(read_otherwise)
     return json.dumps(document.model_dump(mode="json", exclude_unset=True), indent=2) + "\n"
 
 

@@ -208,7 +208,9 @@ def tune_model_job(
     _remember_dispatches(shown, mlir, where.workspace)
     if not (defers_stock and measures) or DEFAULT in (*result.builds_ms, *result.problems):
         return result
-    plan = Known(shown.entries, result.target, tuning.allows_winograd, shown.precision)
+    plan = Known(
+        shown.entries, result.target, tuning.allows_winograd, shown.precision, shown.read_otherwise
+    )
     if isinstance(request.source, Path):
         request = replace(request, source=request.source.absolute())
     racing = partial(_race_stock, request, origin["source"], plan, result, where, run_options)
@@ -252,12 +254,15 @@ def _given_plan(path: Path | None, where: ExecutorOptions) -> tuple[Known | None
 
 def _known_before(output_dir: Path, member: Member) -> Known:
     """Take the store's winners, and the entries that an earlier run left in the output folder."""
-    executor, earlier = member.executor, list[TunedEntry]()
+    executor, earlier, otherwise = member.executor, list[TunedEntry](), frozenset[str]()
     for path in sorted(output_dir.glob("tuned*.json")):
         with suppress(ProfilerError):
             known, _ = read_tuned(path, {})
-            earlier += known.entries if known.measured_on == executor.target else ()
-    return Known(earlier).updated(stored_winners(executor.workspace.store, member.setting.key))
+            if known.measured_on == executor.target:
+                earlier += known.entries
+                otherwise |= known.read_otherwise
+    winners = stored_winners(executor.workspace.store, member.setting.key)
+    return Known(earlier, read_otherwise=otherwise).updated(winners)
 
 
 def _race_stock(

@@ -354,6 +354,9 @@ def _build(
         job = Job(model, folder, measuring, stopwatch, Packaging(options.flags), source)
         job = replace(job, known=known, precision=options.wanted, real_samples=samples)
         tuned = build_model(job, executor, _RUN_OPTIONS)
-    for note in tuned.result.notes if job.narrows else ():
+    failures = [
+        f"the {name} build is left out: {why}" for name, why in tuned.result.problems.items()
+    ]
+    for note in (*tuned.result.notes, *failures) if job.narrows else ():
         logging.getLogger("dispatch_profiler").warning("dispatch_profiler: %s", note)
     return tuned.kernel

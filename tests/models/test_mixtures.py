@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from profiler import ProfilerError
+from profiler.models.measuring import readings
 from profiler.models.measuring.precision.losses import Losses, losses_of, relative_l2
 from profiler.models.measuring.precision.mixtures import (
     Step,
@@ -13,6 +14,7 @@ from profiler.models.measuring.precision.mixtures import (
     in_order_of_worth,
     predicted_error,
 )
+from profiler.models.planning.plan import Part
 from profiler.models.planning.precision import Form
 
 
@@ -83,3 +85,17 @@ def test_a_metric_may_count_agreement_or_error():
     assert losses_of(ours, theirs, lambda a, b: np.mean(a[0] != b[0])) == [0.25]
     with pytest.raises(ProfilerError, match="must return a number"):
         losses_of(ours, theirs, lambda a, b: None)
+
+
+def test_a_part_is_read_otherwise_only_where_that_is_faster_in_the_model(monkeypatch):
+    monkeypatch.setattr(readings, "has_other_reading", lambda part: part.name != "pool")
+    starts = {"early": 0, "pool": 3, "fused": 5, "late": 9}
+    draft = [(Part(name, start=start), 2.0) for name, start in starts.items()]
+
+    def better(second_half):
+        times = {0: 3.0, 3: 0.1, 5: 1.0, 7: second_half, 9: 1.5}
+        other = [(Part("other", start=start), time) for start, time in times.items()]
+        return readings.faster_otherwise(draft, other)
+
+    assert better(0.5) == {"fused", "late"}
+    assert better(1.0) == {"late"}

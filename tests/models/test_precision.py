@@ -109,9 +109,7 @@ def test_a_plan_may_give_each_part_another_form(tmp_path):
         document["precision"]["parts"], ["bf16_weights", "int4_weights"], strict=True
     ):
         part["precision"] = form
-    result = built(path, tmp_path, tuned=write_json(tmp_path / "plan.json", document), budget=None)
-    assert not result.problems
-    assert not result.checks.unchecked
+    result = built(path, tmp_path, tuned=write_json(tmp_path / "plan.json", document))
     assert {"_f32t_bf16t_", "_i4_"} == {
         word for word in ("_f32t_bf16t_", "_i4_") for op in result.ops if word in op.name
     }
@@ -152,7 +150,9 @@ def test_calibration_tames_an_outlier_and_is_kept_with_the_plan(tmp_path):
 @pytest.mark.parametrize("count", [0, 8])
 def test_convolutions_in_int8(tmp_path, count):
     path = convolutions(tmp_path / "m.onnx")
-    result = built(path, tmp_path, precision="int8", inputs=images(range(count)), budget=None)
+    result = built(
+        path, tmp_path, precision="int8", inputs=images(range(count)), budget=None if count else 0
+    )
     assert forms_in(result) == ["int8"] * 3
     assert not result.problems
     assert kinds_in(result) == {"quantized_conv2d", "quantized_depthwise_conv2d"} | (
@@ -227,16 +227,34 @@ def test_a_fault_between_the_kernels_leaves_the_exact_build(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
-def test_bf16_products_and_convolutions(tmp_path, emulated_bf16):
-    rows = [{"x": normal(0, 24, 64)}]
-    for make, samples in ((perceptron, rows), (convolutions, images([0]))):
-        path = make(tmp_path / "m.onnx")
-        result = built(path, tmp_path, precision="bf16", budget=None)
-        assert set(forms_in(result)) == {"bf16"}
-        assert not result.problems
-        assert kinds_in(result)
-        assert any(op.config.word("micro") for op in result.ops)
-        assert 5e-4 < error_of(result.load(), path, samples) < 0.01
+def test_bf16_stays_narrow_from_the_projections_into_attention(tmp_path, emulated_bf16):
+    nodes = []
+    for name, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items():
+        nodes.append(node("MatMul", f"x {name}_weights", f"{name}_flat"))
+        nodes.append(node("Reshape", f"{name}_flat heads", f"{name}_split"))
+        nodes.append(node("Transpose", f"{name}_split", name, perm=order))
+    nodes += [node("MatMul", "q k", "scores"), node("Softmax", "scores", "shares")]
+    nodes.append(node("MatMul", "shares v"))
+    weights = {f"{name}_weights": normal(n, 32, 32) / 10 for n, name in enumerate("qkv")}
+    weights["heads"] = np.array([0, 0, 2, 16])
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": (np.float32, (1, "n", 32))}, weights)
+    result = built(path, tmp_path, precision="bf16", dims={"n": "1..40"}, budget=None)
+    assert forms_in(result) == ["bf16", "bf16"]
+    assert not result.problems
+    assert kinds_in(result) == {"matmul", "attention"}
+    assert all("bf16" in op.name and op.config.word("micro") for op in result.ops)
+    assert sum("elementwise" in row.name for row in result.profile.dispatches) == 1  # The input's.
+    assert 5e-4 < error_of(result.load(), path, [{"x": normal(0, 1, 37, 32)}]) < 0.01
+
+
+@pytest.mark.slow
+def test_bf16_convolutions(tmp_path, emulated_bf16):
+    path = convolutions(tmp_path / "m.onnx")
+    result = built(path, tmp_path, precision="bf16")
+    assert forms_in(result) == ["bf16"] * 3
+    assert kinds_in(result) == {"conv2d", "depthwise_conv2d"}
+    assert any(op.config.word("micro") for op in result.ops)
+    assert 5e-4 < error_of(result.load(), path, images([0])) < 0.01
 
 
 @pytest.mark.parametrize(

@@ -114,3 +114,12 @@ def test_a_build_is_found_again_only_for_the_same_graph_and_weights(compiled, ca
     assert builds_so_far() == 2
     model[2] = nn.Tanh()
     assert builds_so_far() == 3
+
+
+def test_int8_is_calibrated_on_the_first_calls_which_run_in_eager(compiled):
+    model = nn.Linear(64, 48).eval()
+    fast = compiled(model, options={"precision": "int8", "samples": 2})
+    inputs = [torch.randn(24, 64) for _ in range(3)]
+    errors = [(fast(x) - model(x)).norm() / model(x).norm() for x in inputs]
+    assert errors[:2] == [0, 0]
+    assert 1e-3 < errors[2] < 0.02

@@ -52,6 +52,10 @@ def fill_store(path, count):
         notes = {"winner": "tuned", "builds": {"tuned": 0.002, "default": 0.007}, "ops": [op]}
         notes["profile"] = {"dispatches": [{"name": "<i>gather", "total_ms": 2.0}]}
         notes["sizes_ms"] = {"tuned": {"rows=1": 1.0, "rows=64": 4.0}}
+        notes["profile"]["runtime_ms"], notes["peers"] = 2.0, {"<u>peer": 2.5}
+        part = {"name": "<s>part", "nodes": [], "precision": "int8", "saved_ms": 1.0, "error": None}
+        trials = [{"parts": 1, "error": 0.04, "speedup": 2.0}]
+        notes["precision"] = {"error": 0.02, "max_error": 0.03, "parts": [part], "trials": trials}
         store.add_workload(run, WorkloadResult("model", HOSTILE, Status.VERIFIED, notes=notes))
 
 
@@ -80,10 +84,12 @@ def test_it_opens_offline_keeps_text_as_text_and_handles_20000_trials(tmp_path):
             ),
         )
         page.goto(address)
-        expect(page.locator(".js-plotly-plot")).to_have_count(8)
+        expect(page.locator(".js-plotly-plot")).to_have_count(9)
         expect(page.locator("#headlines")).to_contain_text("3.50×")
         expect(page.locator("#models")).to_contain_text("<i>gather")
         expect(page.locator("#models")).to_contain_text("rows=64")
+        for text in ("<u>peer", "<s>part", "plans tried"):
+            expect(page.locator("#models")).to_contain_text(text)
         expect(page.locator("#roofline")).to_contain_text("GB/s")
         expect(page.locator("#rivals")).to_contain_text("numpy")
         expect(page.locator("#models h3")).to_have_text(HOSTILE)

@@ -1,6 +1,8 @@
 """Standings, the final race, budgets and the choice of winners, on fakes."""
 
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fakes import CPU, FakeRunner, fake_session, named_program
@@ -9,7 +11,10 @@ from profiler.core.program import Status
 from profiler.generators.configs import candidates
 from profiler.generators.sweep import Problem
 from profiler.measure.measurement import Measurement
+from profiler.models.measuring import search as model_search
+from profiler.models.measuring.job import Listener
 from profiler.models.measuring.search import search_within_budget
+from profiler.models.planning.plan import Part, Plan
 from profiler.operations.base import Operation
 from profiler.recipes.config import Config, Dispatch
 from profiler.results.store import Phase, Record, Store
@@ -96,6 +101,19 @@ def test_a_model_s_budget_goes_where_the_time_is(store):
     assert [each.operation for each in results[:2]] == [heavy, light]
     assert results[0].budget > 2 * results[1].budget
     assert runner.now <= 40
+
+
+def test_a_borrowed_winner_does_not_replace_a_better_config_of_the_draft(store, monkeypatch):
+    fused, stored, borrowed = replace(OPERATION, tail=("relu",)), CONFIGS[40], CONFIGS[50]
+    runner = FakeRunner(times(**{stored.label: 0.005, borrowed.label: 0.008}))
+    winner = SimpleNamespace(result=SimpleNamespace(operation=fused, config=borrowed), entry=None)
+    monkeypatch.setattr(model_search, "search_within_budget", lambda *_: [winner])
+    job = SimpleNamespace(search=SearchOptions(), seconds_left=60, listener=Listener(), typical=())
+    contest = SimpleNamespace(session=fake_session(runner, store), job=job, seconds_to_finish=0)
+    parts = (Part(each.name, operation=each, config=stored) for each in (OPERATION, fused))
+    entries = model_search.search(contest, Plan((), tuple(parts)), None).entries
+    assert runner.sampled[borrowed.label]
+    assert [e.config for e in entries if e.operation == OPERATION.name] == [stored.to_dict()]
 
 
 def record(run, seconds, speedup=None, status=Status.VERIFIED, phase=Phase.WINNER, program=None):

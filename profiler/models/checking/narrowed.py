@@ -13,7 +13,9 @@ from math import inf
 import numpy as np
 
 from ...core.arrays import Array
+from ...measure.evaluation import Evaluator
 from ...measure.runner import KernelError
+from ...measure.trial import Trial
 from ...measure.verify import distance
 from ...operations.cases import Case
 from ..graph.graph import Graph
@@ -21,6 +23,7 @@ from ..graph.interpreter import Interpreter
 from ..graph.ir import body_arguments, body_of, element_of, functions_of
 from ..graph.scalars import dtype_of
 from ..model import MAIN, Model
+from ..rewriting.builds import DEFAULT, ModelBuilds
 from ..samples import ModelWorkload, sample_point
 
 _LEAST_SPREAD = 0.005
@@ -33,20 +36,19 @@ _ROOM_FOR_OTHER_BUILDS = 1.2
 def allowing_for_rounding(
     workload: ModelWorkload,
     call: Callable[[list[Array]], list[Array]],
-    narrowed_graph: Callable[[], Graph],
-    model: Model,
+    as_written: Callable[[Case], list[Array]],
 ) -> ModelWorkload:
-    """Give each case a spread. The interpreter is slow, so it starts with the smallest case, and
-    runs another only if the build loses more there than has been explained."""
-    graph, cases = cache(narrowed_graph), list(workload.checks)
+    """Give each case a spread. `as_written` is slow, so it starts with the smallest case, and runs
+    another only if the build loses more there than has been explained."""
+    cases = list(workload.checks)
     # An integer that follows from a float may jump by any amount.
     allowed = np.array([inf if e.dtype.kind in "iub" else _LEAST_SPREAD for e in cases[0].expected])
     for place in sorted(range(len(cases)), key=lambda p: sum(a.size for a in cases[p].inputs)):
         case = cases[place]
         allowed = np.maximum(allowed, case.spread or 0)
-        with suppress(KernelError, NotImplementedError):  # The check then says what is wrong.
+        with suppress(KernelError):  # The check then says what is wrong.
             if (_distances(call(list(case.inputs)), case) * _ROOM_FOR_OTHER_BUILDS > allowed).any():
-                explained = _distances(_interpreted(graph(), model, case), case)
+                explained = _distances(as_written(case), case)
                 times = [
                     _TIMES_IF_FEW if each.size < _FEW_VALUES else _TIMES_EXPLAINED
                     for each in case.expected
@@ -59,6 +61,26 @@ def allowing_for_rounding(
 def _distances(outputs: list[Array], case: Case) -> Array:
     pairs = zip(outputs, case.expected, strict=True)
     return np.array([distance(a, b) if a.shape == b.shape else inf for a, b in pairs])
+
+
+class AsWritten:
+    """Runs a narrowed model in the interpreter, or where that cannot, as IREE's default build."""
+
+    def __init__(
+        self, graph: Callable[[], Graph], builds: ModelBuilds, evaluator: Evaluator
+    ) -> None:
+        self._graph, self._builds, self._evaluator = cache(graph), builds, evaluator
+        self._default: Trial[str] | None = None
+
+    def __call__(self, case: Case) -> list[Array]:
+        if not self._default:
+            with suppress(NotImplementedError):
+                return _interpreted(self._graph(), self._builds.model, case)
+            program = self._builds.labelled(self._graph(), []).program
+            (self._default,) = self._evaluator.build({DEFAULT: program})
+        if not self._default.is_running:
+            raise KernelError(self._default.reason)
+        return self._evaluator.runner.call(self._default.kernel, list(case.inputs))
 
 
 def _interpreted(graph: Graph, model: Model, case: Case) -> list[Array]:

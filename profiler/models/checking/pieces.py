@@ -28,6 +28,7 @@ from ..signature import Point, distinct_points
 
 # This share of a step function's inputs may round to its other side.
 _FLIPS = 0.002
+_STEP_OF_BF16 = 2**-7
 # A dynamic size is checked past a register tile, at a multiple of none, and at its lowest.
 _STEPS_UP = (19, 0)
 
@@ -98,13 +99,18 @@ def _cases(graph: Graph, match: Match, piece: Piece, point: Point) -> list[Case]
             *(np.zeros(point[v], np.int8) for v in piece.variables),
         ]
         expected = list(map(interpreter.array, (match.result, *match.further_results)))
-        elements = {
-            *(each.element for each in piece.operation.outputs),
-            element_of(match.result),
-            *(step.element for step in piece.epilogue.steps),
-        }
-        relative = relative_error(elements)
-        flips = _FLIPS if has_step else 0
+        relative, flips = _tolerance(match), _FLIPS if has_step else 0
         spread = [piece.operation.flip_spread] if piece.operation.flip_spread else []
         cases.append(Case(label, inputs, expected, relative=relative, flips=flips, spread=spread))
     return cases
+
+
+def _tolerance(match: Match) -> float:
+    """Work in f32 that is rounded to bf16 once, at its end or inside attention, is off by one step
+    of that at most."""
+    operation, steps = match.operation, [step.element for step in match.epilogue.steps]
+    computed = relative_error([*(each.element for each in operation.outputs), *steps[:-1]])
+    last = {element_of(match.result), *steps[-1:]}
+    if "bf16" in last or operation.rounds_to_bf16:
+        return max(computed, _STEP_OF_BF16)
+    return max(computed, relative_error(last))

@@ -23,13 +23,14 @@ from ..checking.references import WrongModelError
 from ..measuring.baseline import race_baseline
 from ..measuring.contest import TUNED, Contest
 from ..measuring.job import Job
+from ..measuring.precision.hint import hint_for
 from ..measuring.precision.stage import PrecisionStage, unmeasured_account
 from ..measuring.profiling import described_dispatches, profile_in
 from ..measuring.search import Findings, shares_of
 from ..model import MAIN
 from ..narrowing.plans import remarks_on
 from ..planning.plan import Plan
-from ..planning.precision import PrecisionPlan
+from ..planning.precision import AUTO, PrecisionPlan
 from ..result import NOTHING_RUN, ModelChecks, ModelOp, ModelProfile, ModelResult
 from ..rewriting.builds import DEFAULT, Rewritten
 
@@ -42,6 +43,7 @@ class TunedModel:
     dispatches: Mapping[str, DescribedDispatch]
     entries: Sequence[TunedEntry]
     precision: PrecisionPlan | None = None
+    read_otherwise: frozenset[str] = frozenset()
 
 
 def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Build) -> TunedModel:
@@ -64,14 +66,17 @@ def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Buil
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
     dispatches = described_dispatches(job.model, build, ours)
     entries = job.known.worth_keeping(ours.plan, compiler.target)
-    return TunedModel(result, kernel, program, dispatches, entries, plan)
+    return TunedModel(result, kernel, program, dispatches, entries, plan, ours.plan.read_otherwise)
 
 
 def deliver(
     contest: Contest, ours: Rewritten, findings: Findings, stage: PrecisionStage | None = None
 ) -> TunedModel:
     job, trials, verdict = contest.job, contest.trials, contest.race()
-    winner, stock = trials.get(job.delivered, verdict.winner), verdict.best_stock
+    # A precision that the user named is delivered even if an exact stock mode is faster.
+    is_named = ours.plan.precision and job.precision.mode != AUTO and contest.tuned
+    delivered = job.delivered or (TUNED if is_named else "")
+    winner, stock = trials.get(delivered, verdict.winner), verdict.best_stock
     final = winner if winner.label == TUNED else _packaged(contest, winner.label)
     sizes_ms = contest.times_by_size()
     baseline, timings = race_baseline(contest, final) if job.races_baseline else ("", [])
@@ -106,12 +111,16 @@ def deliver(
     )
     if stage:
         result = replace(result, precision=stage.account(ours, final, profile))
+    elif profile and not job.precision.mode:
+        result = replace(result, hint=hint_for(ours.plan, profile, contest.session.target))
     _store(contest, result, winner)
     if contest.tuned:
         entries = _with_plan(entries, result)
     dispatches = described_dispatches(job.model, final.build, ours)
     plan = ours.plan.precision if final.label == TUNED else None
-    return TunedModel(result, final.kernel, final.program, dispatches, entries, plan)
+    return TunedModel(
+        result, final.kernel, final.program, dispatches, entries, plan, ours.plan.read_otherwise
+    )
 
 
 def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:

@@ -15,6 +15,7 @@ from ..graph.ir import Op, Value, element_of, producer, users_of
 from ..graph.sizes import RESHAPES
 from .dequantizing import through_dequantizing
 from .match import Match, epilogue_with_operands, layout_of_value
+from .step_functions import NARROWED_MARK
 
 # Longer chains gain little, and every kernel repeats its epilogue many times.
 _MOST_OPS = 64
@@ -56,6 +57,10 @@ def regions_after(
 def _can_join(graph: Graph, op: Op, reduces: bool) -> bool:
     if op.name in RESHAPES:
         return graph.copied_view(op.result) is not None
+    # What has just been narrowed stays so, and its reader widens it.
+    is_narrow = len(op.operands) and element_of(op.operands[0]) in ("i8", "bf16")
+    if is_narrow and NARROWED_MARK in str(op.location):
+        return False
     return graph.is_elementwise(op) or (reduces and is_reduction(graph, op))
 
 

@@ -14,6 +14,9 @@ from .merging import merged
 from .products import Family, family_of
 from .step_functions import before_step_functions
 
+FUSED_KINDS = ("chain",)
+"""The ops of these can also be read apart, which may be faster."""
+
 
 class Fit(IntEnum):
     """How well the configs at hand suit a match."""
@@ -40,6 +43,8 @@ class Site:
     kind: str = ""
     weights: str = ""
     """The global that the first constant operand comes from."""
+    start: int = 0
+    """The place among the graph's ops of the op that it begins at."""
 
 
 def find_sites(graph: Graph, fit: Callable[[Match], Fit] = lambda _: Fit.OWN) -> list[Site]:
@@ -58,7 +63,7 @@ def find_sites(graph: Graph, fit: Callable[[Match], Fit] = lambda _: Fit.OWN) ->
             is_stepped = any(value in stepped for each in match.ops for value in each.results)
             site = replace(site, match=replace(match, feeds_step_function=is_stepped))
         if site:
-            sites.append(site)
+            sites.append(replace(site, start=graph.places[op]))
     return _with_merged(graph, sites, fit)
 
 

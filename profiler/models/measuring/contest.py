@@ -73,10 +73,14 @@ class Contest:
         )
         return runs_as_deployed and runner.is_local and bool(runner.runtime.cpus)
 
-    def planner(self, entries: Sequence[TunedEntry] = ()) -> Planner:
+    def planner(
+        self, entries: Sequence[TunedEntry] = (), read_otherwise: frozenset[str] = frozenset()
+    ) -> Planner:
         """Plan with these entries too, for the operations that there is the memory to verify."""
         memory = self.session.runner.runtime.memory_bytes
-        return self.job.known.updated(entries).planner(self.session.target, memory)
+        known = self.job.known.updated(entries)
+        known = replace(known, read_otherwise=known.read_otherwise | read_otherwise)
+        return known.planner(self.session.target, memory)
 
     def enter_tuned(self, program: Program) -> None:
         """With nothing replaced, a search leaves the contest to IREE's stock modes."""
@@ -91,14 +95,17 @@ class Contest:
             (trial,) = self.session.build({TUNED: program})
         return replace(trial, program=program)
 
-    def challenge(self, program: Program) -> bool:
-        """Make this program the tuned build, unless it is wrong or is shown to be slower."""
+    def challenge(self, program: Program, *, must_win: bool = False) -> bool:
+        """Make this program the tuned build, unless it is wrong or is shown to be slower, or is not
+        shown to be faster where it `must_win`."""
         if self.checker.is_right(challenger := self.built(program)):
             self.further_check(challenger)
         if not challenger.is_running:
             self.notes.append(f"the search's build is left out: {challenger.reason}")
             return False
         gain = self.speedup_of(self.trials[TUNED], challenger)
+        if must_win and gain and (gain.is_faster or gain.is_tie):
+            return False
         if not gain or gain.is_faster:
             self.notes.append("the search's winners were slower in the model, and are not used")
             return False

@@ -1,6 +1,6 @@
 """Where a model's time goes, by dispatch."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +23,7 @@ from ...runtime.description import DescribedDispatch
 from ...runtime.options import cpu_driver
 from ...toolchain.cache import Build
 from ..model import MAIN, Model
+from ..planning.plan import Part, Plan
 from ..result import DispatchProfile, ModelProfile
 from ..rewriting.builds import OPERATION_MARK, Rewritten
 from ..signature import ranges_of, timed_points
@@ -90,10 +91,18 @@ def profile_in(
     known = described_dispatches(job.model, trial.build, rewritten)
     ceilings = best_ceilings(session.store.workloads(session.run.setting))
     arrays = [*contest.checker.workloads[MAIN].timed[-1], *further]
-    seconds = _SECONDS if further else min(1.0, job.budget / 100)
+    seconds = min(1.0, job.budget / 100)
     with suppress(ProfilerError), session.exclusive():
         return profile_of(trial.kernel, arrays, runtime, known, sizes, ceilings, seconds)
     return None
+
+
+def times_of_parts(plan: Plan, profile: ModelProfile, whole_ms: float) -> list[tuple[Part, float]]:
+    """Share a build's time out as its profile does. Parts of one operation take equal shares."""
+    shares, counts = defaultdict[str | None, float](float), Counter(p.name for p in plan.parts)
+    for row in profile.dispatches:
+        shares[row.operation] += row.share
+    return [(p, whole_ms * shares[p.name] / counts[p.name]) for p in plan.parts]
 
 
 def profile_of(

@@ -73,6 +73,9 @@ def search(contest: Contest, draft: Plan, profile: ModelProfile | None) -> Findi
         op: first_guesses(op, session.target, min(_MOST_GUESSES, 1 + round(spare * share)))
         for op, share in shares.items()
     }
+    # The draft's config may be the verified winner of an earlier search.
+    planned = _planned_configs(draft)
+    guesses = {op: list(dict.fromkeys(planned.get(op.name, []) + guesses[op])) for op in guesses}
     surveyed = _survey(session, guesses, options, deadline)
     search_weights = _merged_by_shape({op: shares[op] for op in shares if guesses[op]})
     searching_ends = deadline - _SECONDS_TO_BORROW * (len(shares) - len(search_weights))
@@ -93,11 +96,15 @@ def search(contest: Contest, draft: Plan, profile: ModelProfile | None) -> Findi
     return Findings(list(filter(None, entries)), _default_ms(surveyed))
 
 
+def _planned_configs(plan: Plan) -> dict[str, list[Config]]:
+    return {part.name: [part.config] for part in plan.parts if part.config and part.is_replaced}
+
+
 def _timed_as_planned(
     session: Session, operations: Sequence[Operation], plan: Plan, options: SearchOptions
 ) -> Findings:
     """Any budget leaves results in the store. Only those that need no new build are returned."""
-    planned = {part.name: [part.config] for part in plan.parts if part.config and part.is_replaced}
+    planned = _planned_configs(plan)
     surveyed = _survey(session, {op: planned.get(op.name, []) for op in operations}, options, inf)
     entries = filter(None, (best_entry(session.store, records) for records in surveyed.values()))
     return Findings([e for e in entries if not Findings([e]).changes(plan)], _default_ms(surveyed))

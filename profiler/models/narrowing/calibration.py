@@ -12,7 +12,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...operations.conv import Conv
 from ..planning.precision import Calibration
-from .groups import Group
+from .groups import Products
 
 STEPS, WEIGHT_STEPS = 255, 127
 _ROWS_A_SAMPLE, _MOST_COLUMNS = 96, 256
@@ -37,7 +37,7 @@ class Observation:
         return cls(rows[picked], rows.min(0), rows.max(0))
 
 
-def calibrated(group: Group, seen: Sequence[Observation]) -> Calibration | None:
+def calibrated(group: Products, seen: Sequence[Observation]) -> Calibration | None:
     """Return the calibration that leaves the least noise in the group's results."""
     rows = np.concatenate([each.rows for each in seen]).astype(np.float64)
     low = np.min([each.low for each in seen], 0).clip(max=0)

@@ -18,8 +18,9 @@ from ..matching.step_functions import NARROWED_MARK
 from ..model import MAIN
 from ..planning.precision import Calibration, Form, PrecisionPlan
 from ..rewriting.editor import Editor, tidied
-from .forms import narrowed
-from .groups import Group, Member, groups_in
+from .attention import Attending
+from .forms import Narrowed, narrowed
+from .groups import Group, Member, Products, groups_in
 
 _ELEMENTS = {NUMPY_TYPES[name]: name for name in ("f32", "bf16", "i8")}
 
@@ -51,6 +52,7 @@ def expose_activations(places: Sequence[int], graph: Graph) -> Graph:
     function = functions_of(graph.module)[MAIN]
     end, values = body_of(function)[-1], []
     for group in (groups[place] for place in places):
+        assert isinstance(group, Products)
         base = editor.typed(group.activation.base, end)
         values.append(editor.emit(lambda f, t, own=group: _activation(f, own, t), [base], end))
     ir.Operation.create(end.name, [], values, loc=end.location, ip=ir.InsertionPoint(end))
@@ -78,13 +80,13 @@ def with_switches(
         values = [editor.typed(exact, follower)]
         for form in options[place]:
             calibration = calibrations.get(place) if form == Form.INT8 else None
-            values.append(narrower.copy(place, groups[place], member, form, calibration, follower))
+            copy = narrower.copy(place, groups[place], member, form, calibration, follower)
+            values.append(editor.typed(copy, follower))
         picked = editor.emit(_switch, [switches[place], *values], follower)
-        if picked.type != exact.type:
-            picked = editor.create("tensor.cast", exact.type, [picked], follower)
+        picked = editor.cast(picked, exact.type, follower)
         for user, number in uses:
             user.operands[number] = picked
-        member.op.location = _marked(member.op, place, Form.F32)
+        member.start.location = _marked(member.start, place, Form.F32)
     return _with_only_main(graph)
 
 
@@ -123,7 +125,7 @@ def _with_only_main(graph: Graph) -> Graph:
     return tidied(graph)
 
 
-def _from_the_last(graph: Graph, groups: Sequence[Group]) -> list[tuple[int, Member]]:
+def _from_the_last(graph: Graph, groups: Sequence[Group]) -> list[tuple[int, Member | Attending]]:
     """In this order, no member's operands have been replaced before its turn."""
     members = [(place, each) for place, group in enumerate(groups) for each in group.members]
     return sorted(members, key=lambda pair: -graph.places[pair[1].op])
@@ -133,7 +135,7 @@ def _marked(op: Op, place: int, form: Form) -> object:
     return ir.Location.name(mark_of(place, form), op.location, op.context)
 
 
-def _activation(function: Function, group: Group, base: Tensor) -> Tensor:
+def _activation(function: Function, group: Products, base: Tensor) -> Tensor:
     lhs = linalg.laid_out(function, base, group.activation.layout, group.first.lhs_shape)
     return linalg.swap_last_dims(function, lhs) if group.first.lhs_transposed else lhs
 
@@ -143,7 +145,7 @@ class _Narrower:
         self.editor = Editor(graph)
         self._loads: dict[tuple[Value, int], tuple[Array, Value]] = {}
 
-    def _load(self, array: Array, group: Group) -> Value:
+    def _load(self, array: Array, group: Products) -> Value:
         """A group loads its calibration once, so that its members' equal ops can be merged."""
         first = group.members[0].op
         if (key := (first.result, id(array))) not in self._loads:
@@ -155,13 +157,23 @@ class _Narrower:
         self,
         place: int,
         group: Group,
-        member: Member,
+        member: Member | Attending,
         form: Form,
         calibration: Calibration | None,
         before: Op,
     ) -> Value:
         """Add the ops that compute a member's result in a form."""
-        editor, match, own = self.editor, member.match, narrowed(member, form, calibration)
+        location, before.location = before.location, _marked(member.start, place, form)
+        if isinstance(member, Attending):
+            result = member.copy_in_bf16(self.editor, before)
+        else:
+            assert isinstance(group, Products)
+            result = self._product(group, member, narrowed(member, form, calibration), before)
+        before.location = location
+        return result
+
+    def _product(self, group: Products, member: Member, own: Narrowed, before: Op) -> Value:
+        editor, match = self.editor, member.match
         operation, fused = member.operation, match.operands[2:]
         shape = editor.graph.shape(match.result) or ()
 
@@ -176,7 +188,4 @@ class _Narrower:
 
         values = [editor.typed(view.base, before) for view in (group.activation, *fused)]
         values += [self._load(array, group) for array in own.constants.values()]
-        location, before.location = before.location, _marked(member.op, place, form)
-        result = editor.emit(write, values, before)
-        before.location = location
-        return result
+        return editor.emit(write, values, before)

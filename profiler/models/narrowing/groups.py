@@ -1,4 +1,4 @@
-"""Finding the products that could be narrowed, and the forms that a target has for them."""
+"""Finding the parts that could be narrowed, and the forms that a target has for them."""
 
 import hashlib
 from collections import defaultdict
@@ -32,6 +32,7 @@ from ..matching.products import is_convolution, is_matmul
 from ..matching.step_functions import before_step_functions, rounds
 from ..model import MAIN
 from ..planning.precision import AUTO, Form
+from .attention import Attending, attending_at
 
 # A shorter sum is mostly the work of rounding its terms.
 _LEAST_DEPTH = 8
@@ -46,6 +47,10 @@ class Member:
     operation: Product
     stored: Array
     """These are its weights, with an axis for each factor of their layout."""
+
+    @property
+    def start(self) -> Op:
+        return self.op
 
     @property
     def weights(self) -> Array:
@@ -64,7 +69,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Group:
+class Products:
     """Products that read one activation share its rounding, and so are narrowed together."""
 
     activation: View
@@ -106,6 +111,33 @@ class Group:
         return forms if mode == AUTO else forms[:1]
 
 
+@dataclass(frozen=True)
+class OneAttention:
+    attending: Attending
+
+    @property
+    def members(self) -> Sequence[Attending]:
+        return [self.attending]
+
+    @property
+    def name(self) -> str:
+        return self.attending.name
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.attending.nodes
+
+    def has_kernels(self, form: Form, target: Target) -> bool:
+        return form == Form.F32 or (form == Form.BF16 and self.attending.has_bf16_kernel(target))
+
+    def forms_for(self, mode: str, target: Target) -> list[Form]:
+        gains = has_bf16(target) and self.attending.operation.queries > FEW_ROWS
+        return [Form.BF16] if gains and self.has_kernels(Form.BF16, target) else []
+
+
+Group = Products | OneAttention
+
+
 def has_bf16(target: Target) -> bool:
     """Tell whether the target multiplies bf16 faster than f32."""
     return len(worth_trying("bf16", target)) > 1
@@ -143,9 +175,11 @@ def groups_in(graph: Graph, function: str = MAIN) -> list[Group]:
     """Return the groups in program order. A product in a loop or a branch has none."""
     owner, stepped = functions_of(graph.module)[function], before_step_functions(graph)
     by_activation: dict[object, list[Member]] = defaultdict(list)
-    views = {}
-    for op in graph.ops:
-        member = _member_at(graph, op) if op.parent == owner else None
+    views, attentions = {}, list[Group]()
+    for op in (each for each in graph.ops if each.parent == owner):
+        member = _member_at(graph, op)
+        if not member and (attending := attending_at(graph, op)):
+            attentions.append(OneAttention(attending))
         # What is exact in front of a step function is likely to be an index or a count.
         if member and (op.result not in stepped or rounds(graph, op)):
             view = member.match.operands[0]
@@ -153,7 +187,8 @@ def groups_in(graph: Graph, function: str = MAIN) -> list[Group]:
             key = view, member.operation.lhs_shape, member.operation.lhs_transposed
             views[key] = view
             by_activation[key].append(member)
-    return [Group(view, by_activation[key]) for key, view in views.items()]
+    products = (Products(view, by_activation[key]) for key, view in views.items())
+    return sorted([*products, *attentions], key=lambda group: graph.places[group.members[0].op])
 
 
 def _member_at(graph: Graph, op: Op) -> Member | None:
@@ -179,7 +214,7 @@ def _member_at(graph: Graph, op: Op) -> Member | None:
 def digest_of_weights(groups: Sequence[Group]) -> str:
     """A few thousand of each product's weights tell one training from another."""
     digest = hashlib.sha256()
-    for member in (each for group in groups for each in group.members):
+    for member in (each for group in groups for each in group.members if isinstance(each, Member)):
         picked = member.stored.flat[:: member.stored.size // 4093 + 1]
         digest.update(picked.astype(np.float32).tobytes())
     return digest.hexdigest()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...core.errors import ProfilerError
 from ...core.target import Target
 from ..planning.precision import Calibration, Form, NarrowedPart, PrecisionPlan
-from .groups import Group, channels_of, digest_of_weights, has_bf16
+from .groups import Group, Products, channels_of, digest_of_weights, has_bf16
 
 
 def plan_of(
@@ -37,7 +37,8 @@ def reused_plan(given: PrecisionPlan, groups: Sequence[Group], target: Target) -
         )
     parts = []
     for part, group in zip(given.parts, groups, strict=True):
-        if part.calibration and part.calibration.factors.size != channels_of(group.first):
+        channels = channels_of(group.first) if isinstance(group, Products) else 0
+        if part.calibration and part.calibration.factors.size != channels:
             raise ProfilerError(f"the calibration of {part.name} in --tuned has another length.")
         parts.append(part if group.has_kernels(part.form, target) else NarrowedPart(part.name))
     return replace(given, parts=tuple(parts))

@@ -80,7 +80,8 @@ def read_tuned(path: Path, flags: Mapping[str, Any]) -> tuple[Known, Target]:
     document = tuned_document(data)
     with error_context(str(path)):
         precision = PrecisionPlan.from_json(document.precision) if document.precision else None
-    return Known(document.entries, file.measured_on, precision=precision), file.target
+    known = Known(document.entries, file.measured_on, precision=precision)
+    return replace(known, read_otherwise=frozenset(document.read_otherwise)), file.target
 
 
 def _wanted_target(stated: Target, flags: Mapping[str, Any]) -> Target:

@@ -12,7 +12,7 @@ from ...operations.base import Operation
 from ...recipes.base import recipe_of
 from ...results.tuned_json import Entry, Timed
 from ..matching.match import Match
-from ..matching.sites import Fit
+from ..matching.sites import FUSED_KINDS, Fit
 from .plan import is_exact
 
 # A config is borrowed from a shape up to this far away, in doublings of its sizes.
@@ -42,9 +42,11 @@ class Configs:
         measured_on: Target | None = None,
         memory_bytes: float = inf,
         only_exact: bool = False,
+        read_otherwise: frozenset[str] = frozenset(),
     ) -> None:
         """An operation that cannot be verified within `memory_bytes` gets no config."""
         self.target, self.guesses, self._borrows = target, guesses, borrows
+        self.read_otherwise = read_otherwise
         self._elsewhere = measured_on if measured_on != target else None
         self._memory_bytes, self._only_exact = memory_bytes, only_exact
         self._by_shape: dict[Operation, list[Entry]] = defaultdict(list)
@@ -53,10 +55,14 @@ class Configs:
         self._offer = cache(self._offer_for)
 
     def offer(self, operation: Operation, *, only_exact: bool = False) -> Offer | None:
-        return self._offer(operation.canonical(), only_exact or self._only_exact)
+        only_exact = only_exact or self._only_exact or operation.name in self.read_otherwise
+        return self._offer(operation.canonical(), only_exact)
 
     def fit(self, match: Match) -> Fit:
-        if match.operation.verification_bytes > self._memory_bytes:
+        is_apart = (
+            match.operation.kind in FUSED_KINDS and match.operation.name in self.read_otherwise
+        )
+        if is_apart or match.operation.verification_bytes > self._memory_bytes:
             return Fit.NONE
         offer = self.offer(match.operation)
         return offer.fit if offer else Fit.NONE

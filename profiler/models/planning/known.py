@@ -27,6 +27,7 @@ class Known:
     """`measured_on` is set for entries from a file of the user's, which may be for any target."""
     allows_winograd: bool = True
     precision: PrecisionPlan | None = None
+    read_otherwise: frozenset[str] = frozenset()
 
     def updated(self, newer: Iterable[TunedEntry]) -> Self:
         by_name = {entry.operation: entry for entry in (*self.entries, *newer)}
@@ -43,6 +44,7 @@ class Known:
             measured_on=self.measured_on,
             memory_bytes=memory_bytes,
             only_exact=not self.allows_winograd,
+            read_otherwise=self.read_otherwise,
         )
         return Planner.of(configs)
 

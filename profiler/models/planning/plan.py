@@ -31,15 +31,25 @@ class Part:
     """`reason` says why the part is left to IREE, if it has no config."""
     unchecked: str = ""
     """`unchecked` says why its replacement could not be checked on its own."""
+    start: int = 0
+    """`start` tells which parts of two plans for one model begin at the same op."""
 
     @classmethod
     def at(cls, site: Site) -> Self:
         """Describe a site, with no config yet."""
         if not site.match:
-            return cls(site.name, site.nodes, reason=site.reason)
+            return cls(site.name, site.nodes, reason=site.reason, start=site.start)
         operation, must_be_exact = site.match.operation, site.match.feeds_step_function
         precision = operation.inputs[0].element
-        return cls(site.name, site.nodes, operation, site.reading, precision, must_be_exact)
+        return cls(
+            site.name,
+            site.nodes,
+            operation,
+            site.reading,
+            precision,
+            must_be_exact,
+            start=site.start,
+        )
 
     def left_alone(self, reason: str) -> Self:
         return replace(self, config=None, origin="", reason=reason)
@@ -64,6 +74,8 @@ class Plan:
     notes: tuple[str, ...] = ()
     precision: PrecisionPlan | None = None
     """The sites are those of the model after it was narrowed like this."""
+    read_otherwise: frozenset[str] = frozenset()
+    """These operations were faster in the model when direct and not Winograd's, or apart."""
 
     def __post_init__(self) -> None:
         # The planner applies this rule last. Checking it here keeps any later step from undoing it.

@@ -45,7 +45,7 @@ def plan_for(sites: Sequence[Site], configs: Configs) -> Plan:
         _configured(part, configs, flags, only_exact=True) if part.breaks_exactness else part
         for part in parts
     ]
-    return Plan(flags, tuple(parts))
+    return Plan(flags, tuple(parts), read_otherwise=configs.read_otherwise)
 
 
 def _fastest(operation: Operation, offer: Offer, target: Target, flags: Flags) -> Timed | None:

@@ -113,10 +113,12 @@ class Editor:
 
     def replace(self, old: Value, new: Value, before: Op) -> Value:
         """Replace a value, with a cast if the two types know different sizes."""
-        if new.type != old.type:
-            new = self.create("tensor.cast", old.type, [new], before)
+        new = self.cast(new, old.type, before)
         old.replace_all_uses_with(new)
         return new
+
+    def cast(self, value: Value, kind: Any, before: Op) -> Value:
+        return value if value.type == kind else self.create("tensor.cast", kind, [value], before)
 
     def typed(self, value: Value, before: Op) -> Value:
         """Cast a value to the type that has all its static sizes."""

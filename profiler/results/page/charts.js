@@ -164,10 +164,41 @@ function drawSizes(byBuild) {
   draw(chartUnder("Time against size."), traces, 320, { xaxis: { type: "category", automargin: true }, yaxis });
 }
 
+function drawPrecision({ precision, peers, profile }) {
+  const exactMs = profile.runtime_ms * (precision.speedup_vs_exact?.ratio ?? 1);
+  const points = (name, colour, symbol, size, rows) => ({
+    name, mode: "markers", x: rows.map(([error]) => error), y: rows.map(([, ms]) => ms), text: rows.map((row) => row[2] ?? ""),
+    marker: { color: colour, symbol, size }, cliponaxis: false,
+  });
+  const tried = precision.trials.map(({ error, speedup, parts }) => [error, exactMs / speedup, `${parts} parts narrowed`]);
+  const traces = [
+    points("plans tried", COLOURS.o3, "circle-open", 9, tried),
+    points("exact", COLOURS.data_tiling, "square", 10, [[0, exactMs]]),
+    points("delivered", COLOURS.tuned, "star", 15, [[precision.error, profile.runtime_ms]]),
+    ...Object.entries(peers).map(([name, ratio]) => points(plain(name), COLOURS.numpy, "diamond", 11, [[0, profile.runtime_ms * ratio]])),
+  ];
+  const at = precision.max_error, line = { dash: "dot", color: COLOURS.data_tiling };
+  const bound = { type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1, line, label: { text: "bound", textangle: 0, textposition: "end", xanchor: "right" } };
+  const caption = "Time against error. A tried plan's error is measured, and its time is added up from those of its parts.";
+  draw(chartUnder(caption), traces, 340, {
+    xaxis: { rangemode: "tozero", title: { text: precision.is_metric ? "error by the given metric" : "relative L2 error" } },
+    yaxis: { rangemode: "tozero", title: { text: "ms" } },
+    shapes: at == null ? [] : [bound],
+  });
+}
+
+function listParts({ parts }) {
+  const place = chartUnder("The precision of each part, and what it saves.");
+  const rows = parts.map((part) => [part.nodes[0], part.name, part.precision, part.saved_ms, part.error]);
+  table(place, ["Node", "Part", "Precision", "Saves (ms)", "Error alone"], rows, "Precision");
+}
+
 function drawModel(model) {
   const ops = model.ops.filter((op) => op.default_ms).slice(0, MOST_VALUES);
   const builds = Object.entries(model.builds).map(([name, seconds]) => `${name} ${rounded(seconds * 1e3)} ms`);
   byId("models").append(element("h3", {}, model.name), element("p", {}, `Whole builds: ${builds.join(", ")}. The winner: ${model.winner}.`));
+  if (model.profile && model.precision?.error != null) drawPrecision(model);
+  if (model.precision) listParts(model.precision);
   if (model.profile) drawProfile(model.profile);
   if (Object.keys(model.sizes_ms ?? {}).length) drawSizes(model.sizes_ms);
   drawBars(chartUnder("The heaviest ops on their own, times their counts."), ops.map((op) => `${op.count} × ${brief(op.name)}`), [

@@ -30,12 +30,13 @@ function pager(parent, size, show) {
 }
 
 // Only a page of rows is ever in the document, which keeps a large store quick.
-function table(parent, headings, rows) {
-  const statusColumn = headings.indexOf("Status");
+function table(parent, headings, rows, selectedBy = "Status") {
+  const statusColumn = headings.indexOf(selectedBy);
   const texts = new Map(rows.map((row) => [row, row.join(" ").toLowerCase()]));
   const filter = element("input", { type: "search", placeholder: "Filter by words", ariaLabel: "Filter" });
-  const statuses = ["any status", "any failure", ...new Set(rows.map((row) => row[statusColumn]))];
-  const status = element("select", { ariaLabel: "Status" }, ...statuses.map((each) => new Option(each)));
+  const statuses = [`any ${selectedBy.toLowerCase()}`, "any failure", ...new Set(rows.map((row) => row[statusColumn]))];
+  const status = element("select", { ariaLabel: selectedBy }, ...statuses.map((each) => new Option(each)));
+  status.options[1].hidden = selectedBy !== "Status";
   const controls = element("div", { className: "controls" }, filter, status);
   const body = element("tbody", {});
   let shown = rows;

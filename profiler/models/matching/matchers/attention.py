@@ -17,7 +17,7 @@ from ...graph.expressions import LOAD, Expressions, Node, UnreadableError, epilo
 from ...graph.graph import Graph, View
 from ...graph.ir import Op, body_of, element_of, producer, splat_literal, users_of
 from ...graph.scalars import REDUCERS, apply_scalar_op
-from ..factors import factors_of, is_sum_of_products, values_of
+from ..factors import factors_of, is_sum_of_products, only_widens, values_of
 from ..match import BATCH, COLUMNS, ROWS, Match, Reading, layout_of_value
 from ..products import Contraction, is_contraction, is_matmul, product_nest
 from ..regions import regions_after
@@ -189,7 +189,9 @@ def _match(graph: Graph, parts: _Parts) -> Match:
         raise UnreadableError("there is a recipe for attention only in f32")
     if variables_of([depth, value_depth]) or not all(_has_rows(mask.loaded, 0) for mask in masks):
         raise UnreadableError("its depth is dynamic, or its mask is transposed")
-    heads = _heads(graph, parts.query)
+    heads, element = _heads(graph, parts.query), "f32"
+    if all(narrow := [_before_widening(graph, view) for view in inputs]):
+        inputs, element = list(filter(None, narrow)), "bf16"
     row_major = [[view for view in graph.origins(each) if _has_rows(view)][-1:] for each in inputs]
     shared = {view.layout.axes[0][-1:] for own in row_major[1:] for view in own}
     # Heads share their keys and values if the innermost factor of the batch is a broadcast.
@@ -208,6 +210,7 @@ def _match(graph: Graph, parts: _Parts) -> Match:
         is_causal=_is_causal(graph, parts, masks),
         has_mask=bool(masks),
         is_safe=parts.is_safe,
+        element=element,
     )
     operands = [
         own[0] if own else View(view.base, layout_of_value(operation.by_head(operand), view.layout))
@@ -222,6 +225,18 @@ def _match(graph: Graph, parts: _Parts) -> Match:
     return Match(
         operation, epilogue, tuple(operands), parts.result.base, layout, parts.ops, in_place
     )
+
+
+def _before_widening(graph: Graph, view: View) -> View | None:
+    """Return a view of the bf16 values that these were widened from, if they were."""
+    origin = graph.origins(view)[-1]
+    op = producer(origin.base)
+    if op is None or not only_widens(graph, op) or element_of(op.operands[0]) != "bf16":
+        return None
+    nest = graph.nest(op)
+    layout = origin.layout.through(nest.over_result(0)) if nest else None
+    narrow = View(op.operands[0], layout) if layout else None
+    return narrow if narrow and any(map(_has_rows, graph.origins(narrow))) else None
 
 
 def _heads(graph: Graph, query: View) -> int:
@@ -266,8 +281,8 @@ def _is_causal(graph: Graph, parts: _Parts, masks: Sequence[Node]) -> bool:
     return bool((is_hidden == ~np.tri(queries, keys, keys - queries, bool)).all())
 
 
-def _may_attend(graph: Graph, op: Op) -> bool:
+def may_attend(graph: Graph, op: Op) -> bool:
     return op.name == ATTENTION or is_matmul(graph, op)
 
 
-READINGS = [Reading("attention", 0.7, _may_attend, attention_matches)]
+READINGS = [Reading("attention", 0.7, may_attend, attention_matches)]

@@ -1,6 +1,6 @@
 """Running builds of a model on the user's samples."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -12,14 +12,15 @@ from ...graph.graph import Graph
 from ...model import MAIN, Model
 from ...narrowing.calibration import Observation, calibrated
 from ...narrowing.edits import expose_activations
-from ...narrowing.groups import Group
-from ...planning.plan import Part, Plan
+from ...narrowing.groups import Group, Products
+from ...planning.plan import Plan
 from ...planning.precision import Calibration, Metric, Samples
 from ...result import ModelProfile
 from ...rewriting.builds import Rewritten
 from ...samples import fitted
 from ...signature import Point, sample_keys
 from ..contest import TUNED, Contest
+from ..profiling import times_of_parts
 from .losses import Losses, losses_of
 
 _MOST_CALIBRATING = 32
@@ -90,7 +91,8 @@ class Bench:
             ]
         )
 
-    def calibrations(self, groups: Mapping[int, Group]) -> dict[int, Calibration | None]:
+    def calibrations(self, wanted: Mapping[int, Group]) -> dict[int, Calibration | None]:
+        groups = {place: each for place, each in wanted.items() if isinstance(each, Products)}
         if not groups or not self.choosing:
             return {}
         self.contest.job.listener.step("Calibrating")
@@ -101,14 +103,6 @@ class Bench:
         ]
         by_group = zip(groups.items(), zip(*seen, strict=True), strict=True)
         return {place: calibrated(group, own) for (place, group), own in by_group}
-
-
-def times_of_parts(plan: Plan, profile: ModelProfile, whole_ms: float) -> list[tuple[Part, float]]:
-    """Share a build's time out as its profile does. Parts of one operation take equal shares."""
-    shares, counts = defaultdict[str | None, float](float), Counter(p.name for p in plan.parts)
-    for row in profile.dispatches:
-        shares[row.operation] += row.share
-    return [(p, whole_ms * shares[p.name] / counts[p.name]) for p in plan.parts]
 
 
 def times_by_node(plan: Plan, profile: ModelProfile, whole_ms: float) -> Mapping[str, float]:

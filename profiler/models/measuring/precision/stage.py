@@ -8,7 +8,7 @@ from ....core.errors import ProfilerError
 from ....core.program import Status
 from ....core.target import Target
 from ....measure.trial import Trial
-from ...checking.narrowed import allowing_for_rounding
+from ...checking.narrowed import AsWritten, allowing_for_rounding
 from ...model import MAIN
 from ...narrowing.edits import mark_of, narrow
 from ...narrowing.groups import Group, groups_in
@@ -25,8 +25,8 @@ from ...result import ModelPrecision, ModelProfile, PrecisionPart, PrecisionTria
 from ...rewriting.builds import Rewritten
 from ..contest import NARROWED, TUNED, Contest
 from ..job import Job
-from ..profiling import profile_in
-from .bench import Bench, Edit, times_by_node, times_of_parts
+from ..profiling import profile_in, times_of_parts
+from .bench import Bench, Edit, times_by_node
 from .mixtures import Mixture, backed_off, in_effect
 from .trying import Switchboard
 
@@ -131,7 +131,7 @@ class PrecisionStage:
         return self._exact
 
     def _checked(self, plan: PrecisionPlan) -> tuple[Rewritten, Trial[str]]:
-        contest, checker = self._contest, self._contest.checker
+        contest, checker, builds = self._contest, self._contest.checker, self._contest.builds
         self._job.listener.step("Building the narrowed model")
         ours = self._rewrite(plan)
         trial = contest.built(ours.program)
@@ -140,8 +140,7 @@ class PrecisionStage:
             checker.workloads[MAIN] = allowing_for_rounding(
                 self._exact_workload,
                 partial(contest.session.runner.call, trial.kernel),
-                lambda: narrow(plan, contest.builds.graph()),
-                self._job.model,
+                AsWritten(lambda: narrow(plan, builds.graph()), builds, contest.session),
             )
             checker.check([trial])
         return ours, trial
@@ -196,7 +195,8 @@ class PrecisionStage:
             exact_ms = profile.runtime_ms * speedup.ratio
             after = times_by_node(ours.plan, profile, profile.runtime_ms)
             for place, form in forms.items():
-                saved[place] = self._exact_ms(place, exact_ms) - after[mark_of(place, form)]
+                if own := self._exact_ms(place, exact_ms):
+                    saved[place] = own - after[mark_of(place, form)]
         harms = {(step.place, step.form): step.harm for step in (board.steps if board else ())}
         parts = tuple(
             PrecisionPart(
@@ -224,7 +224,8 @@ class PrecisionStage:
         )
 
     def _exact_ms(self, place: int, whole_ms: float) -> float:
-        """Return what a part takes in the exact build, as the mean of the products of its sizes."""
+        """Return what a part takes in the exact build, as the mean of the operations of its sizes.
+        One that was fused with others there takes 0."""
         assert self._exact_profile
         timed = times_of_parts(self._exact.plan, self._exact_profile, whole_ms)
         total = 0.0

@@ -1,8 +1,10 @@
 """Trying mixtures of precisions in one build, whose parts are switched at run time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from math import inf
+from statistics import median
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from ..profiling import profile_in
 from .bench import Bench, times_by_node
 from .mixtures import Mixture, Step, confirmed, fastest_within, in_effect, in_order_of_worth
 
+# A part gets its least time of so many profiles, since an interruption falls on single parts.
+_PROFILES = 3
 _MOST_SAMPLES_A_PART = 4
 _SECONDS_WITHOUT_BUDGET = 60
 # This share of the time goes to the parts one by one, and the rest to mixtures.
@@ -32,11 +36,15 @@ class Switchboard:
         self._job.listener.step("Building each part in each precision")
         edit = partial(with_switches, options, calibrations)
         rewritten, self._trial = bench.built(edit, "switches")
-        profile = profile_in(contest, self._trial, rewritten, self._switches([]))
-        if not profile:
+        runs = (
+            profile_in(contest, self._trial, rewritten, self._switches([]))
+            for _ in range(_PROFILES)
+        )
+        if not (profiles := list(filter(None, runs))):
             raise ProfilerError("its parts could not be timed, which --precision=auto needs.")
-        self._call_seconds = profile.runtime_ms / 1e3
-        self._times = times_by_node(rewritten.plan, profile, profile.runtime_ms)
+        self._call_seconds = median(each.runtime_ms for each in profiles) / 1e3
+        times = [times_by_node(rewritten.plan, each, each.runtime_ms) for each in profiles]
+        self._times = defaultdict(float, {key: min(own[key] for own in times) for key in times[0]})
         self.steps: list[Step] = []
         self.tried: list[tuple[Mixture, float]] = []
         """Each mixture that was run has its mean error."""
