@@ -242,7 +242,7 @@ def test_bf16_stays_narrow_from_the_projections_into_attention(tmp_path, emulate
     assert forms_in(result) == ["bf16", "bf16"]
     assert not result.problems
     assert kinds_in(result) == {"matmul", "attention"}
-    assert all("bf16" in op.name and op.config.word("micro") for op in result.ops)
+    assert all("bf16" in op.name for op in result.ops)
     assert sum("elementwise" in row.name for row in result.profile.dispatches) == 1  # The input's.
     assert 5e-4 < error_of(result.load(), path, [{"x": normal(0, 1, 37, 32)}]) < 0.01
 
@@ -298,3 +298,23 @@ def test_a_folder_without_samples_is_refused(tmp_path):
     (tmp_path / "._0.npz").write_bytes(b"")
     with pytest.raises(ProfilerError, match=r"holds no \.npz file"):
         profiler.tune_model(convolutions(tmp_path / "m.onnx"), inputs=tmp_path)
+
+
+@pytest.mark.slow
+def test_a_model_in_bf16_attends_in_bf16_and_all_its_pieces_are_checked(tmp_path, emulated_bf16):
+    import torch
+
+    class Attention(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.projections = torch.nn.ModuleList(torch.nn.Linear(64, 64) for _ in "qkv")
+
+        def forward(self, x):
+            heads = (each(x).view(1, -1, 2, 32).transpose(1, 2) for each in self.projections)
+            return torch.nn.functional.scaled_dot_product_attention(*heads)
+
+    x = torch.tensor(normal(0, 1, 128, 64)).bfloat16()
+    result = built(Attention().bfloat16(), tmp_path, x, budget=None)
+    assert kinds_in(result) == {"matmul", "attention"}
+    assert all("bf16" in op.name and op.config.word("micro") for op in result.ops)
+    assert (result.checks.replacements, result.problems) == (4, {})

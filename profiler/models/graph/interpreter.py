@@ -174,9 +174,10 @@ class Interpreter:
                     raise NotImplementedError("a parameter")
                 return data.view(dtype)
         attribute = holder.attributes.get(name)
-        if isinstance(attribute, ir.DenseResourceElementsAttr) and (blob := resource_bytes(holder)):
-            return np.frombuffer(blob, dtype)
         if not isinstance(attribute, ir.DenseElementsAttr):
+            # The bindings give a resource no class of its own.
+            if str(attribute).startswith("dense_resource") and (blob := resource_bytes(holder)):
+                return np.frombuffer(blob, dtype)
             raise NotImplementedError("a constant")
         if dtype.kind not in "Vb" and element_of(op.result) != "i4":
             return np.asarray(attribute).view(dtype)

@@ -11,9 +11,10 @@ from ...emitters.layouts import Layout
 from ...operations.base import Operation
 from ..graph.expressions import SOFTMAX, Expressions, Node, UnreadableError
 from ..graph.graph import Graph, View
-from ..graph.ir import Op, Value, element_of, producer, users_of
+from ..graph.ir import Op, Value, element_of, name_of_producer, producer, users_of
 from ..graph.sizes import RESHAPES
 from .dequantizing import through_dequantizing
+from .factors import only_widens
 from .match import Match, epilogue_with_operands, layout_of_value
 from .step_functions import NARROWED_MARK
 
@@ -57,11 +58,19 @@ def regions_after(
 def _can_join(graph: Graph, op: Op, reduces: bool) -> bool:
     if op.name in RESHAPES:
         return graph.copied_view(op.result) is not None
-    # What has just been narrowed stays so, and its reader widens it.
-    is_narrow = len(op.operands) and element_of(op.operands[0]) in ("i8", "bf16")
-    if is_narrow and NARROWED_MARK in str(op.location):
+    if _stays_narrow(graph, op):
         return False
     return graph.is_elementwise(op) or (reduces and is_reduction(graph, op))
+
+
+def _stays_narrow(graph: Graph, op: Op) -> bool:
+    """Tell whether the op widens what its reader takes narrow: a value that we narrowed, or the
+    heads of an attention in bf16."""
+    element = element_of(op.operands[0]) if len(op.operands) else ""
+    is_moved = element == "bf16" and name_of_producer(op.operands[0]) == "linalg.transpose"
+    if is_moved and only_widens(graph, op):
+        return True
+    return element in ("i8", "bf16") and NARROWED_MARK in str(op.location)
 
 
 def is_reduction(graph: Graph, op: Op) -> bool:

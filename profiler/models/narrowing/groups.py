@@ -36,6 +36,8 @@ from .attention import Attending, attending_at
 
 # A shorter sum is mostly the work of rounding its terms.
 _LEAST_DEPTH = 8
+# The cost model is trusted this far between two recipes.
+_CLEARLY_FASTER = 1.4
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,20 @@ class OneAttention:
 
 
 Group = Products | OneAttention
+
+
+def is_faster_in_f32(group: Group, target: Target) -> bool:
+    """Winograd's convolution saves more multiplications than bf16 does, on large images."""
+    if not isinstance(group, Products):
+        return False
+    costs = [
+        sum(
+            ranked_candidates(m.operation.with_types(types).canonical(), target)[0].cost
+            for m in group.members
+        )
+        for types in ("f32", "bf16:f32")
+    ]
+    return _CLEARLY_FASTER * costs[0] < costs[1]
 
 
 def has_bf16(target: Target) -> bool:

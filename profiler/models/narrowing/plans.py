@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...core.errors import ProfilerError
 from ...core.target import Target
 from ..planning.precision import Calibration, Form, NarrowedPart, PrecisionPlan
-from .groups import Group, Products, channels_of, digest_of_weights, has_bf16
+from .groups import Group, Products, channels_of, digest_of_weights, has_bf16, is_faster_in_f32
 
 
 def plan_of(
@@ -23,9 +23,15 @@ def plan_of(
     return PrecisionPlan(mode, tuple(fitted), weights_digest=digest_of_weights(groups))
 
 
-def uniform_plan(mode: str, groups: Sequence[Group], target: Target) -> PrecisionPlan:
-    options = (group.forms_for(mode, target) for group in groups)
-    return plan_of(mode, groups, {place: own[0] for place, own in enumerate(options) if own}, {})
+def uniform_plan(
+    mode: str, groups: Sequence[Group], target: Target, allows_winograd: bool
+) -> PrecisionPlan:
+    forms = {}
+    for place, group in enumerate(groups):
+        for form in group.forms_for(mode, target):
+            if not (form == Form.BF16 and allows_winograd and is_faster_in_f32(group, target)):
+                forms[place] = form
+    return plan_of(mode, groups, forms, {})
 
 
 def reused_plan(given: PrecisionPlan, groups: Sequence[Group], target: Target) -> PrecisionPlan:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
@@ -42,7 +42,11 @@ class _Parts:
 def attention_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
     """`op` is the whole attention, or the product of its queries and keys."""
     if parts := _from_one_op(graph, op) if op.name == ATTENTION else _from_steps(graph, op, taken):
-        yield _match(graph, parts)
+        wide = parts.query, parts.key, parts.value
+        query, key, value = (_before_widening(graph, view) for view in wide)
+        if query and key and value:
+            yield _match(graph, replace(parts, query=query, key=key, value=value), "bf16")
+        yield _match(graph, parts, "f32")
 
 
 def _from_one_op(graph: Graph, op: Op) -> _Parts:
@@ -132,6 +136,9 @@ def _unscaled(graph: Graph, view: View, taken: Container[Op]) -> tuple[View, flo
             node = Expressions(graph, lambda each: each == op).of(origin)
             loads = [each for each in node.arguments if each.op == LOAD]
             numbers = [each.number for each in node.arguments if each.number]
+            if loads and _before_widening(graph, loads[0].loaded):  # PyTorch's scale is an f64.
+                rounded = (each for each in node.arguments if each.op == "arith.truncf")
+                numbers += filter(None, (each.arguments[0].number for each in rounded))
             if node.op == "arith.mulf" and loads and numbers and 1e-6 < abs(numbers[0]) < 1e6:
                 return loads[0].loaded, numbers[0]
     return view, 1.0
@@ -181,17 +188,17 @@ def _in_numpy(node: Node, given: Mapping[Node, Array]) -> Array:
         raise UnreadableError from None
 
 
-def _match(graph: Graph, parts: _Parts) -> Match:
+def _match(graph: Graph, parts: _Parts, element: str) -> Match:
     inputs = [parts.query, parts.key, parts.value]
     masks = parts.scores.loads()
     (count, queries, depth), (_, keys, value_depth) = (inputs[i].layout.shape for i in (0, 2))
-    if {element_of(view.base) for view in (*inputs, parts.result)} != {"f32"}:
+    if {element_of(view.base) for view in inputs} != {element} or element_of(
+        parts.result.base
+    ) != "f32":
         raise UnreadableError("there is a recipe for attention only in f32")
     if variables_of([depth, value_depth]) or not all(_has_rows(mask.loaded, 0) for mask in masks):
         raise UnreadableError("its depth is dynamic, or its mask is transposed")
-    heads, element = _heads(graph, parts.query), "f32"
-    if all(narrow := [_before_widening(graph, view) for view in inputs]):
-        inputs, element = list(filter(None, narrow)), "bf16"
+    heads = _heads(graph, parts.query)
     row_major = [[view for view in graph.origins(each) if _has_rows(view)][-1:] for each in inputs]
     shared = {view.layout.axes[0][-1:] for own in row_major[1:] for view in own}
     # Heads share their keys and values if the innermost factor of the batch is a broadcast.

@@ -34,7 +34,7 @@ from .trying import Switchboard
 def unmeasured_plan(job: Job, groups: Sequence[Group], target: Target) -> PrecisionPlan:
     """Make the plan of a build that runs nothing."""
     if job.precision.mode:
-        return uniform_plan(job.precision.mode, groups, target)
+        return uniform_plan(job.precision.mode, groups, target, job.known.allows_winograd)
     assert job.known.precision
     plan = reused_plan(job.known.precision, groups, target)
     if is_stale(plan, groups):
@@ -91,7 +91,7 @@ class PrecisionStage:
             self._job.known.precision,
         )
         if self._mode:
-            plan = uniform_plan(self._mode, groups, target)
+            plan = uniform_plan(self._mode, groups, target, self._job.known.allows_winograd)
         else:
             assert given
             plan = reused_plan(given, groups, target)
