@@ -13,14 +13,18 @@ def positions(kind: str, axis: int) -> str:
 
 
 def prefix(storage: str, axis: int, result: str) -> str:
-    """Take the positions of a cache that are in use."""
+    """Take the positions of a cache that are in use. One of f16 may give f32."""
+    stored = result.rpartition(",")[0] + "," + storage.rpartition(",")[2]
+    widening = f"""%f32 = torch.constant.int 6
+      %wide = torch.prims.convert_element_type %used, %f32 : {stored}, !torch.int -> {result}"""
     return f"""func.func @prefix(%storage: {storage}, %length: !torch.int) -> {result} {{
       %axis = torch.constant.int {axis}
       %zero = torch.constant.int 0
       %one = torch.constant.int 1
       %used = torch.aten.slice.Tensor %storage, %axis, %zero, %length, %one
-          : {storage}, !torch.int, !torch.int, !torch.int, !torch.int -> {result}
-      return %used : {result}
+          : {storage}, !torch.int, !torch.int, !torch.int, !torch.int -> {stored}
+      {"" if stored == result else widening}
+      return {"%used" if stored == result else "%wide"} : {result}
     }}"""
 
 

@@ -1,7 +1,7 @@
 """The inputs that a model is checked and timed on."""
 
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from math import prod
@@ -84,12 +84,16 @@ def sample_inputs(
     return arrays
 
 
-def varied(inputs: Sequence[Input], arrays: Sequence[Array], pads: bool = True) -> list[Array]:
+def varied(
+    inputs: Sequence[Input], arrays: Sequence[Array], kept: Container[str] = ()
+) -> list[Array]:
     """Make another call from a sample, with padded masks, shorter lengths and shuffled floats.
     Each input keeps to values that are likely to be as valid as the sample's."""
     random, changed = np.random.default_rng(1), []
     for each, array in zip(inputs, arrays, strict=True):
-        if _is_mask(each) and array.ndim and pads:
+        if each.name in kept:
+            pass
+        elif _is_mask(each) and array.ndim:
             kept = random.integers(1, max(2, array.shape[-1]), (*array.shape[:-1], 1))
             array = np.where(np.arange(array.shape[-1]) < kept, array, np.zeros_like(array))
         elif each.element in RELATIVE_ERROR and array.size > _MOST_SETTINGS:

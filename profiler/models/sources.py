@@ -4,6 +4,7 @@ Importers and other runtimes can crash, so a file's are kept in a child process.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..core.arrays import Array
 from ..core.child import ChildError
 from ..core.errors import ProfilerError, error_context, require_extra, summary_of
 from ..core.helper import Helper
+from ..runtime.session import state_pairs
 from .model import Model, format_of, logits_of
 from .samples import ModelWorkload, Reference
 from .signature import Sizes
@@ -82,6 +84,19 @@ class Source:
         if self._last_logits and not exposes_nodes:
             self._logits = list(model.outputs).index(logits_of(model.outputs))
         return replace(model, name=self.name)
+
+    def with_primed_examples(self, model: Model) -> Model:
+        """Give an ONNX decoder sample inputs whose cache it has filled itself, if it can."""
+        names = [each.name for each in model.inputs]
+        if (
+            self._kind == "onnx"
+            and "input_ids" in names
+            and state_pairs(names, list(model.outputs))
+        ):
+            with suppress(ProfilerError):  # The check says why it does not run.
+                examples = self._call("it does not run", "primed_inputs", model.inputs)
+                return replace(model, examples=examples)
+        return model
 
     def reference(self, calls: Sequence[Sequence[Array]]) -> Reference | None:
         """Run the model in its own runtime, or return None for MLIR, which has none but IREE."""

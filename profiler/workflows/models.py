@@ -59,6 +59,7 @@ class ModelRequest:
     last_logits: bool = False
     cache_in_place: bool | None = None
     """By default, a CPU keeps in place the caches that are known to be state."""
+    halves_cache: bool = False
     state: Mapping[str, str] = field(default_factory=dict)
     command: str = ""
     """`command` is the command line that made the request, if one did."""
@@ -181,6 +182,9 @@ def tune_model_job(
             if request.cache_in_place:
                 raise ProfilerError("--cache-in-place is for CPUs. Drop it, or use --device=cpu.")
             request = replace(request, cache_in_place=False)
+        # The error that `auto` measures is that of `main`, which has no such cache.
+        is_narrow = tuning.precision.narrows and tuning.precision.mode != AUTO
+        request = replace(request, halves_cache=is_narrow)
         if tuning.precision.mode == AUTO and (members[1:] or where.scheduler):
             raise ProfilerError(
                 "--precision=auto measures one CPU, on this machine. Run it for that, and give its "
@@ -234,9 +238,11 @@ def _job(
     stopwatch: Stopwatch,
 ) -> Job:
     model = source.model(folder, request.sizes, request.function)
+    if not request.samples and (search is None or search.budget):
+        model = source.with_primed_examples(model)
     model = with_state(model, request.state)
     if request.cache_in_place is not False:
-        model = with_caches_in_place(model, is_required=bool(request.cache_in_place))
+        model = with_caches_in_place(model, bool(request.cache_in_place), request.halves_cache)
     packaging = replace(request.packaging, allows_bytecode=True)
     return Job(
         model, folder, search, stopwatch, packaging, source, request.samples, request.typical

@@ -1,5 +1,7 @@
 """Language models in the forms that people export them in."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -77,6 +79,30 @@ def test_a_session_of_genai_s_export_gives_onnx_runtime_s_logits(tmp_path):
         with pytest.raises(ProfilerError, match=cause):
             session.run(feed)
     assert_close(session.run({"input_ids": IDS[:, 21:]})["logits"], [expected[:, -1:]])
+
+
+@pytest.mark.slow
+def test_a_narrow_precision_halves_a_session_s_cache(tmp_path):
+    path = replace(TINY, layers=1, is_int4=True).save(tmp_path / "model.onnx")
+    result = built(path, tmp_path, dims=DIMS, budget=None, precision="bf16")
+    assert (result.winner, result.problems) == ("tuned", {})
+    model, ids = result.load(), IDS[:, :8]
+    empty = {each.name: reals(1, 2, 0, 16) for each in model.inputs[2:]}
+    expected = source_outputs(path, input_ids=ids, attention_mask=np.ones_like(ids), **empty)[0]
+    session = model.session()
+    logits = [session.run({"input_ids": part})["logits"] for part in np.split(ids, [6, 7], 1)]
+    assert_close(np.concatenate(logits, 1), [expected], 0.02)
+    assert {each.dtype.name for each in session._in_place._storage._arrays.values()} == {"float16"}
+
+
+@pytest.mark.slow
+def test_a_cache_as_long_as_any_mask_keeps_its_length(tmp_path):
+    path = replace(TINY, layers=1).save(tmp_path / "model.onnx")
+    dims = DIMS | {"past_sequence_length": 12, "total_sequence_length": (1, 12)}
+    model = built(path, tmp_path, dims=dims).load()
+    feed = {each.name: reals(1, 2, 12, 16) for each in model.inputs[2:]}
+    feed |= {"input_ids": IDS[:, :1], "attention_mask": np.ones((1, 7), np.int64)}
+    assert_close(list(model.run(feed).values()), source_outputs(path, **feed))
 
 
 def traced_branch(has_past):

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.arrays import Array
+from ...core.arrays import NUMPY_TYPES, Array
 from ...core.sizes import highest
 from ...operations.cases import Case
 from ...runtime.description import IN_PLACE_STEP
 from ..model import Model
-from ..samples import ModelWorkload
+from ..samples import RELATIVE_ERROR, ModelWorkload
 
 
 def in_place_workload(model: Model, main: ModelWorkload) -> ModelWorkload:
@@ -22,22 +22,26 @@ def in_place_workload(model: Model, main: ModelWorkload) -> ModelWorkload:
 
 def _in_place(model: Model, case: Case) -> Case:
     inputs, expected, before, after = list(case.inputs), list(case.expected), 0, 0
+    rounding = 0.0
     pairs = zip(model.inputs, model.entries[IN_PLACE_STEP], strict=False)
     for place, (past, storage) in enumerate(pairs):
         for axis in (a for a, size in enumerate(past.shape) if size != storage.shape[a]):
             result, capacity = list(model.outputs).index(storage.name), highest(storage.shape[axis])
             before, after = inputs[place].shape[axis], expected[result].shape[axis]
-            inputs[place] = _padded(inputs[place], axis, capacity)
-            expected[result] = _padded(expected[result], axis, capacity)
+            inputs[place] = _padded(inputs[place], axis, capacity, storage.element)
+            expected[result] = _padded(expected[result], axis, capacity, storage.element)
+            if storage.element != past.element:
+                rounding = RELATIVE_ERROR[storage.element]
     return replace(
         case,
         label=f"{case.label}, with the caches in place",
         inputs=[*inputs, np.zeros(before, np.int8)],
         expected=[*expected, np.array(after, np.int64)],
-        spread=[*case.spread, 0] if case.spread else (),
+        relative=max(case.relative, rounding),
+        spread=[*(max(each, rounding) for each in case.spread), 0] if case.spread else (),
     )
 
 
-def _padded(array: Array, axis: int, length: int) -> Array:
+def _padded(array: Array, axis: int, length: int, element: str) -> Array:
     room = [(0, length - size if each == axis else 0) for each, size in enumerate(array.shape)]
-    return np.pad(array, room)
+    return np.pad(array.astype(NUMPY_TYPES[element], copy=False), room)

@@ -1,6 +1,6 @@
 """What a model's builds are checked against, and where one that is wrong goes wrong."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import inf, sqrt
@@ -48,9 +48,11 @@ def workloads_for(
 ) -> dict[str, ModelWorkload]:
     """Make the inputs of each entry point, with no expected outputs yet."""
     relative, model = relative_error(builds.elements), builds.model
-    # That op takes a mask for a count of tokens, which must stay in step with the cache.
-    pads = "GroupQueryAttention" not in model.node_types.values()
-    main = _workload(model.inputs, samples or model.named_examples, typical, relative, "", pads)
+    # A shuffled cache is a random one, and this op takes a mask for the count of tokens in it.
+    kept = {each.name for each in model.inputs if each.name.startswith("past") and model.examples}
+    if "GroupQueryAttention" in model.node_types.values():
+        kept.add("attention_mask")
+    main = _workload(model.inputs, samples or model.named_examples, typical, relative, "", kept)
     return {
         name: main if name == MAIN else _workload(inputs, {}, (), relative, f" of {name}")
         for name, inputs in model.entries.items()
@@ -64,7 +66,7 @@ def _workload(
     typical: Sequence[Mapping[str, int]],
     relative: float,
     owner: str,
-    pads: bool = True,
+    kept: Container[str] = (),
 ) -> ModelWorkload:
     def case(kind: str, point: Point, arrays: Sequence[Array]) -> Case:
         sizes = f" at {point_label(inputs, point)}" if point else ""
@@ -75,7 +77,7 @@ def _workload(
     with suppress(ProfilerError):  # Samples whose sizes disagree are cut or repeated to fit.
         points = distinct_points([*points, timed[0] | sample_point(inputs, given)])
     checks = [case("the sample", point, sample_inputs(inputs, given, point)) for point in points]
-    other = varied(inputs, sample_inputs(inputs, given, timed[-1], seed=1), pads)
+    other = varied(inputs, sample_inputs(inputs, given, timed[-1], seed=1), kept)
     timed_inputs = [each.inputs for each in checks[: len(timed)]]
     others = [case("varied", timed[-1], other)]
     if flags := [

@@ -43,10 +43,14 @@ class _Cache:
     new: Value
     attended: Value | None = None
     """The result of an attention that writes to the concatenation itself, if there is one."""
+    is_halved: bool = False
 
 
-def with_caches_in_place(model: Model, is_required: bool) -> Model:
-    """Unless it `is_required`, only a cache that is state by its name is kept in place."""
+def with_caches_in_place(model: Model, is_required: bool, in_halves: bool = False) -> Model:
+    """Unless it `is_required`, only a cache that is state by its name is kept in place.
+
+    With `in_halves`, a cache whose attention converts it as it reads is stored as f16.
+    """
     input_names, output_names = [each.name for each in model.inputs], list(model.outputs)
     pairs = state_pairs(input_names, output_names) | dict(model.state)
     if not (is_required or pairs):
@@ -64,6 +68,8 @@ def with_caches_in_place(model: Model, is_required: bool) -> Model:
             f"{model.name} has no cache to keep in place: no output is an input with new values "
             "concatenated along a dimension that has a range. Drop --cache-in-place."
         )
+    found = [replace(c, is_halved=in_halves and c.attended is not None) for c in found]
+    elements = [*model.results[MAIN], "i64"]
     first, inputs, names = found[0], list(model.inputs), list(model.outputs)
     past, dimension = (
         inputs[first.argument].shape[first.axis],
@@ -81,13 +87,12 @@ def with_caches_in_place(model: Model, is_required: bool) -> Model:
         given = inputs[cache.argument]
         shape, dims = list(given.shape), list(given.dims)
         shape[cache.axis], dims[cache.axis] = capacity, ""
+        element = elements[cache.result] = "f16" if cache.is_halved else given.element
         # The storage has its output's name, by which the runtime pairs the two.
-        inputs[cache.argument] = Input(
-            names[cache.result], tuple(shape), given.element, tuple(dims)
-        )
+        inputs[cache.argument] = Input(names[cache.result], tuple(shape), element, tuple(dims))
     inputs.append(Input(dimension, (past,), "i8", (dimension,)))
     others_now = {**model.others, IN_PLACE_STEP: inputs}
-    results = {**model.results, IN_PLACE_STEP: [*model.results[MAIN], "i64"]}
+    results = {**model.results, IN_PLACE_STEP: elements}
     return replace(model, path=path, others=others_now, results=results)
 
 
@@ -136,7 +141,7 @@ def _rewrite(function: Op, found: list[_Cache], capacity: int) -> None:
             storage = block.arguments[cache.argument]
             uses = [(use.owner, use.operand_number) for use in storage.uses]
             past, (shape, element) = str(storage.type), type_of(storage)
-            shape[cache.axis] = str(capacity)
+            shape[cache.axis], element = str(capacity), "f16" if cache.is_halved else element
             storage.set_type(ir.Type.parse(f"!torch.vtensor<[{','.join(shape)}],{element}>"))
             (used,) = insert(caches.prefix(str(storage.type), cache.axis, past), [storage, length])
             for user, operand in uses:
@@ -170,6 +175,9 @@ def _rewrite(function: Op, found: list[_Cache], capacity: int) -> None:
     ir.Operation.create(end.name, [], results, ip=ir.InsertionPoint(end))
     for op in (end, *(cache.concat for cache in found)):
         op.erase()
+    for op in reversed(body_of(function)):  # These have the types that the results had.
+        if kind_of(op) == "Identity" and not users_of(op.result):
+            op.erase()
     kind = ir.FunctionType.get([each.type for each in block.arguments], [r.type for r in results])
     function.attributes["function_type"] = ir.TypeAttr.get(kind)
     for name in ("arg_attrs", "res_attrs"):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ....core.sizes import highest
+from ....core.sizes import highest, is_at_most
 from ....runtime.positions import TOKEN_INPUTS
 from ...signature import Input, Sizes
 from .writer import static_shape
@@ -50,3 +50,20 @@ def with_total_length(sizes: Sizes, graph: ir.Graph, inputs: Sequence[Input]) ->
         else {**sizes.dims, total: (0, positions)}
     )
     return replace(sizes, dims=dims, sums={total: (past, new)})
+
+
+def mark_fixed_caches(graph: ir.Graph, inputs: Sequence[Input]) -> None:
+    """Note each GroupQueryAttention whose cache keeps its length, while the outputs still say so.
+
+    One that is as long as any mask keeps it too, which is how ONNX Runtime shares its buffer.
+    """
+    shapes = {each.name: each.shape for each in inputs}
+    total = (shapes.get("attention_mask") or [None])[-1]
+    for node in graph.all_nodes():
+        if node.op_type != "GroupQueryAttention" or not node.outputs[1:] or not node.inputs[3]:
+            continue
+        past, present = node.inputs[3].shape, node.outputs[1].shape
+        is_declared = past and present and past[2] == present[2] and getattr(past[2], "value", 1)
+        own = shapes.get(str(node.inputs[3].name))
+        if is_declared or (own and total is not None and is_at_most(total, own[2])):
+            node.attributes.add(ir.AttrInt64("keeps_length", 1))

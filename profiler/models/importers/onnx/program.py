@@ -12,13 +12,14 @@ from onnx_ir.passes import common as passes
 from ....core.errors import ProfilerError, quoted
 from ...model import Model, chosen_outputs, logits_of
 from ...signature import Input, Sizes, axis_name, ranges_of
-from .decoders import is_decoder, with_total_length
+from .decoders import is_decoder, mark_fixed_caches, with_total_length
 from .files import expose_nodes, fed_inputs, load
 from .implied import implied_sizes
 from .inference import forget_sizes
 from .known import TYPES, type_refusal
 from .last_logits import keep_last_logits
 from .lowering import is_weight, lower
+from .priming import primed_inputs
 from .reference import node_values, nudged_outputs, reference
 from .rules.broadcasting import mark_dynamic_broadcasts
 from .rules.quantizing import NIBBLES
@@ -26,7 +27,7 @@ from .symbolic import follow_sizes
 from .to_mlir import saved_as_mlir
 from .writer import MICROSOFT
 
-__all__ = ["import_model", "node_values", "nudged_outputs", "reference"]
+__all__ = ["import_model", "node_values", "nudged_outputs", "primed_inputs", "reference"]
 
 # IREE lowers the ops of this opset and later ones.
 _OLDEST_OPSET = 17
@@ -100,6 +101,7 @@ def _fix_shapes(model: ir.Model, sizes: Sizes) -> list[Input]:
         sizes = replace(sizes, dims={**sizes.dims, **implied})
     fixed = sizes.fix(declared)
     if fixed != declared:
+        mark_fixed_caches(graph, fixed)
         for value, each in zip(fed_inputs(graph), fixed, strict=True):
             dims = zip(each.shape, each.dims, strict=True)
             value.shape = ir.Shape([size if isinstance(size, int) else name for size, name in dims])

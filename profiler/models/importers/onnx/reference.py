@@ -27,12 +27,12 @@ _INTEGER_PRODUCTS = {
     **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (3, 5)),
     "MatMulIntegerToFloat": (1, 5),
 }
-_LARGEST_MESSAGE = 2**31 - 2**20
+_LARGE_TENSOR, _MOST_JITTERED_BYTES = 1 << 16, 2**31
 
 
 def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
     model, is_large = _loaded(path)
-    name, outputs = _run(model, calls, is_large)
+    name, outputs = _run(model, calls)
     if is_large or not any(_QUANTIZING.search(node.op_type) for node in model.graph.all_nodes()):
         return Reference(name, outputs)
     random, spreads = np.random.default_rng(0), np.zeros((len(calls), len(outputs[0])))
@@ -54,27 +54,31 @@ def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
     return Reference(name, outputs, [allowed] * len(calls))
 
 
+def plain_outputs(path: Path, arrays: Sequence[Array]) -> list[Array]:
+    return _run(_loaded(path)[0], [arrays])[1][0]
+
+
 def nudged_outputs(path: Path, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
     """Run the model with its weights moved by a few of their last places."""
-    model, is_large = _loaded(path)
+    model = _loaded(path)[0]
     for value in model.graph.initializers.values():
         if (array := array_of(value)) is not None and array.size > 4:
             value.const_value = ir.tensor(nudged(array), value.dtype)
-    return _run(model, calls, is_large)[1]
+    return _run(model, calls)[1]
 
 
 def node_values(path: Path, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-    model, is_large = _loaded(path)
+    model = _loaded(path)[0]
     nodes = expose_nodes(model.graph)
-    return list(zip(nodes, _run(model, [arrays], is_large)[1][0], strict=True))
+    return list(zip(nodes, _run(model, [arrays])[1][0], strict=True))
 
 
 def _loaded(path: Path) -> tuple[ir.Model, bool]:
-    """Return the model as it is to be run, and whether it is too large for one message."""
+    """Return the model as it is to be run, and whether it is too large to run several times."""
     model, files = load(path)
     for graph in model.graphs():
         _make_weights_unsigned(graph)
-    return model, sum(file.stat().st_size for file in files) > _LARGEST_MESSAGE
+    return model, sum(file.stat().st_size for file in files) > _MOST_JITTERED_BYTES
 
 
 def _make_weights_unsigned(graph: ir.Graph) -> None:
@@ -97,9 +101,7 @@ def _make_weights_unsigned(graph: ir.Graph) -> None:
                 node.replace_input_with(place, value)
 
 
-def _run(
-    model: ir.Model, calls: Sequence[Sequence[Array]], is_large: bool = False
-) -> tuple[str, list[list[Array]]]:
+def _run(model: ir.Model, calls: Sequence[Sequence[Array]]) -> tuple[str, list[list[Array]]]:
     """Return the name of the runtime that ran the model, and each call's outputs."""
     names, problem = [each.name for each in fed_inputs(model.graph)], None
     feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
@@ -113,7 +115,8 @@ def _run(
         try:
             with TemporaryDirectory() as folder:
                 source = Path(folder, "model.onnx")
-                ir.save(model, source, external_data="weights" if is_large else None)
+                # Weights inside the file would be copied three times on their way.
+                ir.save(model, source, external_data="weights", size_threshold_bytes=_LARGE_TENSOR)
                 session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
                 outputs = [list(map(np.asarray, session.run(None, feed))) for feed in feeds]
             return "ONNX Runtime", outputs

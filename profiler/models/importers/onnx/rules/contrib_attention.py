@@ -150,6 +150,7 @@ def group_query(
     scale: float = 0,
     softcap: float = 0,
     smooth_softmax: int = 0,
+    keeps_length: int = 0,
 ) -> list[Value]:
     """In f32 and without sinks, this is one op that updates its caches. Otherwise the new keys go
     after the whole cache, and a mask hides the part of it that is not in use."""
@@ -184,7 +185,7 @@ def group_query(
         past or w.part(x, 0, 0, 2) for past, x in zip((past_key, past_value), fresh, strict=True)
     ]
     joined = [w.Concat(*pair, axis=2) for pair in zip(pasts, fresh, strict=True)]
-    caches, fits, need = _caches(w, pasts, joined, starts, total)
+    caches, fits, need = _caches(w, pasts, joined, starts, total, keeps_length)
     if is_fused:  # The op clamps its lengths, so any that it would clamp are refused here.
         tests = [w.Greater(lengths, 0), w.LessOrEqual(lengths, total), w.GreaterOrEqual(starts, 0)]
         need += ", and each sequence to end within that"
@@ -237,7 +238,12 @@ def cached_attention(w: Writer, *operands: Value, **form: float) -> list[Value]:
 
 
 def _caches(
-    w: Writer, pasts: Sequence[Value], joined: Sequence[Value], starts: Value, total: Value
+    w: Writer,
+    pasts: Sequence[Value],
+    joined: Sequence[Value],
+    starts: Value,
+    total: Value,
+    keeps_length: int,
 ) -> tuple[Sequence[Value], Value, str]:
     """Return the caches to write the new keys to, a condition on the lengths, and its wording.
     A cache grows by the new keys, unless the model declares that it keeps its length."""
@@ -246,7 +252,7 @@ def _caches(
         return joined, fits, "needs total_sequence_length to be at most the number of its keys"
     shapes = pasts[0].shape, w.node.outputs[1].shape
     sizes = [getattr(shape[2], "value", shape[2]) for shape in shapes if shape]
-    is_fixed = len(sizes) == 2 and sizes[0] is not None and sizes[0] == sizes[1]
+    is_fixed = keeps_length or (len(sizes) == 2 and sizes[0] is not None and sizes[0] == sizes[1])
     caches, cached = pasts if is_fixed else joined, w.size(pasts[0], 2)
     if is_fixed:
         fits, need = w.LessOrEqual(total, cached), "at most the length of its cache"
