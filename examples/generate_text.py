@@ -1,66 +1,57 @@
-"""Greedy generation with SmolLM2, from one build that does the prefill and every decode step.
+"""Greedy generation from ONNX Runtime GenAI's stock export, with one build and a session.
 
-    python examples/generate_text.py "The capital of France is" [--budget=180]
+    python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruct \\
+        -p int4 -e cpu -o smollm2 --extra_options hf_token=false
+    python examples/generate_text.py smollm2 "The capital of France is"
 
-Needs: pip install onnxscript transformers
+A folder from `optimum-cli export onnx --task text-generation-with-past` works too.
+
+Needs: pip install tokenizers, and onnxruntime-genai and transformers for the export
 """
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-import torch
-from language_model import NAME, Decoder
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer
 
 import profiler
 
-LONGEST_PROMPT, NEW_TOKENS = 64, 64
+LONGEST_CALL, LONGEST_TEXT = 256, 1024
 
 
-def generate(step, prompt: list[int]) -> list[int]:
-    tokens, given = [], prompt
-    for _ in range(NEW_TOKENS):
-        given = [int(step(np.array([given]))[0, -1].argmax())]
-        tokens += given
-    return tokens
+def generate(model: profiler.LoadedModel, prompt: list[int], count: int) -> Iterator[int]:
+    session = model.session()
+    for start in range(0, len(prompt), LONGEST_CALL):
+        outputs = session.run({"input_ids": [prompt[start : start + LONGEST_CALL]]})
+    for _ in range(count):
+        yield (token := int(outputs["logits"][0, -1].argmax()))
+        outputs = session.run({"input_ids": [[token]]})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("export", type=Path, help="a folder with model.onnx and tokenizer.json")
     parser.add_argument("prompt")
-    parser.add_argument("--budget", type=float, default=0)
-    parser.add_argument("--folder", type=Path, default=Path("smollm2"))
+    parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--folder", type=Path, default=Path("text_model"), help="keeps the build")
     options = parser.parse_args()
-    decoder, tokenizer, folder = Decoder(), AutoTokenizer.from_pretrained(NAME), options.folder
-    if not (folder / "model.vmfb").exists():
-        folder.mkdir(exist_ok=True)
-        decoder.export_onnx(str(folder / "model.onnx"))
-        dims = {"tokens": (1, LONGEST_PROMPT), "past": (0, LONGEST_PROMPT + NEW_TOKENS - 1)}
+    if not (options.folder / "model.vmfb").exists():
         profiler.tune_model(
-            folder / "model.onnx",
-            dims=dims,
-            budget=options.budget,
+            options.export / "model.onnx",
+            dims={
+                "batch_size": 1,
+                "sequence_length": (1, LONGEST_CALL),
+                "past_sequence_length": (0, LONGEST_TEXT - LONGEST_CALL),
+            },
+            last_logits=True,
             device="cpu",
-            cache_in_place=True,
-            output_dir=folder,
+            output_dir=options.folder,
         )
-    prompt = tokenizer(options.prompt).input_ids[-LONGEST_PROMPT:]
-    session = profiler.load(folder).session()
-    tokens = generate(lambda ids: session.run({"input_ids": ids})["logits"], prompt)
-    print(options.prompt + tokenizer.decode(tokens))
-    cache = decoder.empty_cache()
-
-    @torch.no_grad()
-    def eager_step(ids: np.ndarray) -> torch.Tensor:
-        logits, *cache[:] = decoder(torch.from_numpy(ids), cache)
-        return logits
-
-    eager = generate(eager_step, prompt)
-    print(
-        f"\nAfter {len(prompt)} tokens, PyTorch gives "
-        f"{'the same' if tokens == eager else 'other'} tokens."
-    )
+    tokenizer = Tokenizer.from_file(str(options.export / "tokenizer.json"))
+    prompt = tokenizer.encode(options.prompt).ids
+    tokens = list(generate(profiler.load(options.folder), prompt, options.tokens))
+    print(tokenizer.decode(prompt + tokens))
 
 
 if __name__ == "__main__":
