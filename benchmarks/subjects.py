@@ -108,25 +108,27 @@ def vit(folder: Path) -> Subject:
     return _exported("vit", build, _normal(1, 3, 224, 224), folder)
 
 
+class _Detector(_First):
+    def forward(self, x):
+        found = self.model(x)
+        return found.logits, found.pred_boxes
+
+
+def detr_module() -> torch.nn.Module:
+    """Its own backbone needs timm and torchvision, so a classifier's takes its place."""
+    resnet = transformers.ResNetModel.from_pretrained("microsoft/resnet-50")
+    config = transformers.ResNetConfig(out_features=["stage4"])
+    model = transformers.DetrForObjectDetection.from_pretrained(
+        "facebook/detr-resnet-50",
+        config=transformers.DetrConfig(backbone_config=config, num_labels=91),
+    )
+    backbone = next(m for m in model.modules() if isinstance(m, transformers.ResNetBackbone))
+    backbone.load_state_dict(resnet.state_dict())
+    return _Detector(model)
+
+
 def detr(folder: Path) -> Subject:
-    class Detector(_First):
-        def forward(self, x):
-            found = self.model(x)
-            return found.logits, found.pred_boxes
-
-    def build() -> torch.nn.Module:
-        """Its own backbone needs timm and torchvision, so a classifier's takes its place."""
-        resnet = transformers.ResNetModel.from_pretrained("microsoft/resnet-50")
-        config = transformers.ResNetConfig(out_features=["stage4"])
-        model = transformers.DetrForObjectDetection.from_pretrained(
-            "facebook/detr-resnet-50",
-            config=transformers.DetrConfig(backbone_config=config, num_labels=91),
-        )
-        backbone = next(m for m in model.modules() if isinstance(m, transformers.ResNetBackbone))
-        backbone.load_state_dict(resnet.state_dict())
-        return Detector(model)
-
-    return _exported("detr", build, _normal(1, 3, 480, 640), folder)
+    return _exported("detr", detr_module, _normal(1, 3, 480, 640), folder)
 
 
 def whisper(folder: Path) -> Subject:

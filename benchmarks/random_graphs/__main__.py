@@ -38,6 +38,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=3000)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--guard-pages", action="store_true", help="needs a C compiler")
+    parser.add_argument("--images", action="store_true", help="draw nets on images and volumes")
     parser.add_argument("--keep", type=Path, help="leave each graph and its build in this folder")
     parser.add_argument("--in-this-process", action="store_true", help="as for a debugger")
     options = parser.parse_args()
@@ -47,10 +48,13 @@ def main() -> int:
             faulthandler.dump_traceback_later(_SECONDS_TO_HANG, exit=True)
             with tempfile.TemporaryDirectory() as scratch:
                 folder = Path(options.keep or scratch, str(seed))
-                print(seed, verdict_of(seed, folder, options.guard_pages), flush=True)
+                print(
+                    seed, verdict_of(seed, folder, options.guard_pages, options.images), flush=True
+                )
         return 0
     arguments = [f"--keep={options.keep.absolute()}"] if options.keep else []
     arguments += ["--guard-pages"] if options.guard_pages else []
+    arguments += ["--images"] if options.images else []
     shares = [seeds[at : at + _SEEDS_A_PROCESS] for at in range(0, len(seeds), _SEEDS_A_PROCESS)]
     with ThreadPoolExecutor(options.jobs) as pool:
         lines = chain.from_iterable(pool.map(partial(verdicts_in_a_process, arguments), shares))

@@ -12,30 +12,48 @@ Step = Callable[[Graph, Value], Value]
 _WIDTHS = (1, 2, 3, 5, 8, 12, 16, 17, 24, 33, 48, 64, 70)
 
 
-def random_graph(seed: int) -> tuple[Graph, list[Value]]:
+def random_graph(seed: int, *, of_images: bool = False) -> tuple[Graph, list[Value]]:
     """Return a graph and its outputs. An odd seed gives one with a dynamic size."""
     graph = Graph(seed)
     pick = graph.pick
-    rank = pick.choice([2, 3, 3, 4, 4, 4])
-    shape: list[int | None] = [pick.choice([1, 1, 2, 3])]
-    shape += [pick.choice(_WIDTHS[: 13 if rank < 4 else 10]) for _ in range(rank - 1)]
-    if seed % 2:
-        lowest = pick.choice([1, 1, 2, 5])
-        highest = lowest + pick.choice([1, 3, 8, 40])
-        graph.dynamic_sizes = [lowest, pick.randint(lowest, highest), highest]
-        shape[pick.choice([0, 0, 0, 1 if rank == 3 else 0, rank - 2, rank - 1])] = None
+    shape = (_image_shape if of_images else _any_shape)(graph, bool(seed % 2))
     values, length = [graph.add_input(shape)], pick.randint(2, 6)
     while len(values) <= length:
         steps = VIEWS if pick.random() < 0.35 else pick.choice([PRODUCTS, PRODUCTS, OTHERS])
         operand = values[-1] if pick.random() < 0.85 else pick.choice(values)
         kept = len(graph.nodes)
         try:
-            result = pick.choice(steps)(graph, operand)
+            result = pick.choice(LAYERS if of_images else steps)(graph, operand)
             values.append(_finished(graph, result, values) if steps is not VIEWS else result)
         except UnsuitableError:
             del graph.nodes[kept:]
     read = {name for node in graph.nodes for name in node.input}
     return graph, [each for each in values[1:] if each.name not in read or pick.random() < 0.1]
+
+
+def _image_shape(graph: Graph, is_dynamic: bool) -> list[int | None]:
+    pick = graph.pick
+    sides: list[int | None] = [pick.choice(_WIDTHS[:7]) for _ in range(pick.choice([1, 2, 2, 3]))]
+    if is_dynamic:
+        lowest = pick.choice([1, 2, 3, 5, 8])
+        highest = lowest + pick.choice([1, 3, 8, 45 // len(sides) ** 2])
+        graph.dynamic_sizes = [lowest, pick.randint(lowest, highest), highest]
+        for axis in pick.sample(range(len(sides)), pick.randint(1, len(sides))):
+            sides[axis] = None
+    return [pick.choice([1, 1, 2]), pick.choice(_WIDTHS[:10]), *sides]
+
+
+def _any_shape(graph: Graph, is_dynamic: bool) -> list[int | None]:
+    pick = graph.pick
+    rank = pick.choice([2, 3, 3, 4, 4, 4])
+    shape: list[int | None] = [pick.choice([1, 1, 2, 3])]
+    shape += [pick.choice(_WIDTHS[: 13 if rank < 4 else 10]) for _ in range(rank - 1)]
+    if is_dynamic:
+        lowest = pick.choice([1, 1, 2, 5])
+        highest = lowest + pick.choice([1, 3, 8, 40])
+        graph.dynamic_sizes = [lowest, pick.randint(lowest, highest), highest]
+        shape[pick.choice([0, 0, 0, 1 if rank == 3 else 0, rank - 2, rank - 1])] = None
+    return shape
 
 
 def _finished(graph: Graph, x: Value, earlier: list[Value]) -> Value:
@@ -307,8 +325,58 @@ def resize(graph: Graph, x: Value) -> Value:
     return graph("Resize", x, None, scales, mode=graph.pick.choice(["nearest", "linear"]))
 
 
+def bordered_convolution(graph: Graph, x: Value) -> Value:
+    pick, axes = graph.pick, list(range(2, x.rank))
+    amounts = [pick.choice([0, 1, 1, 2]) for _ in 2 * axes]
+    padded = graph("Pad", x, amounts, None, axes, mode=pick.choice(["reflect", "edge", "wrap"]))
+    sizes = [pick.choice([1, 3, 3]) for _ in axes]
+    filters = _weights(graph, x.size(1) * prod(sizes), pick.choice(_WIDTHS), x.size(1), *sizes)
+    return _windowed(graph, "Conv", padded, filters, kernel_shape=sizes, pads=[0] * len(amounts))
+
+
+def upsampling(graph: Graph, x: Value) -> Value:
+    """This transposed convolution has whole vectors of filters."""
+    pick, count = graph.pick, x.rank - 2
+    strides, sizes = ([pick.randint(1, most) for _ in range(count)] for most in (3, 4))
+    filters = _weights(graph, x.size(1), x.size(1), pick.choice([16, 32, 64]), *sizes)
+    pads = [pick.randrange(size) for size in 2 * sizes]
+    return graph("ConvTranspose", x, filters, strides=strides, pads=pads)
+
+
+def skip_connection(graph: Graph, x: Value) -> Value:
+    width, pick = graph.pick.choice(_WIDTHS), graph.pick
+    other = graph("Conv", x, _weights(graph, x.size(1), width, x.size(1), *[1] * (x.rank - 2)))
+    half = graph("Slice", other, [width // 2], [width], [1])
+    return convolution(graph, graph("Concat", *pick.sample([x, other, half], 2), axis=1))
+
+
+def group_normalization(graph: Graph, x: Value) -> Value:
+    """It is written as PyTorch's exporter writes it."""
+    groups = _factor(graph, x.size(1))
+    rows, operands = graph("Reshape", x, [0, groups, -1]), (graph.floats(groups) for _ in "ab")
+    normal = graph("InstanceNormalization", rows, *operands, epsilon=0.05)
+    if x.shape.count(None) > 1:
+        return graph("Reshape", normal, graph("Shape", x))
+    return _reshaped(graph, normal, x.shape)
+
+
+def interpolation(graph: Graph, x: Value) -> Value:
+    pick = graph.pick
+    scales = [1.0, 1.0, *(pick.choice([0.5, 1.0, 1.5, 2.0, 2.0]) for _ in range(x.rank - 2))]
+    return graph(
+        "Resize",
+        x,
+        None,
+        scales,
+        mode=pick.choice(["nearest", "linear", "cubic"]),
+        coordinate_transformation_mode=pick.choice(["half_pixel", "asymmetric"]),
+    )
+
+
 VIEWS: list[Step] = [transpose, transpose, split_axis, merge_axes, shuffle, slice_axis, slice_axis]
 VIEWS += [pad, concatenate, gather, expand, depth_to_space]
 PRODUCTS: list[Step] = [linear, linear, gram, attention, pool, transposed_convolution]
 PRODUCTS += [convolution] * 3
 OTHERS: list[Step] = [activation, softmax, normalization, normalization, reduction, resize]
+LAYERS: list[Step] = [convolution, convolution, bordered_convolution, skip_connection, pool, pool]
+LAYERS += [transposed_convolution, upsampling, group_normalization, interpolation, depth_to_space]

@@ -20,8 +20,10 @@ _SMALLEST_SCALE = 0.05
 """An output whose terms cancel is judged as if its largest element were this large."""
 
 
-def verdict_of(seed: int, folder: Path, has_guard_pages: bool = False) -> str:
-    graph, outputs = random_graph(seed)
+def verdict_of(
+    seed: int, folder: Path, has_guard_pages: bool = False, of_images: bool = False
+) -> str:
+    graph, outputs = random_graph(seed, of_images=of_images)
     model, feeds, sizes = graph.model(outputs), feeds_of(graph.inputs), graph.dynamic_sizes
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "model.onnx")

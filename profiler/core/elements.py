@@ -3,7 +3,7 @@
 from .arithmetic import ceil_div
 
 BITS = {"f64": 64, "f32": 32, "f16": 16, "bf16": 16, "tf32": 32}
-BITS |= {"i32": 32, "i16": 16, "i8": 8, "ui8": 8, "i4": 4, "ui4": 4}
+BITS |= {"i64": 64, "i32": 32, "i16": 16, "i8": 8, "ui8": 8, "i4": 4, "ui4": 4}
 BYTES = {element: bits // 8 for element, bits in BITS.items() if bits >= 8}
 SIGNIFICAND_BITS = {"f64": 53, "f32": 24, "tf32": 11, "f16": 11, "bf16": 8}
 

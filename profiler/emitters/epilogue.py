@@ -189,6 +189,8 @@ class Operands:
     """The epilogue takes these."""
     layouts: Mapping[int, Layout] = field(default_factory=dict)
     """An operand that is read where it lies has a layout, by its place in `tensors` and `fused`."""
+    joined: tuple[tuple[Tensor, Layout], ...] = ()
+    """These images have the channels that follow those of lhs, which then has a layout too."""
 
     @property
     def lhs(self) -> Tensor:
@@ -201,6 +203,9 @@ class Operands:
     def with_tensors(self, *values: Tensor | int | None) -> "Operands":
         """Replace the tensors by those of the values that are tensors."""
         return replace(self, tensors=tuple(each for each in values if isinstance(each, Tensor)))
+
+    def without_epilogue(self) -> "Operands":
+        return replace(self, epilogue=Epilogue(), fused=())
 
     def layout(self, place: int, shape: Shape) -> Layout:
         return self.layouts.get(place) or Layout.dense(shape)

@@ -55,6 +55,9 @@ class Layout:
     def is_dense(self) -> bool:
         return self.offset == 0 and [stride for _, stride in self.flat] in ([], [1])
 
+    def is_contiguous_along(self, axis: int) -> bool:
+        return Layout((self.axes[axis],)).is_dense
+
     def varies_along(self, axis: int) -> bool:
         return any(stride != 0 for _, stride in self.axes[axis])
 

@@ -248,7 +248,7 @@ class Operation(ABC):
 
     def _image_sizes(self) -> list[Self]:
         """List the sizes to verify, the smallest first, if an image's size is a range."""
-        if {*IMAGE_AXES, "pixels"}.isdisjoint(dict(self.ranges)):
+        if {*IMAGE_AXES, "pixels"}.isdisjoint(name.removeprefix("new_") for name, _ in self.ranges):
             return []
         points = [*self.spread_sizes(), *self.edge_sizes(LARGEST_TILE // 2)]
         first, *others = sorted(dict.fromkeys(map(self.at, points)), key=lambda each: each.bytes)

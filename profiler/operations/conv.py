@@ -88,7 +88,7 @@ class Conv(Product):
         "dtype": "f32",
         "layout": "",
     }
-    default_suite = "resnet,mobilenet,whisper"
+    default_suite = "resnet,mobilenet,whisper,vision"
     layouts = ("nhwc", "nchw")
     dynamic_fields = ("images", *IMAGE_AXES)
 

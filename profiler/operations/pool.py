@@ -61,7 +61,7 @@ class Pool(Fusing):
         "image, window, stride, padding and type"
     )
     suite_keys: ClassVar = {"shape": None, "filter": None, "stride": "1", "padding": "0"}
-    default_suite = "mobilenet"
+    default_suite = "mobilenet,vision"
     dynamic_fields = ("images", *IMAGE_AXES)
 
     @classmethod

@@ -117,6 +117,10 @@ class Recipe(ABC, Generic[Supported]):
         of the sums' typical size."""
         return 0.0
 
+    def reads_parts(self, dispatch: Dispatch[Supported], widths: Sequence[int]) -> bool:
+        """Tell whether it takes an image in parts of so many channels, by `Operands.joined`."""
+        return False
+
     def packing_like(self, config: Config, other: Config) -> Config:
         """Return the config nearest to `config` that packs weights as `other` does."""
         is_alike = (config.form, config["tile"]) == (other.form, other["tile"])

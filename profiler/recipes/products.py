@@ -57,7 +57,9 @@ class ProductRecipe(Recipe[Product]):
                 patches = _patches(function, patches, operation.sliding)
             if copies_patches(operation) or not self.ends_in_own_dispatch:
                 patches = linalg.keep_apart(function, patches)
-            tensors = linalg.reshape(function, patches, matmul.operation.lhs_shape), given.rhs
+            if not given.joined:
+                patches = linalg.reshape(function, patches, matmul.operation.lhs_shape)
+            tensors = patches, given.rhs
             product = self.multiply(function, matmul, target, replace(given, tensors=tensors))
             # A reshape that IREE fuses into an annotated op changes its loops.
             return product if self.ends_in_own_dispatch else linalg.keep_apart(function, product)

@@ -10,7 +10,7 @@ from itertools import chain
 from ..backends.registry import backend_of
 from ..core.elements import is_float
 from ..core.program import PREPARE, PREPARED, Program
-from ..core.sizes import Polynomial, Shape, Variable, variables_of
+from ..core.sizes import Polynomial, Shape, Variable, highest, variables_of
 from ..core.target import Target
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
@@ -21,6 +21,7 @@ from .base import check_config, recipe_of
 from .config import Config, Dispatch, symbol_for
 
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
+_Parts = tuple[tuple[Tensor, Layout], ...]
 
 
 def flags_for(dispatch: Dispatch, target: Target) -> list[str]:
@@ -102,6 +103,7 @@ class Piece:
     operation: Operation
     epilogue: Epilogue
     operands: tuple[StoredOperand, ...]
+    """Any after the operation's and the epilogue's are images whose channels follow the first's."""
     result_shape: Shape
     result_layout: Layout
     """This says where the model's value lies in the operation's result."""
@@ -127,10 +129,17 @@ def emit_piece(
     function = Function(f"{symbol_for(piece.operation.name)}_{digest}", is_labelled=True)
     declared = [*piece.operation.inputs, *piece.operation.fused_inputs(piece.epilogue)]
     arguments, tensors, layouts = [], [], {}
-    for place, (stored, wanted) in enumerate(zip(piece.operands, declared, strict=True)):
+    joined: _Parts = ()
+    last = piece.operands[len(declared) :]
+    others = [Tensor(function.fresh("part"), each.shape, each.element) for each in last]
+    for place, (stored, wanted) in enumerate(zip(piece.operands, declared, strict=False)):
         tensor = Tensor(function.fresh(wanted.name), stored.shape, stored.element)
         arguments.append(tensor)
-        if stored.is_read_in_place and recipe_of(config).reads_layouts:
+        if others and not place:
+            parts = list(zip([tensor, *others], [stored, *last], strict=True))
+            (tensor, layout), *rest = _image_parts(function, dispatch, parts)
+            layouts, joined = {0: layout} if rest else {}, tuple(rest)
+        elif stored.is_read_in_place and recipe_of(config).reads_layouts:
             layouts[place] = stored.layout
         else:
             tensor = linalg.laid_out(function, tensor, stored.layout, wanted.shape)
@@ -138,7 +147,8 @@ def emit_piece(
         if wanted.element.startswith("u") and not is_float(stored.element):
             tensor = replace(tensor, element=f"u{stored.element}")
         tensors.append(converted(function, tensor, wanted.element))
-    result, *further = _apply(function, dispatch, target, piece.epilogue, tensors, layouts)
+    arguments += others
+    result, *further = _apply(function, dispatch, target, piece.epilogue, tensors, layouts, joined)
     results = [
         linalg.laid_out(function, result, piece.result_layout, piece.result_shape),
         *map(partial(linalg.reshape, function), further, piece.further_shapes),
@@ -154,6 +164,29 @@ def emit_piece(
     return Program(mlir, function.symbol, (), tuple(function.evidence))
 
 
+def _image_parts(
+    function: Function, dispatch: Dispatch, parts: Sequence[tuple[Tensor, StoredOperand]]
+) -> _Parts:
+    """Give each part its channels last, and join the parts if the recipe cannot read them apart."""
+    wanted, widths = (
+        dispatch.operation.inputs[0],
+        [highest(own.layout.shape[-1]) for _, own in parts],
+    )
+    reads_parts = recipe_of(dispatch.config).reads_parts(dispatch, widths)
+    reads_parts &= parts[0][0].element == wanted.element
+    found = []
+    for tensor, stored in parts:
+        layout = stored.layout
+        if not (reads_parts and stored.is_read_in_place and layout.is_contiguous_along(-1)):
+            tensor = linalg.laid_out(function, tensor, layout, layout.shape)
+            layout = Layout.dense(layout.shape)
+        found.append((tensor, layout))
+    if reads_parts:
+        return tuple(found)
+    whole = linalg.concatenate(function, [each for each, _ in found], len(layout.axes) - 1)
+    return ((linalg.reshape(function, whole, wanted.shape), Layout.dense(wanted.shape)),)
+
+
 def _arguments(function: Function, operands: Sequence[Operand]) -> list[Tensor]:
     return [Tensor(function.fresh(each.name), each.shape, each.element) for each in operands]
 
@@ -165,7 +198,10 @@ def _apply(
     epilogue: Epilogue,
     tensors: Sequence[Tensor],
     layouts: Mapping[int, Layout] | None = None,
+    joined: _Parts = (),
 ) -> list[Tensor]:
     count = len(dispatch.operation.inputs)
-    given = Operands(tuple(tensors[:count]), epilogue, tuple(tensors[count:]), layouts or {})
+    given = Operands(
+        tuple(tensors[:count]), epilogue, tuple(tensors[count:]), layouts or {}, joined
+    )
     return recipe_of(dispatch.config).emit(function, dispatch, target, given)

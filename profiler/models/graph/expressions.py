@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
 
 from ...core.sizes import count_of
 from ...emitters.epilogue import CONSTANT, FUSABLE, IDENTITIES, REDUCE, Epilogue, Fused, Step
@@ -21,6 +24,8 @@ from .ir import (
 from .scalars import scalar_of
 
 LOAD, SOFTMAX = "load", "linalg.softmax"
+SIZE = "size"
+"""Such a node is a dynamic size as a float, and its attribute that size's `repr`."""
 _ELEMENTS = ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "i4", "i1")
 
 
@@ -86,6 +91,8 @@ class Expressions:
     ) -> Node:
         if element not in _ELEMENTS:
             raise UnreadableError
+        if (op, element) == ("arith.truncf", "f32") and abs(arguments[0].number or inf) < 1e38:
+            return self.constant(float(np.float32(arguments[0].number)), element)
         if op == "math.fpowi" and arguments[1].number == 2:
             op, arguments = "arith.mulf", [arguments[0]] * 2
         elif op == "math.powf" and arguments[1].number in (2, 3):
@@ -193,6 +200,10 @@ class Expressions:
                 return of_operand(arguments.index(value))
             if (literal := splat_literal(value)) is not None:
                 return self.node(CONSTANT, (), element_of(value), literal)
+            if inner and inner.name == "arith.sitofp":
+                size = self._graph.sizes.integer(inner.operands[0])
+                if size is not None and not isinstance(size, int):
+                    return self.node(SIZE, (), element_of(value), repr(size))
             if inner is None or inner.parent != op or inner.name not in FUSABLE:
                 raise UnreadableError
             if value not in known:
@@ -222,6 +233,8 @@ def epilogue_from(
     steps: list[Step] = []
 
     def number_of(node: Node) -> int:
+        if node.op == SIZE:
+            raise UnreadableError
         if node not in numbers:
             arguments = tuple(map(number_of, node.arguments))
             steps.append(Step(node.op, arguments, node.element, node.attribute))

@@ -157,10 +157,14 @@ class SizeAnalysis:
         return found if len(found) == prod(shape) else ()
 
     def _computed_at(self, op: Op, place: Sequence[int]) -> Number | None:
+        known, last = self.within(op, place), body_of(op)[-1].operands[0]
+        return known.get(last) if last in known or not known else self._number(last)
+
+    def within(self, op: Op, place: Sequence[int]) -> Mapping[Value, Number | None]:
         """Run the body of an elementwise op for one element of its result."""
         maps = linear_maps(op)
         if not maps or "reduction" in str(op.attributes.get("iterator_types")):
-            return None
+            return {}
         loops = {terms[0][0]: at for (terms, _), at in zip(maps[-1], place, strict=True) if terms}
         known: dict[Value, Number | None] = {}
         for argument, operand, indices in zip(body_arguments(op), op.operands, maps, strict=False):
@@ -177,7 +181,7 @@ class SizeAnalysis:
                 known[inner.result] = loops.get(integer_attribute(inner, "dim"))
             elif len(inner.results) == 1:
                 known[inner.result] = self._scalar(inner, given)
-        return given[0]
+        return known
 
     def _shape_of(self, op: Op, index: int) -> Shape | None:
         kind, operands = op.results[index].type, list(op.operands)

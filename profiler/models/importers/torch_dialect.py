@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from ..graph.ir import Op, Value, inline
+from ...core.sizes import ranged
+from ...emitters.builder import Tensor
+from ..graph.ir import Module, Op, Value, inline
 from .signatures import TORCH_TENSOR
 
 
@@ -26,3 +28,38 @@ def insert(text: str, arguments: Sequence[Value]) -> list[Value]:
     """Put a function's body at the current insertion point, and return its results."""
     parsed = ir.Module.parse(text)
     return inline(parsed.body.operations[0], arguments, ir.InsertionPoint.current.ref_operation)[1]
+
+
+def declare(module: Module, text: str) -> None:
+    """Add the symbols in the text that the module lacks."""
+    parsed, symbols = ir.Module.parse(text), ir.SymbolTable(module.operation)
+    for op in parsed.body.operations:
+        if op.attributes["sym_name"].value not in symbols:
+            op.clone(ir.InsertionPoint(module.body))
+
+
+def tensor_like(name: str, value: Value) -> Tensor:
+    """Describe a torch tensor to the emitters. The ranges of its dynamic sizes mean nothing."""
+    sizes, element = type_of(value)
+    shape = (ranged(f"%size{n}", 1, 2) if s == "?" else int(s) for n, s in enumerate(sizes))
+    return Tensor(name, tuple(shape), element.removeprefix("s"))
+
+
+def to_builtin(value: Value, tensor: Tensor) -> Value:
+    cast = _converted("torch.tensor_static_info_cast", value, _torch_type(tensor))
+    return _converted("torch_c.to_builtin_tensor", cast, ir.Type.parse(tensor.type))
+
+
+def from_builtin(value: Value, tensor: Tensor, kind: ir.Type) -> Value:
+    own = _converted("torch_c.from_builtin_tensor", value, _torch_type(tensor))
+    return _converted("torch.tensor_static_info_cast", own, kind)
+
+
+def _torch_type(tensor: Tensor) -> ir.Type:
+    sizes = ",".join(str(size) if isinstance(size, int) else "?" for size in tensor.shape)
+    element = re.sub("^i(?!1$)", "si", tensor.element)
+    return ir.Type.parse(f"!torch.vtensor<[{sizes}],{element}>")
+
+
+def _converted(op: str, value: Value, kind: ir.Type) -> Value:
+    return value if value.type == kind else ir.Operation.create(op, [kind], [value]).result

@@ -1,6 +1,6 @@
 """Workarounds for IREE's lowerings that both the ONNX and the torch importer need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -10,7 +10,6 @@ T = TypeVar("T")
 class TensorOps(Protocol[T]):
     """The ops that an importer writes workarounds in. Margins are for a tensor's last axes."""
 
-    def reshape(self, x: T, *shape: int) -> T: ...
     def pad(self, x: T, before: Sequence[int], after: Sequence[int]) -> T: ...
     def crop(self, x: T, before: Sequence[int], after: Sequence[int]) -> T: ...
 
@@ -34,6 +33,8 @@ class WindowAxis:
     def after_read(self) -> int:
         """Return the end padding, less the pixels that the window never reads. IREE fails on those
         when the output has size 1."""
+        if not isinstance(self.size, int):
+            return self.after
         unread = self.before + self.size + self.after - self.span
         return self.after - unread if 0 < unread < self.stride else self.after
 
@@ -47,16 +48,17 @@ def with_margins(ops: TensorOps[T], x: T, before: Sequence[int], after: Sequence
     return x
 
 
-def spread_image(ops: TensorOps[T], image: T, channels: int, axes: Sequence[WindowAxis]) -> T:
+def spread_image(
+    ops: TensorOps[T], cells: T, axes: Sequence[WindowAxis], merged: Callable[[T], T]
+) -> T:
     """Put zeros between the pixels, so that a plain convolution with flipped filters gives the
     transposed one. IREE fails on a transposed convolution that is depthwise.
 
-    The margins in `axes` are what is cropped from the transposed convolution's result.
+    `cells` is the image with an axis of size 1 after each of its own, and `merged` joins those
+    pairs. The margins in `axes` are what is cropped from the transposed convolution's result.
     """
-    cells = ops.reshape(image, -1, channels, *(n for axis in axes for n in (axis.size, 1)))
     gaps = [n for axis in axes for n in (0, axis.stride - 1)]
-    cells = ops.pad(cells, [0] * len(gaps), gaps)
-    spread = ops.reshape(cells, -1, channels, *(axis.size * axis.stride for axis in axes))
+    spread = merged(ops.pad(cells, [0] * len(gaps), gaps))
     before = [axis.span - 1 - axis.before for axis in axes]
     after = [axis.span - axis.stride - axis.after for axis in axes]
     return with_margins(ops, spread, before, after)

@@ -23,13 +23,16 @@ class Match:
     """The operation's dynamic sizes are polynomials in the model's dynamic dimensions."""
     epilogue: Epilogue
     operands: tuple[View, ...]
-    """Each view has its elements in the order of the operation's own operand."""
+    """Each view has its elements in the order of the operation's own operand. Any after those of
+    the epilogue are images whose channels follow the first's, as a concatenation has them."""
     result: Value
     result_layout: Layout
     """Where the elements of `result` lie in the operation's result."""
     ops: frozenset[Op]
     in_place: frozenset[int] = frozenset()
     """The operands that a recipe may read where they lie."""
+    strided: frozenset[int] = frozenset()
+    """A recipe may read these where they lie, if they are contiguous along their last axis."""
     is_as_written: bool = True
     """False if the match looks through ops that prepare the operands."""
     feeds_step_function: bool = False
@@ -66,14 +69,15 @@ def epilogue_with_operands(
     result: Node, main: Node, further: Sequence[Node] = ()
 ) -> tuple[Epilogue, tuple[View, ...]]:
     """Return the epilogue that computes `result` from `main`, and views of its other operands.
-    Each of those has to run along the whole of a frame's axis, or not along it at all."""
+    Each of those has to run along the whole of a frame's axis, or not along it at all.
+    A small one, which the rows share, may repeat its elements."""
     fused, views = {}, []
     for node in result.loads():
         if node is not main:
             layout = node.loaded.layout
             axes = [axis for axis in range(3) if layout.varies_along(axis)]
             own = layout.grouped([axis] for axis in axes)
-            if own.is_broadcast:
+            if own.is_broadcast and ROWS in axes:
                 raise UnreadableError
             fused[node] = Fused("".join("bmn"[axis] for axis in axes), node.element)
             views.append(View(node.loaded.base, own))

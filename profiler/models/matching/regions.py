@@ -145,7 +145,7 @@ def fuse(
     start: Prologue | None = None,
 ) -> Fusion:
     """Read the longest epilogue after an op that accumulates into its last operand with `combiner`,
-    and whose result has this frame."""
+    if it has one, and whose result has this frame."""
     root, regions = View(op.result, frame), regions_after(graph, op, taken)
     frames = frames_in(graph, regions[0].ops, root) if regions else {}
     # What has been quantised stays so, and its readers take the integers.
@@ -160,8 +160,8 @@ def fuse(
             main = total = nodes.accumulator(element)
             if start:
                 main, total = start(nodes)
-            initial = nodes.of(View(op.operands[len(op.operands) - 1], frame))
-            if initial.number != IDENTITIES[combiner]:
+            initial = combiner and nodes.of(View(op.operands[len(op.operands) - 1], frame))
+            if initial and initial.number != IDENTITIES[combiner]:
                 total = nodes.node(combiner, [total, initial], element)
             nodes.define(root, total)
             result = nodes.of(View(region.result, own))

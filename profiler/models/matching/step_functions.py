@@ -45,7 +45,7 @@ def is_step_function(op: Op) -> bool:
     """A test for NaN or infinity makes no step. Nor does an assertion, or a comparison that picks
     between its own operands, as a clamp does."""
     if op.name != "arith.cmpf":
-        return op.name in STEP_FUNCTIONS
+        return op.name in STEP_FUNCTIONS and splat_literal(op.operands[0]) is None
     literals = [text for value in op.operands if (text := splat_literal(value))]
     if any(isinf(scalar_of(text, element_of(op.operands[0]))) for text in literals):
         return False

@@ -13,6 +13,7 @@ from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph, LoopNest, View
 from ..graph.ir import Op, body_of, producer
 from .factors import is_sum_of_products
+from .images import without_border
 
 # An image with so few channels is read where it lies, and not transposed first.
 _FEW_CHANNELS = 4
@@ -43,8 +44,11 @@ class WindowOperands:
         return frozenset([0] if self.sliding.window.channels <= _FEW_CHANNELS else [])
 
 
-def window_operands(graph: Graph, op: Op, nest: LoopNest, padding: float) -> WindowOperands:
-    """Read an op's window. Only padding with the given number is made a part of it."""
+def window_operands(
+    graph: Graph, op: Op, nest: LoopNest, padding: float, *, takes_borders: bool = False
+) -> WindowOperands:
+    """Read an op's window. Only padding with the given number is made a part of it, or if it
+    `takes_borders`, padding with the image's own pixels."""
     kept, in_filter = ({loop for terms, _ in nest.maps[i] for loop, _ in terms} for i in (-1, 1))
     dims: dict[str, list[int]] = defaultdict(list)
     loops: dict[str, list[int]] = defaultdict(list)
@@ -79,6 +83,21 @@ def window_operands(graph: Graph, op: Op, nest: LoopNest, padding: float) -> Win
     groups = [dims["image"], *spatial, dims["group"] + dims["channel"]]
     padded = View(op.operands[0], graph.dense_view(op.operands[0]).layout.grouped(groups))
     image, before, after, spread = _unpadded(graph, padded, padding)
+    if max(spread) > 1 and count("group") != 1:  # No recipe skips the zeros of groups.
+        image, before, after, spread = padded, [0] * rank, [0] * rank, [1] * rank
+    border = ""
+    bordered = (
+        takes_borders
+        and image is padded
+        and not dims["group"]
+        and without_border(graph, image.base)
+    )
+    if bordered and not any(
+        bordered.before[dim] or bordered.after[dim] for dim in dims["image"] + dims["channel"]
+    ):
+        image = View(bordered.image, graph.dense_view(bordered.image).layout.grouped(groups))
+        sides, border = (bordered.before, bordered.after), bordered.border
+        before, after = (by_axis([side[dim] for dim in dims["pixel"]], 0) for side in sides)
     kernel, output = (by_axis([nest.sizes[i] for i in loops[name]], 1) for name in ("tap", "pixel"))
     if variables_of([*image.layout.shape[-1:], *kernel, *(nest.sizes[loop] for loop in own)]):
         raise UnreadableError("its channels or its filters are dynamic")
@@ -93,6 +112,7 @@ def window_operands(graph: Graph, op: Op, nest: LoopNest, padding: float) -> Win
         dilation=tuple(by_axis(steps["tap"], 1)),
         groups=count("group"),
         spread=tuple(spread),
+        border=border,
     )
     if list(sliding.output) != output:
         raise UnreadableError("it covers only a part of its image")

@@ -10,7 +10,7 @@ from ...core.errors import quoted
 from ...emitters.guards import refusal
 from ..graph.affine import linear_maps, plain_loop
 from ..graph.graph import Graph
-from ..graph.ir import Op, Value, node_names
+from ..graph.ir import Op, Value, integer_attribute, node_names
 from .editor import Editor
 
 _Axis = tuple[Value, int]
@@ -37,6 +37,9 @@ def _assumed_equal(op: Op) -> Iterator[tuple[_Axis, _Axis]]:
         for axis in range(getattr(op.result.type, "rank", 0)):
             if not op.result.type.is_dynamic_dim(axis):
                 yield (op.operands[0], axis), (op.result, axis)
+    if op.name == "tensor.concat":
+        for axis in set(range(op.result.type.rank)) - {integer_attribute(op, "dim")}:
+            yield from (((op.operands[0], axis), (part, axis)) for part in list(op.operands)[1:])
     firsts: dict[int, _Axis] = {}
     for value, indices in zip(op.operands, linear_maps(op) or (), strict=False):
         for axis, loop in enumerate(map(plain_loop, indices)):

@@ -21,7 +21,7 @@ def piece_of(graph: Graph, match: Match, views: Sequence[View] = ()) -> Piece:
             graph.shape(view.base) or (),
             element_of(view.base),
             view.layout,
-            place in match.in_place,
+            place in match.in_place or (place in match.strided and _is_strided(view)),
         )
         for place, view in enumerate(views or match.operands)
     )
@@ -56,6 +56,7 @@ def put_pieces(
                     graph,
                     View(moved.get(view.base, view.base), view.layout),
                     place in match.in_place,
+                    place in match.strided,
                 )
                 for place, view in enumerate(match.operands)
             ]
@@ -75,10 +76,16 @@ def put_pieces(
     return [programs[place] for place in range(len(configs))]
 
 
-def _nearest(graph: Graph, view: View, is_read_in_place: bool) -> View:
+def _is_strided(view: View) -> bool:
+    return view.layout.is_contiguous_along(-1) and not view.layout.is_dense
+
+
+def _nearest(graph: Graph, view: View, is_read_in_place: bool, may_be_strided: bool) -> View:
     """Return the earliest value that holds the operand as the kernel wants it."""
     if not is_read_in_place:
-        return graph.whole_origin(view) or view
+        whole = graph.whole_origin(view) or view
+        is_copied = may_be_strided and not (whole.layout.is_dense and graph.is_whole(whole))
+        return next(filter(_is_strided, graph.origins(view)[::-1]), whole) if is_copied else whole
     origins = graph.origins(view)
     dense = [each for each in origins if each.layout.is_dense and graph.is_whole(each)]
     alike = [each for each in origins if each.layout.axes[-1] == view.layout.axes[-1]]

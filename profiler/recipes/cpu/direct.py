@@ -1,6 +1,6 @@
 """The `direct` recipe: `blocked` for a convolution, reading each window where it lies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import gcd
@@ -9,7 +9,7 @@ from ...core.elements import BYTES
 from ...core.target import Target
 from ...emitters import linalg
 from ...emitters.builder import Function, Tensor
-from ...emitters.epilogue import Epilogue, Operands, after
+from ...emitters.epilogue import Operands, after
 from ...operations.conv import Conv
 from ..base import Candidate, Recipe
 from ..config import Dispatch
@@ -78,6 +78,9 @@ class Direct(Recipe[Conv]):
             return f"{micro.name} needs a multiple of {micro.depth} channels"
         return problem_of_tile(config, micro, operation)
 
+    def reads_parts(self, dispatch: Dispatch[Conv], widths: Sequence[int]) -> bool:
+        return dispatch.operation.groups == 1
+
     def emit(
         self, function: Function, dispatch: Dispatch[Conv], target: Target, given: Operands
     ) -> list[Tensor]:
@@ -89,7 +92,7 @@ class Direct(Recipe[Conv]):
         def in_strips(given: Operands) -> Tensor:
             fuses = is_in_order and can_fuse(given.epilogue, operation.result_type)
             inner, filters = (
-                given if fuses else replace(given, epilogue=Epilogue(), fused=()),
+                given if fuses else given.without_epilogue(),
                 given.rhs,
             )
             if plain is not operation:

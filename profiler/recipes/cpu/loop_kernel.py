@@ -12,7 +12,7 @@ from ...emitters.activations import fast_ops
 from ...emitters.builder import Function, Index, Tensor, signless, variable
 from ...emitters.epilogue import Epilogue, Fused, Operands, evaluate, with_reciprocals
 from ...emitters.executable import buffer_of, dispatch_loops
-from ...emitters.layouts import dense_strides
+from ...emitters.layouts import Layout, dense_strides
 from ...emitters.loops import Range, Values
 from ...emitters.requantizing import with_quick_requantizing
 from ...emitters.vectors import Buffer, Vectors
@@ -51,6 +51,7 @@ class LoopKernel:
             self.epilogue = with_quick_requantizing(self.epilogue)
         self._sizes = dict(zip("bmn", sizes, strict=True))
         self._spills: dict[tuple[int, str], Buffer] = {}
+        self._joined = [buffer_of(f"%joined{i}", each) for i, (each, _) in enumerate(given.joined)]
         if isinstance(given, Nested):
             self._nest(given)
             return
@@ -82,8 +83,13 @@ class LoopKernel:
 
     @property
     def bindings(self) -> list[tuple[Tensor, Buffer]]:
-        tensors = *self.given.tensors, *self.given.fused
-        return list(zip(tensors, [*self.inputs, *self.fused], strict=True))
+        tensors = *self.given.tensors, *self.given.fused, *(each for each, _ in self.given.joined)
+        return list(zip(tensors, [*self.inputs, *self.fused, *self._joined], strict=True))
+
+    def parts_of_lhs(self, shape: Shape) -> list[tuple[Buffer, Layout]]:
+        """List the images whose channels, one after another, are those of an lhs of this shape."""
+        layouts = self.given.layout(0, shape), *(layout for _, layout in self.given.joined)
+        return list(zip([self.inputs[0], *self._joined], layouts, strict=True))
 
     def bound(self, value: Tensor | int) -> Buffer | int:
         """Return the binding of one of the given tensors. A number stays as it is."""

@@ -40,7 +40,7 @@ def _forms(ops: str, types: frozenset[DataType], attributes: str = "") -> dict[s
 
 _KNOWN = {
     **_forms("Identity Expand Tile Squeeze Unsqueeze Slice Pad Size Where Equal", TYPES),
-    **_forms("Concat Flatten Gather GatherElements", TYPES, "axis"),
+    **_forms("Concat Flatten Gather GatherElements Interpolate", TYPES, "axis"),
     **_forms("Reshape", TYPES, "allowzero"),
     **_forms("Transpose", TYPES, "perm"),
     **_forms("Split", TYPES, "axis num_outputs"),
@@ -74,7 +74,7 @@ _KNOWN = {
     **_forms("CumSum Range MatMul", _WIDE),
     **_forms("Gemm", _FLOATS, "alpha beta transA transB"),
     **_forms("Einsum", _FLOATS, "equation"),
-    **_forms("Conv", _FLOATS, f"{_WINDOW} group"),
+    **_forms("Conv GroupedConv", _FLOATS, f"{_WINDOW} group"),
     **_forms("ConvTranspose", _FLOATS, f"{_WINDOW} group output_padding"),
     **_forms("MaxPool AveragePool", _FLOATS, f"{_WINDOW} ceil_mode count_include_pad"),
     **_forms("GlobalMaxPool GlobalAveragePool", _FLOATS),

@@ -15,6 +15,8 @@ from ...graph.ir import (
     producer,
     users_of,
 )
+from ..convolution import write_grouped_convolution
+from ..interpolation import write_interpolation
 from ..recurrences import write_recurrence
 from ..torch_dialect import kind_of
 
@@ -47,6 +49,16 @@ def _replacement(module: Module, op: Op) -> list[Value] | None:
         case "Recurrence", operands:
             form = op.attributes["torch.onnx.form"].value.split(" ")
             return write_recurrence(module, form, operands, op.results)
+        case "Interpolate", operands:
+            return [
+                write_interpolation(operands, op.attributes["torch.onnx.axis"].value, op.result)
+            ]
+        case "GroupedConv", operands:
+            group, *steps = (
+                op.attributes[f"torch.onnx.{n}"] for n in ("group", "strides", "dilations")
+            )
+            strides, dilations = ([each.value for each in own] for own in steps)
+            return [write_grouped_convolution(operands, group.value, strides, dilations, op.result)]
         case "Loop", [trips, condition, *states]:
             return _loop(op, trips, condition, states)
     return None

@@ -11,6 +11,7 @@ from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_att
 
 from . import reductions, windows
 from .recurrent import WHOLE_LAYERS
+from .resampling import RESAMPLING
 
 aten = torch.ops.aten
 
@@ -29,6 +30,12 @@ def _squeeze(tensor: Any, dims: Sequence[int]) -> Any:
     return tensor.view(
         [size for axis, size in enumerate(tensor.shape) if size != 1 or axis not in axes]
     )
+
+
+def _prelu(x: Any, slopes: Any) -> Any:
+    """It makes no comparison, which would pass for a step function."""
+    shape = [-1] + [1] * (x.ndim - 2) if x.ndim > 1 else []
+    return x.clamp(min=0) + x.clamp(max=0) * slopes.view(shape)
 
 
 def _roll(tensor: Any, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
@@ -83,6 +90,9 @@ def decomposed(program: ExportedProgram, keeps_recurrences: bool) -> ExportedPro
             aten.convolution.default: windows.convolution,
             aten.max_pool2d.default: windows.max_pool,
             aten.avg_pool2d.default: windows.average_pool,
+            **RESAMPLING,
+            aten.prelu.default: _prelu,
+            aten.instance_norm.default: reductions.instance_norm,
             aten.native_group_norm.default: reductions.group_norm,
             aten.native_layer_norm.default: reductions.layer_norm,
             aten.sum.dim_IntList: reductions.staged_sum,

@@ -34,8 +34,10 @@ from .reference import (
     to_tensor,
     user_inputs,
 )
+from .resampling import write_interpolations
 from .state import examples_of, lifted_state, output_names
 from .widening import with_wider_types
+from .windows import write_grouped_convolutions
 
 __all__ = [
     "declared_inputs",
@@ -170,6 +172,8 @@ def _imported(
     importer._cc = _NamedLocations(importer._c, py_attr_tracker=importer._py_attr_tracker)
     importer.import_frozen_program(program)
     write_recurrences(importer.module)
+    write_interpolations(importer.module)
+    write_grouped_convolutions(importer.module)
     return importer.module, {node.name: str(node.target) for node in graph.nodes}
 
 

@@ -18,6 +18,15 @@ def group_norm(
     return result.to(tensor.dtype), mean.view(batch, groups), scale.view(batch, groups)
 
 
+def instance_norm(tensor: Any, weight: Any, bias: Any, *options: Any) -> Any:
+    """PyTorch would make it a batch norm, whose variance IREE takes in f64."""
+    mean, _, uses_own, _, epsilon, _ = options
+    if mean is not None or not uses_own:
+        return torch.ops.aten.instance_norm.default.decompose(tensor, weight, bias, *options)
+    result = _normalized(tensor, list(range(2, tensor.ndim)), epsilon)[0]
+    return _affine(result, weight, bias, [-1] + [1] * (tensor.ndim - 2)).to(tensor.dtype)
+
+
 def _axes(tensor: Any, dims: Sequence[int] | None) -> list[int]:
     return sorted(dim % max(tensor.ndim, 1) for dim in dims) if dims else list(range(tensor.ndim))
 

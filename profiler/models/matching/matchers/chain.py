@@ -55,7 +55,8 @@ def _is_layer(match: Match) -> bool:
     if not isinstance(layer, Conv):
         return not layer.batched and not layer.lhs_transposed
     window = layer.geometry
-    if len(layer.lhs_shape) != 4 or window.is_spread:
+    is_joined = len(match.operands) > 2 + len(match.epilogue.operands)
+    if len(layer.lhs_shape) != 4 or window.is_spread or is_joined:
         return False
     is_pointwise = max(*window.kernel, *window.stride, window.groups) == 1 and not window.is_padded
     return is_pointwise or layer.is_depthwise

@@ -1,6 +1,6 @@
 """The `blocked` recipe: cache blocking around a register tile, with packing inside the dispatch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -14,7 +14,7 @@ from ....operations.matmul import Matmul
 from ....operations.product import Product
 from ...base import SLICES, Candidate, Knob
 from ...config import Dispatch
-from ...products import as_matmul
+from ...products import as_matmul, copies_patches
 from ..gemm.base import AHEAD, NEST_KNOBS, CpuProductRecipe, problem_of_tile
 from ..gemm.cost_model import CostModel
 from ..gemm.nest import emit_nest
@@ -23,7 +23,7 @@ from ..gemm.workgroup import K_GRANULE, Workgroup, packs_ahead, reads_in_place
 from ..microkernels import micro_kernel
 from ..microkernels.base import MicroKernel
 from ..sinks.partial_sums import PartialSums, can_fuse
-from ..sources.matrix import MatrixRows, PackedRows
+from ..sources.matrix import JoinedRows, MatrixRows, PackedRows
 from ..sources.panels import ConstantPanels, reads_constant_panels, rhs_source, with_weights_packed
 from .streaming import stream
 
@@ -92,6 +92,12 @@ class Blocked(CpuProductRecipe):
             return "few needs an unbatched float matmul with constant weights and pack=rhs or both"
         return problem_of_tile(config, micro)
 
+    def reads_parts(self, dispatch: Dispatch[Product], widths: Sequence[int]) -> bool:
+        operation, config = dispatch.operation, dispatch.config
+        is_plain = operation.input_type == "f32" and not copies_patches(operation)
+        is_whole = not any(width % K_GRANULE for width in widths)
+        return is_plain and is_whole and config.word("pack") not in ("lhs", "both")
+
     def multiply(
         self, function: Function, dispatch: Dispatch[Matmul], target: Target, given: Operands
     ) -> Tensor:
@@ -99,13 +105,15 @@ class Blocked(CpuProductRecipe):
         micro = micro_kernel(operation.input_type, target, config)
         flips = operation.is_transposed_vector_product
         fuses = config.slices == 1 and not flips and can_fuse(given.epilogue, operation.result_type)
-        inner = given if fuses else Operands(given.tensors)
+        inner = given if fuses else given.without_epilogue()
         if flips:  # Vectors run along N, so the long side goes there.
             dispatch = replace(dispatch, operation=operation.flipped())
             inner = Operands((given.rhs, given.lhs))
         inner = with_weights_packed(function, dispatch, micro, inner)
         workgroup = Workgroup(micro, dispatch, inner)
         lhs = (PackedRows if config.word("pack") in ("lhs", "both") else MatrixRows)(workgroup)
+        if given.joined:
+            lhs, config = JoinedRows(workgroup), config.but(few=0)
         nest = partial(emit_nest, lhs, rhs_source(dispatch, workgroup), PartialSums(workgroup))
         rows, code = workgroup.m, workgroup.code
         heights = range(lowest(rows), min(config["few"], highest(rows)) + 1)

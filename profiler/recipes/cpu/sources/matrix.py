@@ -1,11 +1,14 @@
 """Sources for an lhs that is a matrix."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from ....core.arithmetic import ceil_div
 from ....core.sizes import highest, lowest, ranged
 from ....emitters.builder import Index
+from ....emitters.layouts import Layout
 from ....emitters.loops import Values
 from ....emitters.vectors import Buffer
 from ..gemm.nest import LhsSource, LoopState, MultiplyStrip, Sweep
@@ -46,6 +49,31 @@ class MatrixRows(LhsSource):
         first += tile.first_row + tile.height
         for row in range(rows):
             self.code.prefetch(tile.lhs.at(first + row, k * self.micro.depth), level=2)
+
+
+class JoinedRows(MatrixRows):
+    """Each stretch of K is read from an image of its own, whose pixels are the rows."""
+
+    def over_k(self, tile: LoopState, sweep: Sweep, totals: Values) -> Values:
+        code, first, start = self.code, tile.origin + tile.first_row, 0
+        for buffer, layout in self.workgroup.parts_of_lhs(()):
+            pixels, stop = (
+                Layout.of([chain(*layout.axes[:-1])]).axes[0],
+                start + highest(layout.shape[-1]),
+            )
+            rows = [code.offset(pixels, first + row) - start for row in range(tile.height)]
+            low = code.maximum(tile.k[0], start)
+            steps = low, code.maximum(code.minimum(tile.k[1], stop), low)
+            starts = [buffer + layout.offset + row for row in rows]
+            totals, start = sweep(steps, partial(_moved, starts), totals), stop
+        return totals
+
+    def prefetch(self, tile: LoopState, k: Index) -> None:
+        pass
+
+
+def _moved(starts: Sequence[Buffer], k: Index) -> list[Buffer]:
+    return [start + k for start in starts]
 
 
 class PackedRows(MatrixRows):

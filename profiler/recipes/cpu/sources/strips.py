@@ -32,7 +32,7 @@ class Strip:
         self._conversion, self._width = conversion, width
         self._channels = sliding.planar.window.channels
         shape = (sliding.images, *sliding.size, self._window.channels)
-        self._sources = [(kernel.inputs[0], kernel.given.layout(0, shape))]
+        self._sources = kernel.parts_of_lhs(shape)
         self.row_length = width * self._channels
         size = pixels * self._channels + 2 * kernel.code.lanes
         self.buffer = kernel.scratch(size, conversion.element)
@@ -158,7 +158,7 @@ class Strip:
                     length // groups,
                 )
                 pixel = source + code.offset(pixels, first + x)
-                if Layout.of([channels]).is_dense:
+                if layout.is_contiguous_along(-1):
                     self._copy_vectors(pixel + group * each, own, each)
                 else:
                     with code.loop("channel", 0, each) as channel:

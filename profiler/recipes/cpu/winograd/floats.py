@@ -1,6 +1,6 @@
 """The `winograd` recipe: a 3×3 convolution of floats in fewer multiplications."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -102,6 +102,9 @@ class Winograd(Recipe[Conv]):
             return "tile must be 2 or 4"
         micro = micro_kernel("f32", target)
         return problem_of_strips(dispatch) or problem_of_tile(dispatch.config, micro)
+
+    def reads_parts(self, dispatch: Dispatch[Conv], widths: Sequence[int]) -> bool:
+        return True
 
     def emit(
         self, function: Function, dispatch: Dispatch[Conv], target: Target, given: Operands

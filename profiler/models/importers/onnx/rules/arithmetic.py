@@ -70,8 +70,11 @@ def exponential_unit(w: Writer, x: Value, **given: float) -> Value:
 
 
 @rule("PRelu")
-def prelu_of_integers(w: Writer, x: Value, slope: Value) -> Value | None:
-    return w.Where(w.Less(x, 0), x * slope, x) if dtype_of(x).is_integer() else None
+def prelu(w: Writer, x: Value, slope: Value) -> Value:
+    """Floats are not compared, since a comparison would pass for a step function."""
+    if dtype_of(x).is_integer():
+        return w.Where(w.Less(x, 0), x * slope, x)
+    return w.Max(x, 0) + w.Min(x, 0) * slope
 
 
 @rule("Dropout")

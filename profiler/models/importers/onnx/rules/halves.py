@@ -11,9 +11,9 @@ from ..writer import EVERY_OP, FLOAT, Writer, nodes_within, rule
 # These move their elements unchanged, or multiply them with accumulators of f32.
 _NOT_WIDENED = """Attention BitCast Cast CastLike Compress Concat Conv ConvTranspose DepthToSpace
     DequantizeLinear Einsum Expand Flatten Gather GatherElements GatherND Gemm GlobalMaxPool
-    Identity MatMul MaxPool Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul
-    QuantizeLinear Reshape Shape Size Slice SpaceToDepth Split Squeeze TensorScatter Tile Transpose
-    Unsqueeze"""
+    Identity Interpolate MatMul MaxPool Optional OptionalGetElement OptionalHasElement Pad
+    QLinearMatMul QuantizeLinear Reshape Shape Size Slice SpaceToDepth Split Squeeze TensorScatter
+    Tile Transpose Unsqueeze"""
 _NOT_WIDENED_OPS = frozenset(_NOT_WIDENED.split())
 _UNROUNDED = "unrounded"
 

@@ -11,7 +11,7 @@ from onnx_ir import DataType, Value
 
 from ...workarounds import WindowAxis, with_margins
 from ..writer import FLOAT, INT64, Writer, dtype_of, rank_of, rule, sizes_of, static_shape
-from .windows import IMAGE, window_axes, with_explicit_pads
+from .windows import IMAGE, padded_to_same, window_axes, with_explicit_pads
 
 
 def _steps(axis: WindowAxis, ceil_mode: int) -> int:
@@ -100,20 +100,6 @@ def pool(
     return w.AveragePool(with_margins(w, x, before, ends), **window) * scales
 
 
-def _padded_to_same(
-    w: Writer, x: Value, axes: Sequence[WindowAxis], mode: str, fill: float
-) -> Value:
-    """Pad by the most that any size needs, and cut out what auto_pad gives this size."""
-    most = [axis.span - 1 for axis in axes]
-    padded = w.pad(x, most, most, fill)
-    for place, axis in enumerate(axes, 2):
-        size = w.size(x, place)
-        total = w.Max(axis.span - 1 - w.Mod(size - 1, axis.stride, fmod=1), 0)
-        start = axis.span - 1 - (total + int(mode == "SAME_LOWER")) / 2
-        padded = w.Slice(padded, start, start + size + total, [place])
-    return padded
-
-
 def _dynamic_pool(
     w: Writer, x: Value, ceil_mode: int, count_include_pad: int, window: dict[str, Any]
 ) -> Value | None:
@@ -126,7 +112,7 @@ def _dynamic_pool(
         return None
 
     def pooled(y: Value, fill: float, beyond: float) -> Value:
-        y = _padded_to_same(w, y, axes, mode, fill) if mode else w.pad(y, before, after, fill)
+        y = padded_to_same(w, y, axes, mode, fill) if mode else w.pad(y, before, after, fill)
         if ceil_mode and not mode:
             y = w.pad(y, [0] * count, [axis.stride - 1 for axis in axes], beyond)
         plain = {name: window.get(name) for name in ("kernel_shape", "strides", "dilations")}

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from math import ceil
 from typing import Any
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import Shape, Value
 
+from ..inference import refine
 from ..writer import (
     FLOAT,
     INT64,
@@ -25,7 +26,6 @@ from ..writer import (
 from .empty import is_empty
 
 _RADII = {"linear": 1, "cubic": 2}
-_TRUSTED = {("linear", "half_pixel"), ("linear", "align_corners"), ("nearest", "asymmetric")}
 
 
 def _weights(w: Writer, mode: str, offsets: Value, cubic_a: float = -0.75) -> Value:
@@ -88,10 +88,10 @@ class _Resize:
         }[self.nearest_mode]
 
     def sampled(self, w: Writer, x: Value, axis: int, places: Value, scale: Value) -> Value:
-        last, rank = w.cast(w.size(x, axis) - 1, FLOAT), rank_of(x)
+        last = w.cast(w.size(x, axis) - 1, FLOAT)
         if self.mode == "nearest":
             pixels = w.clamp(self.nearest(w, places, scale), 0, last)
-            return w.Gather(x, w.cast(pixels, INT64), axis=axis)
+            return w.Interpolate(x, w.Unsqueeze(w.cast(pixels, INT64), [0]), axis=axis)
         radius, density = _RADII[self.mode], w.constant(1, FLOAT)
         if self.antialias:  # The kernel widens as the image shrinks.
             known, density = array_of(scale), w.Min(scale, 1)
@@ -106,12 +106,7 @@ class _Resize:
             weights = w.Where(w.Equal(inside, pixels), weights, 0)
         if self.exclude_outside or self.antialias:
             weights /= w.reduce("ReduceSum", weights, [0])
-        indices, weights = w.cast(inside, INT64), w.cast(weights, dtype_of(x))
-        terms = (
-            w.Gather(x, w.at(indices, tap), axis=axis) * w.along(w.at(weights, tap), axis, rank)
-            for tap in range(2 * radius)
-        )
-        return reduce(w.Add, terms)
+        return w.Interpolate(x, w.cast(inside, INT64), w.cast(weights, dtype_of(x)), axis=axis)
 
 
 @rule("Upsample")
@@ -139,8 +134,6 @@ def resize(
         known = static_shape(w.node.outputs[0], slice(axis, axis + 1))
         if known and array_of(news[place]) is None:
             news[place] = w.constant(known)
-    if (result := _left_to_iree(w, x, how, factors)) is not None:
-        return result
     crops, is_inside = how.coordinate_transformation_mode == "tf_crop_and_resize", []
     for place, (axis, old, new, scale) in enumerate(zip(axes, olds, news, factors, strict=True)):
         if not crops and array_of(scale) == 1:
@@ -154,6 +147,13 @@ def resize(
     return w.Where(reduce(w.And, is_inside), x, how.extrapolation_value) if crops else x
 
 
+def _scaled(w: Writer, size: Value, scale: Value) -> Value:
+    known = array_of(scale)
+    if known is not None and known.item() % 1 == 0:
+        return size * int(known.item())
+    return w.cast(w.Floor(w.cast(size, FLOAT) * scale), INT64)
+
+
 def _sizes_and_scales(
     w: Writer, how: _Resize, olds: Sequence[Value], scales: Value | None, sizes: Value | None
 ) -> tuple[list[Value], list[Value]]:
@@ -163,7 +163,7 @@ def _sizes_and_scales(
     parts = [w.element(given, place) for place in range(len(olds))]
     lengths = [w.cast(old, FLOAT) for old in olds]
     if scales:
-        return [w.cast(w.Floor(a * b), INT64) for a, b in zip(lengths, parts, strict=True)], parts
+        return list(map(partial(_scaled, w), olds, parts)), parts
     ratios = [w.cast(new, FLOAT) / old for new, old in zip(parts, lengths, strict=True)]
     if how.keep_aspect_ratio_policy == "stretch":
         return parts, ratios
@@ -171,22 +171,14 @@ def _sizes_and_scales(
     return [w.cast(w.Floor(old * ratio + 0.5), INT64) for old in lengths], [ratio] * len(olds)
 
 
-def _left_to_iree(w: Writer, x: Value, how: _Resize, factors: Sequence[Value]) -> Value | None:
-    """IREE enlarges images by whole factors rightly, in the usual modes and in one dispatch."""
-    scales = [known.item() for each in factors if (known := array_of(each)) is not None]
-    if how.axes or x.dtype != FLOAT or len(scales) != 4 or rank_of(x) != 4 or scales[:2] != [1, 1]:
-        return None
-    if any(scale % 1 for scale in scales) or (
-        how.mode == "nearest" and how.nearest_mode not in ("floor", "simple")
-    ):
-        return None
-    transformation = how.coordinate_transformation_mode.removeprefix("pytorch_")
-    if (how.mode, transformation) not in _TRUSTED:
-        return None
-    modes = {"mode": how.mode, "coordinate_transformation_mode": transformation}
-    return w.Resize(
-        x, None, np.array(scales, np.float32), **modes, nearest_mode="floor", is_final=True
-    )
+@rule("Interpolate")
+def interpolate(w: Writer, x: Value, indices: Value, *_: Value, axis: int) -> None:
+    """This op is ours, so its result's type is inferred here. See `emitters.interpolation`."""
+    result, sizes = w.node.outputs[0], list(x.shape or ())
+    result.type = x.type
+    if sizes:
+        sizes[axis] = indices.shape[1] if indices.shape is not None else None
+        refine(result, Shape(sizes))
 
 
 Taps = Sequence[tuple[Value, Value]]

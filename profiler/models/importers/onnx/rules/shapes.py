@@ -195,20 +195,24 @@ def pad(
     for axis, (before, after) in enumerate(margins.T.tolist()):
         if before or after:
             first, last = _margins(w, x, axis, before, after, fill, mode)
-            x = w.Concat(first, x, last, axis=axis)
+            x = w.Concat(*filter(None, (first, x, last)), axis=axis)
     return x
 
 
 def _margins(
     w: Writer, x: Value, axis: int, before: int, after: int, fill: Value | None, mode: str
-) -> Sequence[Value]:
+) -> Sequence[Value | None]:
     if mode == "constant":
         value = w.reshape(fill) if fill else w.constant(0, x.dtype)
         outer, inner = w.Shape(x, end=axis), w.Shape(x, start=axis + 1)
         return [w.Expand(value, w.sizes(outer, count, inner)) for count in (before, after)]
     size = w.size(x, axis)
     places = w.constant(np.arange(-before, 0)), w.constant(np.arange(after)) + size
-    return [w.Gather(x, _folded_back(w, each, size, mode), axis=axis) for each in places]
+    tables = (
+        w.Unsqueeze(_folded_back(w, each, size, mode), [0]) for each in places if size_of(each, 0)
+    )
+    found = [w.Interpolate(x, table, axis=axis) for table in tables]
+    return [found[0] if before else None, found[-1] if after else None]
 
 
 def _folded_back(w: Writer, places: Value, size: Value, mode: str) -> Value:
@@ -216,7 +220,8 @@ def _folded_back(w: Writer, places: Value, size: Value, mode: str) -> Value:
     if mode == "wrap":
         return w.Mod(places, size)
     if mode == "reflect":
-        return size - 1 - w.Abs(w.Mod(places, w.Max(size * 2 - 2, 1)) - (size - 1))
+        turn = w.Mod(w.Abs(places), w.Max(size * 2 - 2, 1), fmod=1)
+        return size - 1 - w.Abs(turn - (size - 1))
     return w.clamp(places, 0, size - 1)
 
 

@@ -6,9 +6,10 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import Shape, Value
 
 from ...workarounds import WindowAxis, spread_image, with_margins
+from ..inference import refine
 from ..writer import Writer, dtype_of, list_of, rank_of, rule, size_of, sizes_of, static_shape
 
 IMAGE = slice(2, None)
@@ -44,37 +45,6 @@ def conv(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Va
     return None if "auto_pad" in explicit else w.Conv(x, filters, *bias, **explicit)
 
 
-def _channels_a_group(op: str, filters: Value, group: int) -> int:
-    return size_of(filters, 1) if op == "Conv" else size_of(filters, 0) // group
-
-
-def _fails_in_groups(op: str, x: Value, filters: Value, group: int) -> bool:
-    """Tell whether IREE fails to compile this grouped convolution."""
-    has_single_channels = _channels_a_group(op, filters, group) == 1
-    if op == "ConvTranspose":
-        is_spread = size_of(filters, 1) == 1 and static_shape(x, IMAGE)  # See `conv_transpose`.
-        return has_single_channels and not static_shape(x) and not is_spread
-    if rank_of(x) == 5:
-        return has_single_channels or not static_shape(x)
-    is_depthwise = has_single_channels and size_of(filters, 0) == group
-    return not is_depthwise and not static_shape(x, slice(-1, None))
-
-
-@rule("Conv ConvTranspose")
-def conv_by_group(w: Writer, *inputs: Value, group: int = 1, **window: Any) -> Value | None:
-    op = w.node.op_type
-    if group == 1 or not _fails_in_groups(op, inputs[0], inputs[1], group):
-        return None
-
-    def share(x: Value, axis: int, place: int) -> Value:
-        count = _channels_a_group(op, inputs[1], group) if axis else size_of(x, 0) // group
-        return w.part(x, place * count, (place + 1) * count, axis)
-
-    pairs = list(zip(filter(None, inputs), (1, 0, 0), strict=False))
-    parts = (w.write(op, *(share(*pair, n) for pair in pairs), **window) for n in range(group))
-    return w.Concat(*parts, axis=1)
-
-
 @rule("Conv")
 def conv_of_one_step(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Any:
     """Crop what a window's only step leaves unread. IREE fails on that, or fuses the op before
@@ -89,6 +59,54 @@ def conv_of_one_step(w: Writer, x: Value, filters: Value, *bias: Value, **window
     return w.Conv(read, filters, *bias, **window | {"pads": None})
 
 
+@rule("Conv")
+def grouped_conv(
+    w: Writer, x: Value, filters: Value, bias: Value | None = None, *, group: int = 1, **window: Any
+) -> Value | None:
+    """Take the place of the grouped convolutions that IREE fails to compile."""
+    if group == 1:
+        return None
+    (count, depth, *kernel), rank = sizes_of(filters), rank_of(x)
+    if rank == 5:
+        fails = depth == 1 or not static_shape(x)
+    else:
+        fails = (count, depth) != (group, 1) and not static_shape(x, slice(-1, None))
+    if not fails:
+        return None
+    axes, mode = window_axes([0] * len(kernel), kernel, **window), window.get("auto_pad")
+    before, after = [axis.before for axis in axes], [axis.after for axis in axes]
+    x = padded_to_same(w, x, axes, mode, 0) if mode else with_margins(w, x, before, after)
+    steps = {"strides": [a.stride for a in axes], "dilations": [a.dilation for a in axes]}
+    result = w.GroupedConv(x, filters, group=group, **steps)
+    return result + w.along(bias, 1, rank) if bias else result
+
+
+@rule("GroupedConv")
+def type_of_grouped_conv(w: Writer, x: Value, filters: Value, **window: Any) -> None:
+    """This op is ours, so its result's type is inferred here. See `importers.convolution`."""
+    (count, _, *kernel), (images, _, *image) = sizes_of(filters), x.shape
+    sizes = (
+        (size - axis.span) // axis.stride + 1 if isinstance(size, int) else None
+        for size, axis in zip(image, window_axes([0] * len(kernel), kernel, **window), strict=True)
+    )
+    w.node.outputs[0].type = x.type
+    refine(w.node.outputs[0], Shape([images, count, *sizes]))
+
+
+def padded_to_same(
+    w: Writer, x: Value, axes: Sequence[WindowAxis], mode: str, fill: float
+) -> Value:
+    """Pad by the most that any size needs, and cut out what auto_pad gives this size."""
+    most = [axis.span - 1 for axis in axes]
+    padded = w.pad(x, most, most, fill)
+    for place, axis in enumerate(axes, 2):
+        size = w.size(x, place)
+        total = w.Max(axis.span - 1 - w.Mod(size - 1, axis.stride, fmod=1), 0)
+        start = axis.span - 1 - (total + int(mode == "SAME_LOWER")) / 2
+        padded = w.Slice(padded, start, start + size + total, [place])
+    return padded
+
+
 @rule("ConvTranspose")
 def conv_transpose(w: Writer, x: Value, filters: Value, *bias: Value, **window: Any) -> Value:
     """IREE fails unless as much is cropped from each end, and that is given in `pads`."""
@@ -97,16 +115,18 @@ def conv_transpose(w: Writer, x: Value, filters: Value, *bias: Value, **window: 
     axes = window_axes(image or [0] * len(kernel), kernel, **window)
     extra = window.get("output_padding", [0] * len(kernel))
     mode, wanted = window.pop("auto_pad", "NOTSET"), window.pop("output_shape", None)
-    is_depthwise = image and channels == window.get("group", 1) > 1
+    groups = window.get("group", 1)
+    # IREE fails on groups of single channels, and on groups of volumes whose size is dynamic.
+    is_spread = groups > 1 and (channels == groups or len(kernel) == 3)
     if wanted or mode.startswith("SAME"):
         for place, axis in enumerate(axes):
             size = wanted[place - len(axes)] if wanted else axis.size * axis.stride
             crop = (axis.size - 1) * axis.stride + axis.span + extra[place] - size
             first = max(crop // 2 if mode == "SAME_UPPER" else crop - crop // 2, 0)
             axes[place] = replace(axis, before=first, after=crop - first)
-    elif all(axis.before == axis.after for axis in axes) and not is_depthwise:
+    elif all(axis.before == axis.after for axis in axes) and not is_spread:
         return w.ConvTranspose(x, filters, *bias, **window, is_final=True)
-    if not is_depthwise:
+    if not is_spread:
         grown = [n - min(axis.after, 0) for axis, n in zip(axes, extra, strict=True)]
         whole = w.ConvTranspose(
             x, filters, *bias, **window | {"pads": None, "output_padding": grown}
@@ -114,9 +134,14 @@ def conv_transpose(w: Writer, x: Value, filters: Value, *bias: Value, **window: 
         return w.crop(whole, [axis.before for axis in axes], [max(axis.after, 0) for axis in axes])
     axes = [replace(axis, after=axis.after - n) for axis, n in zip(axes, extra, strict=True)]
     taps = list(reversed(range(prod(kernel))))
-    flipped = w.reshape(w.Gather(w.reshape(filters, -1, len(taps)), taps, axis=1), -1, 1, *kernel)
-    plain = {"group": channels, "dilations": window.get("dilations"), "kernel_shape": kernel}
-    return w.Conv(spread_image(w, x, channels, axes), flipped, *bias, **plain)
+    flipped = w.Gather(w.reshape(filters, groups, channels // groups, -1, len(taps)), taps, axis=3)
+    flipped = w.reshape(w.moved(flipped, 1, 2), -1, channels // groups, *kernel)
+    plain = {"group": groups, "dilations": window.get("dilations"), "kernel_shape": kernel}
+    cells = w.Unsqueeze(x, list(range(3, 2 + 2 * len(axes), 2)))
+    sizes = (w.size(x, place) * axis.stride for place, axis in enumerate(axes, 2))
+    shape = w.sizes(w.size(x, 0), channels, *sizes)
+    spread = spread_image(w, cells, axes, lambda padded: w.Reshape(padded, shape))
+    return w.Conv(spread, flipped, *bias, **plain)
 
 
 @rule("Col2Im")

@@ -1,0 +1,99 @@
+"""Image nets of any size and rank, in which all the work is in named operations."""
+
+import numpy as np
+import pytest
+import torch
+from model_support import (
+    assert_close,
+    builds_of,
+    built,
+    kinds_in,
+    names_in,
+    node,
+    onnx_model,
+    reals,
+    source_outputs,
+)
+from torch import nn
+from torch.nn import functional
+
+
+def decoder(folder):
+    """It has reflected padding, both norms, a resize, a concatenation and a pixel shuffle."""
+    nodes = [
+        node("Conv", "x w0", "a", strides=[2, 2], pads=[1] * 4),
+        node("Pad", "a margins", "b", mode="reflect"),
+        node("Conv", "b w1", "c"),
+        node("InstanceNormalization", "c scale bias", "d"),
+        node("PRelu", "d slopes", "e"),
+        node("ConvTranspose", "e w2", "f", strides=[2, 2], pads=[1] * 4),
+        node("Resize", "e - scales", "g", mode="linear"),
+        node("Concat", "f g", "h", axis=1),
+        node("Conv", "h w3", "i"),
+        node("DepthToSpace", "i", "j", blocksize=2, mode="CRD"),
+        node("Conv", "j w4", "y", strides=[3, 3]),
+        node("GlobalAveragePool", "y", "z"),
+    ]
+    filters = [(16, 3, 3, 3), (16, 16, 3, 3), (16, 16, 4, 4), (32, 32, 1, 1), (5, 8, 2, 2)]
+    weights = {f"w{place}": reals(*shape) / 4 for place, shape in enumerate(filters)}
+    weights |= {"scale": reals(16), "bias": reals(16), "slopes": reals(16, 1, 1)}
+    weights |= {"margins": np.array([0, 0, 1, 1] * 2), "scales": np.float32([1, 1, 2, 2])}
+    inputs = {"x": (np.float32, [1, 3, "h", "w"])}
+    return onnx_model(folder / "model.onnx", nodes, inputs, weights, ["y", "z"])
+
+
+SIZES = {"h": "5..40", "w": "5..64"}
+
+
+def test_every_layer_of_a_decoder_of_any_size_is_an_operation(tmp_path, compiler):
+    names = names_in(builds_of(decoder(tmp_path), tmp_path, compiler, SIZES))
+    assert [name.partition("_f32")[0] for name in names] == [
+        "conv2d_nhwc_1x5..40x5..64x3_16x3x3_s2_p1_d1",
+        "conv2d_nhwc_1x3..20x3..32x16_16x3x3_s1_p1_d1_reflect",
+        "group_norm_1x9..640x16_g16",
+        "conv2d_transpose_nhwc_1x3..20x3..32x16_16x4x4_s2_p1_d1",
+        "resize_1x3..20x3..32x16_6..40x6..64_t2",
+        "conv2d_nhwc_1x6..40x6..64x32_32x1x1_s1_p0_d1",
+        "conv2d_nhwc_1x12..80x12..128x8_5x2x2_s3_p0_d1",
+        "channel_sum_1x16..1161x5",
+    ]
+
+
+@pytest.mark.slow
+def test_one_build_of_a_decoder_serves_every_size_and_copies_nothing_between_layers(tmp_path):
+    path = decoder(tmp_path)
+    model = built(path, tmp_path, dims=SIZES).load()
+    for size in [(5, 5), (6, 63), (37, 11), (40, 64)]:
+        x = reals(1, 3, *size)
+        assert_close(list(model.run({"x": x}).values()), source_outputs(path, x=x), 1e-4)
+    text = (tmp_path / "out/tuned_model.mlir").read_text().partition("stream.executable")[0]
+    assert "tensor.concat" not in text
+    assert "tensor.pad" not in text
+
+
+class Volumes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv3d(2, 8, 3, padding=1, padding_mode="replicate")
+        self.norm, self.slopes = nn.GroupNorm(2, 8), nn.PReLU(8)
+        self.depthwise = nn.Conv3d(8, 8, 3, padding=1, groups=8)
+        self.last = nn.Conv3d(16, 3, (1, 3, 3))
+
+    def forward(self, x):
+        x = self.slopes(self.norm(self.first(x)))
+        low = functional.instance_norm(self.depthwise(functional.max_pool3d(x, 2)))
+        grown = functional.interpolate(low, x.shape[2:], mode="trilinear", align_corners=True)
+        return self.last(torch.cat([grown, x], 1))
+
+
+@pytest.mark.slow
+def test_a_pytorch_net_of_volumes_is_built_for_any_size(tmp_path):
+    module, free = Volumes().eval(), torch.export.Dim.DYNAMIC
+    shapes = ({2: free, 4: free},)
+    program = torch.export.export(module, (torch.zeros(1, 2, 8, 6, 10),), dynamic_shapes=shapes)
+    result = built(program, tmp_path, dims={"x.2": "4..12", "x.4": "4..20"})
+    assert kinds_in(result) == {"conv3d", "depthwise_conv3d", "group_norm", "max_pool3d", "resize"}
+    model = result.load()
+    for planes, width in [(4, 4), (5, 19), (12, 9)]:
+        x = reals(1, 2, planes, 6, width)
+        assert_close(model(x), [module(torch.from_numpy(x)).detach()], 1e-4)
