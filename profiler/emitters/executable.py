@@ -1,13 +1,22 @@
 """The executable around explicit loops, and the dispatch that runs it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..core.sizes import Size, count_of, variables_of
 from .attributes import cpu_info
 from .builder import Block, Function, Index, Tensor, names_of, signless, variable
 from .loops import WORKGROUP_COUNT, Loops
 from .vectors import Buffer
+
+
+@dataclass(frozen=True)
+class Part:
+    """A buffer that has no binding of its own. It starts so many bytes into that of `whole`."""
+
+    buffer: Buffer
+    whole: str
+    offset: Index
 
 
 def buffer_of(name: str, tensor: Tensor) -> Buffer:
@@ -24,6 +33,7 @@ def dispatch_loops(
     workgroups: int | Callable[[Loops], Index],
     tile: tuple[int, int, int],
     updated: Sequence[Buffer] = (),
+    parts: Sequence[Part] = (),
 ) -> list[Tensor]:
     """Dispatch loops on a CPU. The pipeline leaves them alone, so `tile` only describes them."""
     parallel, reduction = {"m": tile[0], "n": tile[1]}, {"k": tile[2]}
@@ -31,7 +41,7 @@ def dispatch_loops(
         function, "mnk", "Default", vector_common_parallel=parallel, vector_reduction=reduction
     )
     count = workgroups if callable(workgroups) else lambda _: workgroups
-    return dispatch_code(function, code, inputs, outputs, count, info, updated=updated)
+    return dispatch_code(function, code, inputs, outputs, count, info, updated=updated, parts=parts)
 
 
 def by_threads(code: Block, threads: int, count: int, most: int) -> Index:
@@ -59,6 +69,7 @@ def dispatch_code(
     *,
     aligns_results: bool = False,
     updated: Sequence[Buffer] = (),
+    parts: Sequence[Part] = (),
 ) -> list[Tensor]:
     """The variables in the tensors' shapes are known to `code` and to `workgroups`.
 
@@ -80,6 +91,12 @@ def dispatch_code(
         head.line(
             f"{buffer.name} = stream.binding.subspan {buffer.name}_binding[%origin] "
             f": !stream.binding -> {sized}"
+        )
+    for part in parts:
+        start = f"{part.whole}_binding[{head.index(part.offset)}]"
+        sized = head.sized(part.buffer.type, [part.buffer.size])
+        head.line(
+            f"{part.buffer.name} = stream.binding.subspan {start} : !stream.binding -> {sized}"
         )
     count = workgroups(counting)
     is_fixed = isinstance(count, int)

@@ -31,7 +31,7 @@ from .lowering import computed_elements, in_linalg
 from .miscompiled import avoid_miscompilation, separate_pads, separate_strided_tables
 from .packaging import Packager, Packaging
 from .pieces import put_pieces
-from .ranges import guard_ranges, with_known_sizes
+from .ranges import drop_repeated_guards, guard_ranges, with_known_sizes
 from .recurrences import expand_recurrences
 from .tables import narrow_tables
 
@@ -136,6 +136,7 @@ class ModelBuilds:
         guard_ranges(graph, self.model.entries)
         if pieces:
             tidy(graph.module)
+            drop_repeated_guards(graph.module)
         evidence = dict.fromkeys(text for each in pieces for text in each.evidence)
         program = self._program(graph.module, name, flags, list(evidence), is_final)
         return Rewritten(program, plan, dict(zip(replaced, pieces, strict=True)))

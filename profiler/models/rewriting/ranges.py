@@ -6,12 +6,14 @@ from ...core.sizes import Polynomial, Size
 from ...emitters.guards import refusal
 from ..graph.graph import Graph
 from ..graph.ir import (
+    Module,
     Value,
     body_arguments,
     body_of,
     defining_op,
     element_of,
     functions_of,
+    ops_of_functions,
     producer,
 )
 from ..signature import Input, ends_of, sums_of
@@ -74,3 +76,14 @@ def _guard(low: int, high: int, message: str) -> str:
       {refusal("%is_valid", message)}
       return
     }}"""
+
+
+def drop_repeated_guards(module: Module) -> None:
+    """Keep the first check of each condition. IREE ends a submission to the device at every check,
+    and each layer of a decoder has the same ones."""
+    checked = set[tuple[object, Value]]()
+    for op in ops_of_functions(module):
+        if op.name == "cf.assert":
+            if (key := (op.block, op.operands[0])) in checked:
+                op.erase()
+            checked.add(key)

@@ -1,6 +1,6 @@
 """What all explicit loops on a CPU share: bindings, workgroups, scratch memory and the epilogue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ from ...core.sizes import Shape, Size, ceil_divided, count_of, highest
 from ...emitters.activations import fast_ops
 from ...emitters.builder import Function, Index, Tensor, signless, variable
 from ...emitters.epilogue import Epilogue, Fused, Operands, evaluate, with_reciprocals
-from ...emitters.executable import buffer_of, dispatch_loops
+from ...emitters.executable import Part, buffer_of, dispatch_loops
 from ...emitters.layouts import Layout, dense_strides
 from ...emitters.loops import Range, Values
 from ...emitters.requantizing import with_quick_requantizing
@@ -34,6 +34,10 @@ class Nested(Operands):
 
 
 class LoopKernel:
+    pools_scratch = False
+    """If so, all scratch memory has static sizes and shares its bindings. The host takes time over
+    each binding, which shows in a kernel of a few microseconds."""
+
     def __init__(
         self,
         code: Vectors,
@@ -184,15 +188,44 @@ class LoopKernel:
         inputs = {buffer: tensor for tensor, buffer in self.bindings}
         outputs = {self.result: shape} | {b: (b.size,) for b in (*self._further, *self._scratches)}
         counter = partial(self._sharing.emit_count, self.config)
+        parts = (
+            _pooled(outputs, "%pool", {b: b.size for b in self._scratches}, 1, 1)
+            if self.pools_scratch
+            else []
+        )
         if self._overflows:
             count, own = function.index(counter(function)), function.index(self._own_count)
             more = function.value("more_workgroups", f"arith.maxui {count}, {own} : index")
             for each, size in self._overflows.items():
                 outputs[each] = (size * (variable(more) - self._own_count),)
+            if self.pools_scratch:
+                is_more = function.value("is_more", f"arith.cmpi ugt, {more}, {own} : index")
+                choice = f"arith.select {is_more}, {more}, {function.index(0)} : index"
+                served = variable(function.value("served", choice))
+                parts += _pooled(outputs, "%pool_overflow", self._overflows, self._count, served)
         workgroups = self._count if isinstance(self._count, int) else counter
         tile = tile or self.config
         described = tile["mr"] or 1, tile["nr"] or self.code.lanes, tile["kr"]
         results = dispatch_loops(
-            function, self.code, inputs, outputs, workgroups, described, self.updated
+            function, self.code, inputs, outputs, workgroups, described, self.updated, parts
         )
         return results[: 1 + len(self._further)] + results[len(outputs) :]
+
+
+def _pooled(
+    outputs: dict[Buffer, Shape],
+    name: str,
+    counts: Mapping[Buffer, Size],
+    copies: Index,
+    served: Size,
+) -> list[Part]:
+    """Replace buffers among the outputs by one of bytes. The kernel sees `copies` of each count,
+    and memory is allocated for `served`."""
+    parts, total = [], 0
+    for buffer, count in counts.items():
+        del outputs[buffer]
+        parts.append(Part(buffer, name, total * copies))
+        total += highest(count) * BYTES[buffer.element]
+    if parts:
+        outputs[Buffer(name, total * copies, "i8")] = (total * served,)
+    return parts

@@ -96,6 +96,7 @@ class Unpacking(Recipe[BlockMatmul]):
         micro = micro_kernel("f32" if operation.factor_type == "f32" else NIBBLES, target)
         matmul = Dispatch(_as_matmul(operation), dispatch.config.but(kr=operation.block))
         workgroup = Workgroup(micro, matmul, given.with_tensors(*named.values()))
+        workgroup.pools_scratch = True
         source = PreparedRows if operation.norm or operation.rounds_lhs else BlockRows
         rows = source(workgroup, operation, dict(zip(named, workgroup.inputs, strict=True)))
         blocks, sink = WeightBlocks(rows), (GatedSink if operation.is_gated else Sink)(workgroup)

@@ -13,6 +13,7 @@ _NEW_KEY, _NEW_VALUE, _LENGTHS, _COSINES, _SINES = range(VALUE + 1, VALUE + 6)
 
 class CachedKernel(AttentionKernel):
     operation: CachedAttention
+    pools_scratch = True
 
     def _layouts(self) -> list[Layout]:
         declared = enumerate(self.operation.inputs[:_LENGTHS])
