@@ -207,7 +207,7 @@ class CachedAttention(Attention):
         cases = [self.case_of("full caches", arrays)]
         for label, own in lengths.items():
             cases.append(self.case_of(label, [24 * query, *middle, own, *arrays[6:]]))
-        return [replace(each, tolerance=2e-5) for each in cases]
+        return [replace(each, tolerance=2e-5, is_consumed=True) for each in cases]
 
     def cases_in_range(self) -> list[Case]:
         points = self.edge_sizes(LARGEST_TILE)

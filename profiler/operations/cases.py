@@ -28,7 +28,7 @@ class Case:
     flips: float = 0.0
     """This share of the elements may be on the other side of a step function."""
     is_consumed: bool = False
-    """Users' functions may compute in their arguments' buffers, so each call needs new ones."""
+    """The function may write to its arguments' buffers, so each call needs new ones."""
 
 
 def random_array(random: np.random.Generator, shape: Sequence[int], element: str) -> Array:

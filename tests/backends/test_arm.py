@@ -37,6 +37,7 @@ pytestmark = [
         not shutil.which("qemu-aarch64") and not os.getenv("CI"), reason="needs qemu-user"
     ),
 ]
+ELEMENTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int32": "i32"}
 NAMES = [
     "matmul_3x37x50_f32_const_bias_gelu",
     "conv2d_nhwc_1x9x9x8_12x3x3_p1_f32_const_bias_relu",
@@ -60,12 +61,13 @@ def on_arm(tmp_path_factory):
         tool = wheel.extract("iree/_runtime_libs/iree-run-module", folder)
     os.chmod(tool, 0o755)
 
-    def run(module, function, arrays, like):
+    def run(module, function, arrays, like, results=1):
         command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", tool, "--device=local-sync"]
         command += [f"--module={module}", f"--function={function}", f"--output=@{folder}/out.bin"]
+        command += ["--output="] * (results - 1)
         for place, array in enumerate(arrays):
             array.tofile(path := folder / f"{place}.bin")
-            element = {"float32": "f32", "bfloat16": "bf16"}.get(array.dtype.name, "i8")
+            element = ELEMENTS.get(array.dtype.name, "i8")
             command.append(f"--input={'x'.join([*map(str, array.shape), element])}=@{path}")
         subprocess.run(command, check=True)
         return np.fromfile(
@@ -97,9 +99,12 @@ def assert_right(folder, on_arm, target, dispatches):
     builds = compiler.build(programs)
     for dispatch, program, build in zip(dispatches, programs, builds, strict=True):
         case = dispatch.operation.cases()[-1]
-        output = on_arm(compiler.cache.path(build), program.function, case.inputs, case.expected[0])
+        module, (first, *others) = compiler.cache.path(build), case.expected
+        output = on_arm(module, program.function, case.inputs, first, 1 + len(others))
         bound = case.tolerance + program.error_bound * case.sum_size
-        assert mismatch(replace(case, tolerance=bound), [output]) == "", dispatch.name
+        assert mismatch(replace(case, expected=[first], tolerance=bound), [output]) == "", (
+            dispatch.name
+        )
 
 
 def test_bf16_and_the_matrix_instructions_are_right(tmp_path, on_arm):
@@ -115,6 +120,17 @@ def test_bf16_and_the_matrix_instructions_are_right(tmp_path, on_arm):
         operation = Operation.parse(name)
         best = {c.config.word("micro"): c.config for c in reversed(candidates(operation, target))}
         dispatches += [Dispatch(operation, best[each]) for each in micros]
+    assert_right(tmp_path, on_arm, target, dispatches)
+
+
+def test_a_decoder_s_kernels_are_right(tmp_path, on_arm):
+    names = [
+        "cached_attention_1x6x1x21x8_kv2_r8_f16_f32",
+        "cached_attention_1x6x5x21x8_kv2_r4_f32",
+        "block_matmul_1x20x160_f32_ui4_b32_sbf16_rms_norm_rounded_gated_silu",
+    ]
+    target = resolve_target(cpu_arch="cortex-a76")
+    dispatches = [Dispatch(o, candidates(o, target)[0].config) for o in map(Operation.parse, names)]
     assert_right(tmp_path, on_arm, target, dispatches)
 
 

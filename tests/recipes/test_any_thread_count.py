@@ -18,6 +18,8 @@ NAMES = [
     "conv2d_nhwc_1..2x9x9x8_70x3x3_p1_f32_const",
     "depthwise_conv2d_nhwc_1x3x5x200_3x3_p1_f32",
     "attention_1x2x1..29x31x8_f32_causal",
+    "cached_attention_1x2x2x300x8_kv1_r8_f32",
+    "block_matmul_1x150x64_f32_ui4_b32_rms_norm_rounded_gated",
     "softmax_9x40_f32",
     "quantized_matmul_19x150x70_ui8_i8_f32_zp_const",
 ]
