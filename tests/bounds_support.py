@@ -87,7 +87,7 @@ def _name(pick, family):
         "integer_winograd": f"quantized_conv2d_{winograd}_{quantized}",
         "blocks": f"block_matmul_{rows(9)}x{size(40)}x64_{blocks}_b32_zp",
         "rounding": f"block_matmul_{rows(9)}x{size(40)}x96_f32_ui4_b32_rms_norm_rounded_gated",
-        "cached": f"cached_attention_{rows(2)}x4x{rows(9)}x{size(40)}x{size(9) + 3}_kv2_r4_w5_f16_f32",
+        "cached": f"cached_attention_{rows(2)}x4x{rows(9)}x{size(40)}x6_kv2_r4_w5_f16_f32",
     }[family]
 
 

@@ -127,6 +127,19 @@ class Loops(Block):
             self.line(f"scf.yield {', '.join(step_once(counter, arguments))} : {types}")
         return results
 
+    def count_down(self, count: Index, is_dropped: Callable[[Index], str]) -> Index:
+        """Drop the last of `count` things for as long as a test of its number holds, and return how
+        many are left."""
+        left, before, after = (self.fresh("left") for _ in range(3))
+        header = f"{left} = scf.while ({before} = {self.index(count)}) : (index) -> index {{"
+        with self.nested(header, ""):
+            never, last = self.constant("never", "false"), variable(before) - 1
+            (goes_on,) = self.choose((-1, last), "i1", lambda: [is_dropped(last)], [never])
+            self.line(f"scf.condition({goes_on}) {before} : index")
+        with self.nested(f"}} do {{\n^bb0({after}: index):"):
+            self.line(f"scf.yield {self.index(variable(after) - 1)} : index")
+        return variable(left)
+
     @contextmanager
     def loop(self, hint: str, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
         span = stop - start

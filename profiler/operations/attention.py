@@ -34,6 +34,8 @@ _NAME = re.compile(
     re.ASCII,
 )
 _REFERENCE_ROWS = 256
+MASKED_BELOW = -1e30
+"""Beside any score that is not below this, one that is has no weight."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,9 @@ class Attention(Operation):
         """In the second case, a few keys have nearly all the weight, and a mask hides some."""
         query, key, value, *masks = arrays = self.sample_arguments()
         masks = [np.where(mask > 0.5, np.float32(-np.inf), mask) for mask in masks]
+        for mask in masks:  # Kernels may skip the keys that end a row, if they are masked.
+            rows, keys = np.ogrid[: self.queries, : self.keys]
+            mask[:, keys > (rows + 1) * self.keys // (self.queries + 1)] = np.finfo(np.float32).min
         sharp = self.case_of("sharp scores", [(24 * query).astype(query.dtype), key, value, *masks])
         # Each weight is rounded by up to 2**-9 of itself, and the values are below 1.
         tolerance = 2e-5 + (2**-8 if self.element == "bf16" else 0)

@@ -16,6 +16,7 @@ def test_flash_is_right_across_blocks_groups_and_masks(compiler, runner):
     configs = {
         "attention_2x4x11x75x10_kv2_v19_f32_mask": flash.but(gb=3),
         "attention_1x2x1..7x1..40x9_f32_causal_safe": flash.but(few=2, gm=2),
+        "attention_1x2x8x250..300x4_kv1_f32_mask_safe": flash.but(gm=2),
         "attention_1x3x2x37x20_kv1_v140_f32_causal": flash.but(few=2, gb=2),
     }
     assert failures(compiler, runner, {Operation.parse(k): [v] for k, v in configs.items()}) == {}

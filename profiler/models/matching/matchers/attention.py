@@ -11,7 +11,7 @@ from ....core.arrays import Array
 from ....core.sizes import is_at_most, largest, quotient, variables_of
 from ....emitters.builder import MINUS_INFINITY
 from ....emitters.epilogue import CONSTANT, REDUCE, Fused
-from ....operations.attention import Attention
+from ....operations.attention import MASKED_BELOW, Attention
 from ...graph.affine import ATTENTION
 from ...graph.expressions import LOAD, Expressions, Node, UnreadableError, epilogue_from
 from ...graph.graph import Graph, View
@@ -21,8 +21,6 @@ from ..factors import factors_of, is_sum_of_products, only_widens, values_of
 from ..match import BATCH, COLUMNS, ROWS, Match, Reading, layout_of_value
 from ..products import Contraction, is_contraction, is_matmul, product_nest
 from ..regions import regions_after
-
-_MASKED_BELOW = -1e30
 
 
 @dataclass(frozen=True)
@@ -284,7 +282,7 @@ def _is_causal(graph: Graph, parts: _Parts, masks: Sequence[Node]) -> bool:
         masks[0]: mask.reshape(queries, keys),
         parts.product: np.array([[[-1e4]], [[1e4]]], np.float32),
     }
-    is_hidden = _in_numpy(parts.scores, given) < _MASKED_BELOW
+    is_hidden = _in_numpy(parts.scores, given) < MASKED_BELOW
     return bool((is_hidden == ~np.tri(queries, keys, keys - queries, bool)).all())
 
 

@@ -7,13 +7,13 @@ from ....core.arithmetic import ceil_div
 from ....core.elements import BYTES
 from ....core.sizes import Size, count_of, highest
 from ....core.target import Target
-from ....emitters.activations import bounded, exp_of_negative, fast_ops, minus_infinity
+from ....emitters.activations import bounded, exp_of_negative, fast_ops, larger, minus_infinity
 from ....emitters.builder import Index
 from ....emitters.epilogue import Operands, evaluate
 from ....emitters.layouts import Layout
 from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer
-from ....operations.attention import Attention
+from ....operations.attention import MASKED_BELOW, Attention
 from ...config import Dispatch
 from ..loop_kernel import LoopKernel
 from ..microkernels.base import MicroKernel
@@ -23,6 +23,8 @@ LOWEST_FINITE = -3.4028234e38
 QUERY, KEY, VALUE = range(3)
 _SHORTEST_SLICE = 64
 _BYTES_AHEAD = 4096
+_KEYS_WORTH_SCANNING = 256
+_LARGE_PRODUCT = 1e4
 # Packing the keys and values takes as long as this many queries do.
 _QUERIES_OF_PACKING = 12
 
@@ -74,7 +76,7 @@ class AttentionKernel(LoopKernel):
         (_, along, _), length = self.layouts[operand].axes, highest(self.layouts[operand].shape[2])
         if len(along) == 1:
             ahead = ceil_div(_BYTES_AHEAD, length * BYTES[row.element])
-            self.code.prefetch(row + ahead * along[0][1], level=2, count=length)
+            self.code.prefetch(row + ahead * along[0][1], level=1, count=length)
 
     def result_row(self, head: Index, query: Index) -> Buffer:
         return self.result + self._offset(self.result_layout, head, query)
@@ -107,6 +109,31 @@ class AttentionKernel(LoopKernel):
         if not self.operation.is_causal:
             return self.keys
         return self.code.maximum(self.keys - self.queries + query + 1, 0)
+
+    @property
+    def scans_mask(self) -> bool:
+        """A mask that differs among the queries may hide each one's last keys, as a causal one."""
+        masks, operation = self.layouts[VALUE + 1 :], self.operation
+        is_square = any(each.varies_along(1) and each.varies_along(2) for each in masks)
+        return is_square and not operation.is_causal and operation.keys >= _KEYS_WORTH_SCANNING
+
+    def keys_before_masked_end(self, head: Index, query: Index) -> Index:
+        """Count the keys without the last vectors of them that have no weight, whatever their
+        products are. A query whose keys are all masked keeps them, since they then weigh alike."""
+        code, lanes = self.code, self.code.lanes
+        is_long = code.minimum(code.divide(self.keys, _KEYS_WORTH_SCANNING), 1)
+
+        def is_masked(vector: Index) -> str:
+            first = code.minimum(vector * lanes, self.keys - lanes)
+            ends = (code.repeated(sign * _LARGE_PRODUCT) for sign in (1, -1))
+            scores = larger(code, *(self._score(each, head, query, first, None) for each in ends))
+            below = f"arith.cmpf olt, {scores}, {code.repeated(MASKED_BELOW)} : {code.register}"
+            flags = f"{code.value('masked', below)} : {code.type_of('i1')} into i1"
+            return code.value("masked", f"vector.reduction <and>, {flags}")
+
+        kept = code.count_down(is_long * code.ceil_divide(self.keys, lanes), is_masked)
+        has_any = code.minimum(kept, 1)
+        return code.minimum(kept * lanes + (1 - has_any) * self.keys, self.keys)
 
     def _score(
         self, product: str, head: Index, query: Index, key: Index, valid: Index | None

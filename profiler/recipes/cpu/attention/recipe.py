@@ -206,6 +206,6 @@ def _transposed_cycles(operation: Attention, micro: MicroKernel, config: Config)
     values = _products(micro, mr, nr, rows, ceil_div(keys, blocks))
     cycles += blocks * ceil_div(operation.value_depth, mr) * values
     cycles += vectors * (keys * _SCORE_CYCLES + 4 * depths)
-    resident = 4 * (nr * kc + nr * operation.depth + kc * operation.value_depth)
-    pressure = 1.03 if resident > micro.target.cache_bytes[0] else 1
+    cycles += vectors * kc if operation.is_causal else 0  # The last block is masked.
+    pressure = 1.005 if 4 * nr * (kc + operation.depth) > micro.target.cache_bytes[0] else 1
     return cycles / operation.group * pressure * (1 + 0.001 * abs(config["kr"] - 4))

@@ -10,6 +10,7 @@ divide each row by its sum
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import reduce
 from itertools import product
 
 from ....core.arithmetic import round_up
@@ -41,9 +42,13 @@ class QueryTiles:
         self.state_width = 2 * lanes + self.value_width
         rows = (kernel.queries + self.mr) * self.operation.group
         self.states = kernel.scratch(rows * self.state_width)
+        self.ends = kernel.scratch(rows, "i32") if kernel.scans_mask else None
 
     def _state(self, member: Index, query: Index) -> Buffer:
-        return self.states + (member * (self.kernel.queries + self.mr) + query) * self.state_width
+        return self.states + self._row(member, query) * self.state_width
+
+    def _row(self, member: Index, query: Index) -> Index:
+        return member * (self.kernel.queries + self.mr) + query
 
     def emit(self) -> None:
         code, kernel, group, lanes = self.code, self.kernel, self.operation.group, self.code.lanes
@@ -52,6 +57,9 @@ class QueryTiles:
                 for lane in range(0, self.state_width, lanes):
                     start = code.repeated(0 if lane else LOWEST_FINITE)
                     code.store(start, self._state(member, query) + lane)
+                if self.ends:
+                    end = kernel.keys_before_masked_end(key_head * group + member, query)
+                    code.store(code.spread_index(end), self.ends + self._row(member, query), 1)
             with code.blocks("kc", 0, kernel.keys, self.kc) as block:
                 self._pack(key_head * group, block[0], block[1] - block[0])
                 with self._each_tile() as (member, first):
@@ -108,11 +116,16 @@ class QueryTiles:
 
         def visible_in_block(query: Index) -> Index:
             if not self.operation.is_causal:
-                return stop - first
+                return count
             return code.maximum(code.minimum(kernel.visible_keys(query), stop) - first, 0)
 
+        count = stop - first
+        if self.ends:
+            own = self.ends + self._row(member, first_query)
+            end = reduce(code.maximum, (code.load_index(own + row) for row in rows))
+            count = code.minimum(end, stop) - first
         count = visible_in_block(first_query + height - 1)
-        with code.when(0, count) if self.operation.is_causal else nullcontext():
+        with code.when(0, count) if self.operation.is_causal or self.ends else nullcontext():
             self._score([kernel.row(QUERY, head, first_query + row) for row in rows], count)
             with code.loop("row", 0, height) as row:
                 query, scores = first_query + row, self.scores + row * self.score_stride

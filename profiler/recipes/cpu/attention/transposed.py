@@ -11,6 +11,7 @@ for each key head, for each tile of nr queries and heads:
     divide by the sums, and transpose back
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -23,7 +24,9 @@ from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer
 from ..gemm.workgroup import K_GRANULE
 from ..sources.packing import transpose_lines
-from .kernel import KEY, LOWEST_FINITE, VALUE, AttentionKernel
+from .kernel import KEY, LOWEST_FINITE, QUERY, VALUE, AttentionKernel
+
+_KEYS_OF_A_FETCH = 4
 
 
 class TransposedTiles:
@@ -119,7 +122,8 @@ class TransposedTiles:
         def block(start: Index, state: Values) -> Values:
             before, sums = state[:vectors], state[vectors:]
             count = code.minimum(bottom[1] - start, self.kc)
-            peaks = self._score(head, start, count, lanes, before)
+            fetch = partial(self._fetch_rows, head, first, start - top[0])
+            peaks = self._score(head, (start, start + count), lanes, before, fetch)
             if self.operation.is_causal:
                 hidden = code.maximum(start + count - top[1], bottom[0] - start)
                 hide = partial(self._hide, start, count, lanes, before)
@@ -143,13 +147,25 @@ class TransposedTiles:
                 place = self.totals + column * self.nr + lane
                 code.store(scaled(code.load(place)), place)
 
+    def _fetch_rows(self, head: Index, first: Index, done: Index, at: Index) -> None:
+        """Ask for the tile's results and the next tile's queries, a row for each few keys."""
+        code, kernel, count = self.code, self.kernel, ceil_div(self.mr, _KEYS_OF_A_FETCH)
+        start = code.divide(done + at, self.mr) * count
+        with code.loop("row", first + start, first + code.minimum(start + count, self.nr)) as row:
+            later = kernel.row(QUERY, *self._owner(head, row + self.nr * kernel.grid[1]))
+            code.prefetch(later, level=2, count=self.operation.depth)
+            result = kernel.result_row(*self._owner(head, row))
+            code.prefetch(result, level=2, count=self.operation.value_depth)
+
     def _score(
-        self, head: Index, start: Index, count: Index, lanes: range, peaks: Values
+        self, head: Index, block: Range, lanes: range, peaks: Values, fetch: Callable[[Index], None]
     ) -> Values:
         """Store the block's scores, and raise `peaks` to them. The last key fills the last tile."""
         code, places = self.code, list(product(range(self.mr), enumerate(lanes)))
+        start, count = block[0], block[1] - block[0]
 
         def tile(at: Index, peaks: Values) -> Values:
+            fetch(at)
             keys = (start + code.minimum(at + row, count - 1) for row in range(self.mr))
             rows, peaks = [self._row(KEY, head, key) for key in keys], list(peaks)
             totals = self.micro.accumulate(
