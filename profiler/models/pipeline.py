@@ -112,7 +112,6 @@ def _searched(
     contest: Contest, checker: PieceChecker, draft: Rewritten
 ) -> tuple[Rewritten, Findings]:
     """Search, and take the new plan unless its build is wrong or is slower in the model."""
-
     precision = draft.plan.precision
 
     def rebuild(read_otherwise: frozenset[str]) -> Rewritten:

@@ -138,7 +138,8 @@ class PrecisionPart:
     saved_ms: float | None = None
     """`saved_ms` is its time in the exact build's profile, less that in this build's."""
     error: float | None = None
-    """`error` is the outputs' relative L2 error with only this part narrowed."""
+    """`error` is the outputs' relative L2 error with only this part narrowed, as it is or, if it
+    stayed in f32, as it would have been."""
 
 
 @dataclass(frozen=True)

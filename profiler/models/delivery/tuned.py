@@ -23,8 +23,9 @@ from ..checking.references import WrongModelError
 from ..measuring.baseline import race_baseline
 from ..measuring.contest import TUNED, Contest
 from ..measuring.job import Job
+from ..measuring.precision.account import unmeasured_account
 from ..measuring.precision.hint import hint_for
-from ..measuring.precision.stage import PrecisionStage, unmeasured_account
+from ..measuring.precision.stage import PrecisionStage
 from ..measuring.profiling import described_dispatches, profile_in
 from ..measuring.search import Findings, shares_of
 from ..model import MAIN

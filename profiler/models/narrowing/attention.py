@@ -11,7 +11,6 @@ from ...core.target import Target
 from ...emitters.epilogue import converted
 from ...generators.configs import ranked_candidates
 from ...operations.attention import Attention
-from ...operations.base import Operation
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph
 from ..graph.ir import Op, Value, name_of_producer, node_names, producer
@@ -45,9 +44,6 @@ class Attending:
 
     def has_bf16_kernel(self, target: Target) -> bool:
         return bool(ranked_candidates(replace(self.operation, element="bf16").canonical(), target))
-
-    def is_computed_by(self, other: Operation | None) -> bool:
-        return other == self.operation
 
     def copy_in_bf16(self, editor: Editor, before: Op) -> Value:
         """Add a copy of its ops that reads rounded sources. They get the location of `before`."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -34,6 +35,7 @@ from ..model import MAIN
 from ..planning.precision import AUTO, Form
 from .attention import Attending, attending_at
 
+Kind = TypeVar("Kind", bound=Operation)
 # A shorter sum is mostly the work of rounding its terms.
 _LEAST_DEPTH = 8
 # The cost model is trusted this far between two recipes.
@@ -62,12 +64,6 @@ class Member:
         weights = weights.T if operation.rhs_transposed else weights
         channels = channels_of(operation) // operation.groups
         return weights.reshape(-1, channels, operation.groups, operation.n // operation.groups)
-
-    def is_computed_by(self, other: Operation | None) -> bool:
-        """Tell whether an operation of the exact model has this product's sizes."""
-        return isinstance(other, Product) and (
-            replace(other, tail=(), weight_type="") == self.operation
-        )
 
 
 @dataclass(frozen=True)
@@ -182,6 +178,13 @@ def _has_kernel(operation: Product, form: Form, target: Target) -> bool:
     return bool(ranked_candidates(narrow.canonical(), target))
 
 
+def without_extras(operation: Kind) -> Kind:
+    """Drop a product's epilogue, and the narrower type of weights that lose nothing in it."""
+    if isinstance(operation, Product):
+        return replace(operation, tail=(), weight_type="")
+    return operation
+
+
 def in_rows(operation: Product) -> Product:
     """Return the product with its operands row-major, or with their channels last."""
     return operation if isinstance(operation, Conv) else operation.with_layout("tt")
@@ -223,7 +226,7 @@ def _member_at(graph: Graph, op: Op) -> Member | None:
             return None
         weights = values_of(graph, view)
         if weights is not None and np.isfinite(weights).all():
-            return Member(op, match, replace(operation, tail=(), weight_type=""), weights)
+            return Member(op, match, without_extras(operation), weights)
     return None
 
 

@@ -1,4 +1,4 @@
-"""From a checked exact build to a checked narrow one, and the account of what that bought."""
+"""From a checked exact build to a checked narrow one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from ....core.target import Target
 from ....measure.trial import Trial
 from ...checking.narrowed import AsWritten, allowing_for_rounding
 from ...model import MAIN
-from ...narrowing.edits import mark_of, narrow
+from ...narrowing.edits import narrow
 from ...narrowing.groups import Group, groups_in
 from ...narrowing.plans import (
     is_stale,
@@ -21,13 +21,14 @@ from ...narrowing.plans import (
     uniform_plan,
 )
 from ...planning.precision import AUTO, Form, PrecisionPlan
-from ...result import ModelPrecision, ModelProfile, PrecisionPart, PrecisionTrial
+from ...result import ModelPrecision, ModelProfile
 from ...rewriting.builds import Rewritten
 from ..contest import NARROWED, TUNED, Contest
 from ..job import Job
-from ..profiling import profile_in, times_of_parts
-from .bench import Bench, Edit, times_by_node
-from .mixtures import Mixture, backed_off, in_effect
+from ..profiling import profile_in
+from .account import described_parts, described_trials, exact_shares, savings
+from .bench import Bench, Edit
+from .mixtures import backed_off, in_effect
 from .trying import Switchboard
 
 
@@ -40,11 +41,6 @@ def unmeasured_plan(job: Job, groups: Sequence[Group], target: Target) -> Precis
     if is_stale(plan, groups):
         raise stale_plan_error()
     return plan
-
-
-def unmeasured_account(plan: PrecisionPlan) -> ModelPrecision:
-    parts = tuple(PrecisionPart(part.name, part.form.value) for part in plan.parts)
-    return ModelPrecision(plan.mode, parts, plan.max_error)
 
 
 class PrecisionStage:
@@ -85,20 +81,16 @@ class PrecisionStage:
         return self._adopted(ours, trial)
 
     def _fixed_plan(self) -> PrecisionPlan:
-        groups, target, given = (
-            self._groups,
-            self._contest.session.target,
-            self._job.known.precision,
-        )
+        groups, target, known = self._groups, self._contest.session.target, self._job.known
         if self._mode:
-            plan = uniform_plan(self._mode, groups, target, self._job.known.allows_winograd)
+            plan = uniform_plan(self._mode, groups, target, known.allows_winograd)
         else:
-            assert given
-            plan = reused_plan(given, groups, target)
-            self._mode, self._bound = (
-                plan.mode,
-                None if self._job.precision.metric else plan.max_error,
-            )
+            assert known.precision
+            plan = reused_plan(known.precision, groups, target)
+            self._mode = plan.mode
+            # The bound is on a mean of the L2 error, which one sample does not give.
+            if self._bench.choosing and not self._job.precision.metric:
+                self._bound = plan.max_error
             if not is_stale(plan, groups):
                 return plan
             if not self._bench.choosing:
@@ -183,60 +175,18 @@ class PrecisionStage:
     ) -> ModelPrecision:
         """Describe the build that is delivered. `profile` is its own."""
         plan = ours.plan.precision if final.label == TUNED else None
-        forms, bench, board = plan.forms if plan else {}, self._bench, self._switchboard
-        speedup, exact_ms, saved = None, None, dict[int, float]()
-        before = self._exact_profile
-        if (
-            plan
-            and (speedup := self._contest.speedup_of(final, self._exact_trial))
-            and profile
-            and before
-        ):
-            exact_ms = profile.runtime_ms * speedup.ratio
-            after = times_by_node(ours.plan, profile, profile.runtime_ms)
-            for place, form in forms.items():
-                if own := self._exact_ms(place, exact_ms):
-                    saved[place] = own - after[mark_of(place, form)]
-        harms = {(step.place, step.form): step.harm for step in (board.steps if board else ())}
-        parts = tuple(
-            PrecisionPart(
-                group.name,
-                forms.get(place, Form.F32).value,
-                group.nodes,
-                saved.get(place),
-                harms.get((place, forms.get(place, Form.F32))),
-            )
-            for place, group in enumerate(self._groups)
-        )
-        exact_ms = exact_ms or (profile.runtime_ms if profile and not plan else None)
+        bench, board = self._bench, self._switchboard
+        shares = exact_shares(self._groups, self._exact.plan, self._exact_profile)
+        speedup = self._contest.speedup_of(final, self._exact_trial) if plan else None
+        saved_ms = savings(ours.plan, profile, speedup.ratio, shares) if speedup and profile else {}
         return ModelPrecision(
             self._mode,
-            parts,
+            described_parts(self._groups, plan.forms if plan else {}, saved_ms, board),
             self._bound,
             error=self._error(final) if plan else 0.0,
             is_metric=self._job.precision.metric is not None,
             choosing_samples=len(bench.choosing),
             judging_samples=len(bench.judging),
             speedup_vs_exact=speedup,
-            trials=tuple(self._trial_of(*each, exact_ms) for each in board.tried)
-            if board and exact_ms
-            else (),
+            trials=described_trials(board, shares) if board else (),
         )
-
-    def _exact_ms(self, place: int, whole_ms: float) -> float:
-        """Return what a part takes in the exact build, as the mean of the operations of its sizes.
-        One that was fused with others there takes 0."""
-        assert self._exact_profile
-        timed = times_of_parts(self._exact.plan, self._exact_profile, whole_ms)
-        total = 0.0
-        for member in self._groups[place].members:
-            alike = [ms for part, ms in timed if member.is_computed_by(part.operation)]
-            total += sum(alike) / max(len(alike), 1)
-        return total
-
-    def _trial_of(self, mixture: Mixture, error: float, exact_ms: float) -> PrecisionTrial:
-        assert self._switchboard
-        steps, places = in_effect(mixture), {step.place for step in self._switchboard.steps}
-        share = sum(step.saved_ms for step in steps) / self._switchboard.exact_ms(places)
-        saved_ms = share * sum(self._exact_ms(place, exact_ms) for place in places)
-        return PrecisionTrial(len(steps), error, exact_ms / (exact_ms - saved_ms))
