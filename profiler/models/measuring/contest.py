@@ -57,6 +57,8 @@ class Contest:
         )
         self.further_check: Callable[[Trial[str]], None] = lambda trial: None
         """This may find a challenger wrong that the checker passed."""
+        self.further_seconds = 0.0
+        """That check, and describing a new build's precision, take this long."""
         self._building_seconds = 0.0
         self._began = job.stopwatch.seconds
 
@@ -143,7 +145,9 @@ class Contest:
     def seconds_to_finish(self) -> float:
         """Estimate how long it takes to build, check, race and deliver a new plan."""
         rebuilding = self._building_seconds + self.checker.seconds + _CHALLENGE_SECONDS
-        return rebuilding + 2 * self.seconds_to_race + self._seconds_to_deliver
+        return (
+            rebuilding + self.further_seconds + 2 * self.seconds_to_race + self._seconds_to_deliver
+        )
 
     @property
     def _seconds_to_deliver(self) -> float:

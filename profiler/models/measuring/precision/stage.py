@@ -7,6 +7,8 @@ from functools import partial
 from ....core.errors import ProfilerError
 from ....core.program import Status
 from ....core.target import Target
+from ....measure.kernel import Kernel
+from ....measure.statistics import Speedup
 from ....measure.trial import Trial
 from ...checking.narrowed import AsWritten, allowing_for_rounding
 from ...model import MAIN
@@ -59,7 +61,8 @@ class PrecisionStage:
         self._groups = groups_in(self._graph)
         self._exact_workload = contest.checker.workloads[MAIN]
         self._switchboard: Switchboard | None = None
-        self._errors: dict[object, float] = {}
+        self._errors: dict[Kernel, float] = {}
+        self._speedups: dict[Kernel, Speedup | None] = {}
         self._mode = self._job.precision.mode or ""
         self._bound = self._job.precision.bound
 
@@ -138,8 +141,8 @@ class PrecisionStage:
         return ours, trial
 
     def _adopted(self, ours: Rewritten, trial: Trial[str]) -> Rewritten:
-        contest = self._contest
-        gain = contest.speedup_of(trial, self._exact_trial) if trial.is_running else None
+        contest, began = self._contest, self._job.stopwatch.seconds
+        gain = self._speedup(trial) if trial.is_running else None
         is_slower = bool(gain and not gain.is_faster and not gain.is_tie)
         if not trial.is_running:
             contest.trials[NARROWED] = trial
@@ -150,9 +153,19 @@ class PrecisionStage:
                 contest.notes.append(f"the narrowed build runs at {gain} the exact one's speed")
             contest.trials[TUNED] = trial.reset()
             contest.further_check = self._keep_to_bound
+            contest.further_seconds = self._job.stopwatch.seconds - began + self._judging_seconds
             return ours
         contest.checker.workloads[MAIN] = self._exact_workload
         return self._exact
+
+    def _speedup(self, trial: Trial[str]) -> Speedup | None:
+        if trial.kernel not in self._speedups:
+            self._speedups[trial.kernel] = self._contest.speedup_of(trial, self._exact_trial)
+        return self._speedups[trial.kernel]
+
+    @property
+    def _judging_seconds(self) -> float:
+        return len(self._bench.judging) * self._exact_trial.timing.call_seconds
 
     def _error(self, trial: Trial[str]) -> float | None:
         """Return a build's mean error on the samples that judge, if there are any."""
@@ -177,7 +190,7 @@ class PrecisionStage:
         plan = ours.plan.precision if final.label == TUNED else None
         bench, board = self._bench, self._switchboard
         shares = exact_shares(self._groups, self._exact.plan, self._exact_profile)
-        speedup = self._contest.speedup_of(final, self._exact_trial) if plan else None
+        speedup = self._speedup(final) if plan else None
         saved_ms = savings(ours.plan, profile, speedup.ratio, shares) if speedup and profile else {}
         return ModelPrecision(
             self._mode,
