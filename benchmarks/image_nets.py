@@ -7,7 +7,11 @@ from torch.nn import functional
 
 def _unit(channels: int, filters: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Module:
     conv = nn.Conv2d(channels, filters, kernel, stride, kernel // 2, groups=groups, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(filters), nn.ReLU())
+    norm = nn.BatchNorm2d(filters)
+    # With PyTorch's defaults the signal would fade away, and a wrong layer would not show.
+    nn.init.kaiming_normal_(conv.weight)
+    nn.init.normal_(norm.bias, std=0.1)
+    return nn.Sequential(conv, norm, nn.ReLU())
 
 
 class _Residual(nn.Sequential):

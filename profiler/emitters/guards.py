@@ -23,6 +23,15 @@ def at_most(message: str) -> str:
     }}"""
 
 
+def equality(message: str) -> str:
+    """Refuse a call in which two sizes differ."""
+    return f"""func.func @guard(%first: index, %second: index) {{
+      %are_equal = arith.cmpi eq, %first, %second : index
+      {refusal("%are_equal", message)}
+      return
+    }}"""
+
+
 def safe_indices(shape: Sequence[str], element: str, count: int, allows_negative: bool) -> str:
     """Take a torch tensor of indices and `count` sizes, and return safe indices and a flag.
 

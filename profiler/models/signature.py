@@ -31,6 +31,21 @@ _TIMED_SHARES = (0.2, 0.5, 0.75)
 
 
 @dataclass(frozen=True)
+class Period:
+    """A model runs only where a dimension, divided by `length`, leaves one of `remainders`."""
+
+    variable: Variable
+    length: int
+    remainders: tuple[int, ...]
+
+    def nearest(self, size: int) -> int | None:
+        low, high = self.variable.low, self.variable.high
+        near = range(max(low, size - self.length), min(high, size + self.length) + 1)
+        fitting = (each for each in near if each % self.length in self.remainders)
+        return min(fitting, key=lambda each: abs(each - size), default=None)
+
+
+@dataclass(frozen=True)
 class Input:
     name: str
     shape: Shape
@@ -39,6 +54,8 @@ class Input:
     """Each dynamic dimension has its name here, and each static one an empty string."""
     limits: tuple[Limit, ...] = ()
     """These hold some sums of dimensions below what their ranges would allow."""
+    periods: tuple[Period, ...] = ()
+    """Every input has those of the whole model."""
 
     @classmethod
     def declared(cls, name: str, shape: Sequence[int | str], element: str = "") -> Self:
@@ -234,8 +251,9 @@ def ends_of(inputs: Iterable[Input]) -> dict[str, tuple[int, int]]:
 
 
 def _within_limits(inputs: Sequence[Input], point: Point) -> Point:
-    """Shorten the longest terms of each sum that is over its limit."""
-    point = dict(point)
+    """Move to sizes that the model runs at, and shorten each sum that is over its limit."""
+    periods = (own for each in inputs for own in each.periods)
+    point = point | {own.variable: own.nearest(point[own.variable]) or 0 for own in periods}
     for size, most in (limit for each in inputs for limit in each.limits):
         for term in sorted(variables_of([size]), key=lambda term: -point[term]):
             point[term] = max(term.low, point[term] - max(0, value_at(size, point) - most))

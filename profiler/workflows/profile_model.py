@@ -107,7 +107,7 @@ def _untuned(
     if build.failure:
         raise ProfilerError(f"{model.name}: {refusal(model, build.reason)}")
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=labelled.program.parameters)
-    return kernel, model, described_dispatches(model, build, labelled), labelled.program
+    return kernel, builds.model, described_dispatches(model, build, labelled), labelled.program
 
 
 def _fit_in_stock_build(match: Match) -> Fit:

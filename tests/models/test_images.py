@@ -17,6 +17,8 @@ from model_support import (
 from torch import nn
 from torch.nn import functional
 
+from profiler import ProfilerError
+
 
 def decoder(folder):
     """It has reflected padding, both norms, a resize, a concatenation and a pixel shuffle."""
@@ -97,3 +99,30 @@ def test_a_pytorch_net_of_volumes_is_built_for_any_size(tmp_path):
     for planes, width in [(4, 4), (5, 19), (12, 9)]:
         x = reals(1, 2, planes, 6, width)
         assert_close(model(x), [module(torch.from_numpy(x)).detach()], 1e-4)
+
+
+@pytest.mark.slow
+def test_a_u_net_of_f16_is_computed_in_f32_at_the_sizes_where_its_branches_fit(tmp_path):
+    nodes = [
+        node("Conv", "x w0 bias", "a", pads=[1] * 4),
+        node("Relu", "a", "b"),
+        node("MaxPool", "b", "c", kernel_shape=[4, 2], strides=[4, 2]),
+        node("Resize", "c - scales", "d"),
+        node("Add", "d b", "e"),
+        node("Conv", "e w1", "y"),
+    ]
+    weights = {"w0": reals(32, 16, 3, 3) / 8, "bias": reals(32), "w1": reals(40, 32, 1, 1)}
+    weights = {name: array.astype(np.float16) for name, array in weights.items()}
+    weights["scales"] = np.float32([1, 1, 4, 2])
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": (np.float16, [1, 16, "h", "w"])}, weights)
+    result = built(path, tmp_path, dims={"h": "3..50", "w": "9..31"}, budget=None)
+    assert [op.name for op in result.ops if op.applied] == [
+        "conv2d_nhwc_1x4..52x10..32x16_32x3x3_s1_p1_d1_f32_f16_f32_const_bias_relu",
+        "max_pool2d_nhwc_1x4..52x10..32x32_4x2_s4x2_p0_d1_f32",
+        "resize_1x1..13x5..16x32_4..52x10..32_t1_f32",
+        "conv2d_nhwc_1x4..52x10..32x32_40x1x1_s1_p0_d1_f32_f16_f32_const",
+    ]
+    model, x = result.load(), reals(1, 16, 20, 14).astype(np.float16)
+    assert_close(model(x), source_outputs(path, x=x), 2e-3)
+    with pytest.raises(ProfilerError, match="h must be a multiple of 4"):
+        model(x[:, :, :18])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from ...core.sizes import Shape, Size, count_of, variables_of
+from ...core.sizes import Polynomial, Shape, Size, Variable, count_of, substituted, variables_of
 from ...emitters.layouts import Layout, dense_strides
 from ...runtime.description import IN_PLACE_STEP
 from ..weights import Weights, globals_of
@@ -65,14 +65,20 @@ class LoopNest:
 
 class Graph:
     def __init__(
-        self, module: Module, weights: Weights, shapes: Mapping[str, Sequence[Shape]] | None = None
+        self,
+        module: Module,
+        weights: Weights,
+        shapes: Mapping[str, Sequence[Shape]] | None = None,
+        steps: Mapping[Variable, Size] | None = None,
     ) -> None:
-        """`shapes` gives each function's argument shapes, with variables for dynamic sizes."""
+        """`shapes` gives each function's argument shapes, with variables for dynamic sizes.
+        `steps` has what some of those are equal to, in every call that is not refused."""
+        self.steps = steps = steps or {}
         self.module, self.weights, self.argument_shapes = module, weights, shapes or {}
         self.ops = ops_of_functions(module)
         self.places = {op: place for place, op in enumerate(self.ops)}
         arguments = {
-            argument: shape
+            argument: tuple(substituted(n, lambda v: steps.get(v, Polynomial.of(v))) for n in shape)
             for name, function in functions_of(module).items()
             for argument, shape in zip(
                 body_arguments(function), self.argument_shapes.get(name, ()), strict=False

@@ -40,9 +40,10 @@ class Contest:
     def __init__(self, session: Session, job: Job) -> None:
         if job.packaging.keeps_weights_outside and not session.runner.is_local:
             raise ProfilerError("parameter files are not sent to a cluster. Drop --scheduler.")
-        self.session, self.job = session.for_models(), job
+        self.session = session.for_models()
         packaging = replace(job.packaging, can_read_files=session.runner.is_local)
         self.builds = ModelBuilds(job.model, job.folder, self.session.compiler, packaging)
+        self.job = job = replace(job, model=self.builds.model)
         self.trials: dict[str, Trial[str]] = {}
         self.notes = [
             f"{name} is kept, and neither tuned nor checked: its inputs are not all tensors "

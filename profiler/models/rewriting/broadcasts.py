@@ -7,7 +7,7 @@ equal, and reads past the end of the smaller.
 from collections.abc import Iterator
 
 from ...core.errors import quoted
-from ...emitters.guards import refusal
+from ...emitters.guards import equality
 from ..graph.affine import linear_maps, plain_loop
 from ..graph.graph import Graph
 from ..graph.ir import Op, Value, integer_attribute, node_names
@@ -19,7 +19,7 @@ _Axis = tuple[Value, int]
 def guard_sizes(graph: Graph) -> None:
     editor, guarded = Editor(graph), set[object]()
     for op in graph.ops:
-        for pair in _assumed_equal(op):
+        for pair in assumed_equal(op):
             sizes = [_size(graph, *each) for each in pair]
             if sizes[0] == sizes[1] or (op.block, *sizes) in guarded:
                 continue
@@ -31,7 +31,7 @@ def guard_sizes(graph: Graph) -> None:
             editor.splice(_guard(op), values, op)
 
 
-def _assumed_equal(op: Op) -> Iterator[tuple[_Axis, _Axis]]:
+def assumed_equal(op: Op) -> Iterator[tuple[_Axis, _Axis]]:
     """A cast to a static size is what is left where the other operand's size was static."""
     if op.name == "tensor.cast" and hasattr(op.operands[0].type, "rank"):
         for axis in range(getattr(op.result.type, "rank", 0)):
@@ -61,8 +61,4 @@ def _guard(op: Op) -> str:
         f"{node} was given sizes that differ. A dynamic size of 1 is not broadcast: "
         "build with --dim NAME=1 for that"
     )
-    return f"""func.func @guard(%first: index, %second: index) {{
-      %are_equal = arith.cmpi eq, %first, %second : index
-      {refusal("%are_equal", message)}
-      return
-    }}"""
+    return equality(message)

@@ -10,6 +10,7 @@ from iree.compiler import ir
 from ...backends.registry import backend_of
 from ...core.files import digest_of
 from ...core.program import Program, with_flags
+from ...core.sizes import Size, Variable
 from ...emitters.guards import KEEP_GUARDS
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
@@ -27,6 +28,8 @@ from .cached_attention import expand_attention_calls
 from .constants import fold_constants
 from .editor import tidied, tidy
 from .f64 import f64_flags
+from .halves import widen_halves
+from .joins import in_even_steps, periods_of
 from .lowering import computed_elements, in_linalg
 from .miscompiled import avoid_miscompilation, separate_pads, separate_strided_tables
 from .packaging import Packager, Packaging
@@ -73,8 +76,15 @@ class ModelBuilds:
         module = in_linalg(model, folder, compiler)
         avoid_miscompilation(module, model)
         self.weights = Weights([*model.parameters, *packaging.parameters])
+        self._steps: Mapping[Variable, Size] = {}
         if not model.keeps_user_mlir:
-            guard_sizes(self._graph_of(module))
+            guard_sizes(graph := self._graph_of(module))
+            if periods := tuple(periods_of(graph)):
+                inputs = [replace(each, periods=periods) for each in model.inputs]
+                self.model, self._steps = (
+                    replace(model, inputs=inputs),
+                    in_even_steps(graph, inputs),
+                )
         save_bytecode(module, self._source)
         self.elements, self._f64_flags = computed_elements(module), f64_flags(module)
         size = self._source.stat().st_size
@@ -85,7 +95,7 @@ class ModelBuilds:
 
     def _graph_of(self, module: Module) -> Graph:
         shapes = {name: [each.shape for each in own] for name, own in self.model.entries.items()}
-        return Graph(module, self.weights, shapes)
+        return Graph(module, self.weights, shapes, self._steps)
 
     def graph(self) -> Graph:
         """Return a fresh graph that is ready to be matched."""
@@ -94,6 +104,8 @@ class ModelBuilds:
             return graph
         graph = with_known_sizes(graph)
         if not self.model.keeps_user_mlir:
+            if self.target.backend == "cpu" and self.model.node_types and widen_halves(graph):
+                graph = tidied(graph)
             fold_constants(graph, _LARGEST_FOLDED_EARLY)
             graph = with_known_sizes(tidied(graph))
         self._prepared = self._folder / "prepared.mlirbc"

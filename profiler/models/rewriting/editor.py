@@ -21,7 +21,7 @@ def tidy(module: Module) -> None:
 def tidied(graph: Graph) -> Graph:
     """Remove dead and repeated ops, and return a new graph. The old one is no longer valid."""
     tidy(graph.module)
-    return Graph(graph.module, graph.weights, graph.argument_shapes)
+    return Graph(graph.module, graph.weights, graph.argument_shapes, graph.steps)
 
 
 class Editor:

@@ -13,7 +13,7 @@ from ....core.arithmetic import ceil_div, even_block
 from ....core.arrays import Array
 from ....core.target import Target
 from ....emitters.builder import Function, Tensor
-from ....emitters.epilogue import Operands
+from ....emitters.epilogue import Operands, converted
 from ....operations.conv import Conv
 from ...base import Candidate, Knob, Recipe
 from ...config import Config, Dispatch
@@ -87,7 +87,7 @@ class Winograd(Recipe[Conv]):
     takes_ranges = reads_layouts = True
 
     def supports(self, operation: Conv, target: Target) -> bool:
-        return {each.element for each in operation.inputs} == {"f32"} and suits_winograd(operation)
+        return operation.input_type == "f32" and suits_winograd(operation)
 
     def error_bound(self, dispatch: Dispatch[Conv]) -> float:
         return _ERROR_BOUNDS[dispatch.config["tile"]]
@@ -113,7 +113,8 @@ class Winograd(Recipe[Conv]):
         image, matrix, result = transforms(dispatch.config["tile"])
 
         def convolve(given: Operands) -> Tensor:
-            filters = transformed_filters(function.weights, given.rhs, dispatch, matrix, micro)
+            filters = converted(function.weights, given.rhs, "f32")
+            filters = transformed_filters(function.weights, filters, dispatch, matrix, micro)
             given = given.with_tensors(given.lhs, filters)
             kernel = WinogradKernel(micro, dispatch, given, image, result)
             shape = operation.as_matmul().result_shape
