@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+from image_subjects import IMAGES
 from rivals import Loaded, OnnxRuntime, OpenVino
 from subjects import GROUPS, SUBJECTS, Subject
 
@@ -30,6 +31,8 @@ from profiler.operations.cases import Case
 
 _COMMAND = Path(sys.executable).with_name("dispatch-profiler")
 _PEERS = ("ort", "openvino")
+GROUPS["images"] = IMAGES
+SUBJECTS |= IMAGES
 
 
 def build(subject: Subject, call: str, folder: Path, command: Path, flags: list[str]) -> Path:

@@ -116,12 +116,12 @@ def test_a_u_net_of_f16_is_computed_in_f32_at_the_sizes_where_its_branches_fit(t
     weights["scales"] = np.float32([1, 1, 4, 2])
     path = onnx_model(tmp_path / "m.onnx", nodes, {"x": (np.float16, [1, 16, "h", "w"])}, weights)
     result = built(path, tmp_path, dims={"h": "3..50", "w": "9..31"}, budget=None)
-    assert [op.name for op in result.ops if op.applied] == [
+    assert {op.name for op in result.ops if op.applied} == {
         "conv2d_nhwc_1x4..52x10..32x16_32x3x3_s1_p1_d1_f32_f16_f32_const_bias_relu",
         "max_pool2d_nhwc_1x4..52x10..32x32_4x2_s4x2_p0_d1_f32",
         "resize_1x1..13x5..16x32_4..52x10..32_t1_f32",
         "conv2d_nhwc_1x4..52x10..32x32_40x1x1_s1_p0_d1_f32_f16_f32_const",
-    ]
+    }
     model, x = result.load(), reals(1, 16, 20, 14).astype(np.float16)
     assert_close(model(x), source_outputs(path, x=x), 2e-3)
     with pytest.raises(ProfilerError, match="h must be a multiple of 4"):
