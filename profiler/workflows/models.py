@@ -292,5 +292,5 @@ def _race_stock(
                 f"{request.source} has changed since it was built, so IREE's stock modes cannot "
                 "be raced against that build. Pass race_stock=True to race them at once."
             )
-        job = replace(job, known=plan, races_stock=True, delivered=earlier.winner)
+        job = replace(job, known=plan, races_stock=True, earlier=earlier)
         return build_model(job, executor, run_options).result

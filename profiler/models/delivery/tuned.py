@@ -76,7 +76,7 @@ def deliver(
     job, trials, verdict = contest.job, contest.trials, contest.race()
     # A precision that the user named is delivered even if an exact stock mode is faster.
     is_named = ours.plan.precision and job.precision.mode != AUTO and contest.tuned
-    delivered = job.delivered or (TUNED if is_named else "")
+    delivered = job.earlier.winner if job.earlier else TUNED if is_named else ""
     winner, stock = trials.get(delivered, verdict.winner), verdict.best_stock
     final = winner if winner.label == TUNED else _packaged(contest, winner.label)
     sizes_ms = contest.times_by_size()
@@ -210,10 +210,11 @@ def _store(contest: Contest, result: ModelResult, winner: Trial[str]) -> None:
         "profile": result.profile and result.profile.to_dict(),
         "sizes_ms": result.sizes_ms,
     }
-    if result.precision:
-        gain = result.speedup_vs_baseline
-        notes["precision"] = asdict(result.precision)
-        notes["peers"] = {result.baseline: gain.ratio} if gain else {}
+    measured = contest.job.earlier or result  # A later race has no samples and no baseline.
+    if measured.precision:
+        gain = measured.speedup_vs_baseline
+        notes["precision"] = asdict(measured.precision)
+        notes["peers"] = {measured.baseline: gain.ratio} if gain else {}
     name, samples = Path(contest.job.model.name).name, tuple(winner.timing.samples)
     contest.session.save_workload(
         WorkloadResult(

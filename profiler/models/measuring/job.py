@@ -10,7 +10,7 @@ from ...search.search import Observer, SearchOptions
 from ..model import Model
 from ..planning.known import Known
 from ..planning.precision import Precision, Samples
-from ..result import ModelOp
+from ..result import ModelOp, ModelResult
 from ..rewriting.packaging import Packaging
 from ..sources import Source
 
@@ -53,8 +53,8 @@ class Job:
     races_baseline: bool = False
     races_stock: bool = False
     """All of IREE's stock modes are then built and raced, whatever that costs."""
-    delivered: str = ""
-    """If an earlier job delivered this build, the result describes it, whichever wins now."""
+    earlier: ModelResult | None = None
+    """If an earlier job delivered this model, the result is of that build, whichever wins now."""
     precision: Precision = field(default_factory=Precision)
     real_samples: Samples = field(default_factory=dict)
     """These calibrate a narrowed build, and measure its error."""
