@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from profiler import ProfilerError
+from profiler.measure.verify import mismatch
+from profiler.models.checking.narrowed import allowing_for_rounding
 from profiler.models.measuring import readings
 from profiler.models.measuring.precision.losses import Losses, losses_of, relative_l2
 from profiler.models.measuring.precision.mixtures import (
@@ -16,6 +18,8 @@ from profiler.models.measuring.precision.mixtures import (
 )
 from profiler.models.planning.plan import Part
 from profiler.models.planning.precision import Form
+from profiler.models.samples import ModelWorkload
+from profiler.operations.cases import Case
 
 
 def int8_steps(*pairs):
@@ -99,3 +103,20 @@ def test_a_part_is_read_otherwise_only_where_that_is_faster_in_the_model(monkeyp
 
     assert better(0.5) == {"fused", "late"}
     assert better(1.0) == {"late"}
+
+
+def test_a_few_positions_may_be_thrown_off_by_chance_but_not_most():
+    expected, noise, other_noise = np.random.default_rng(0).normal(size=(3, 50, 40))
+    case = Case("a case", [], [expected])
+
+    def is_right(output):
+        (allowing,) = allowing_for_rounding(
+            ModelWorkload([], [case]), lambda _: [output], lambda _: [expected + noise / 100]
+        ).checks
+        return not mismatch(allowing, [output])
+
+    output = expected + other_noise / 100
+    assert is_right(output)
+    assert is_right(output + 0.12 * np.eye(50, 1))
+    assert not is_right(output + np.eye(50, 1))
+    assert not is_right(output + 0.02)

@@ -29,6 +29,7 @@ from ..samples import ModelWorkload, sample_point
 _LEAST_SPREAD = 0.005
 # A build may lose this many times what the interpreter does. Few values leave more to chance.
 _TIMES_EXPLAINED, _TIMES_IF_FEW, _FEW_VALUES = 1.6, 4, 256
+_TIMES_IF_MOST_AGREE = 6
 # Another build of the same plan has to pass too.
 _ROOM_FOR_OTHER_BUILDS = 1.2
 
@@ -46,16 +47,35 @@ def allowing_for_rounding(
     for place in sorted(range(len(cases)), key=lambda p: sum(a.size for a in cases[p].inputs)):
         case = cases[place]
         allowed = np.maximum(allowed, case.spread or 0)
+        spread = allowed
         with suppress(KernelError):  # The check then says what is wrong.
-            if (_distances(call(list(case.inputs)), case) * _ROOM_FOR_OTHER_BUILDS > allowed).any():
-                explained = _distances(as_written(case), case)
-                times = [
-                    _TIMES_IF_FEW if each.size < _FEW_VALUES else _TIMES_EXPLAINED
-                    for each in case.expected
-                ]
-                allowed = np.maximum(allowed, np.nan_to_num(explained * times, posinf=0))
-        cases[place] = replace(case, spread=allowed.tolist())
+            outputs = call(list(case.inputs))
+            if (_distances(outputs, case) * _ROOM_FOR_OTHER_BUILDS > allowed).any():
+                triples = zip(outputs, as_written(case), case.expected, strict=True)
+                usual, at_most = np.transpose([_explained(*each) for each in triples])
+                allowed, spread = np.maximum(allowed, usual), np.maximum(allowed, at_most)
+        cases[place] = replace(case, spread=spread.tolist())
     return replace(workload, checks=cases)
+
+
+def _explained(output: Array, written: Array, expected: Array) -> tuple[float, float]:
+    """Return how far from the expected output a right build usually is, and how far this one may be.
+
+    One flip can throw a few positions far off, and which do is chance. So a build whose typical
+    element errs no more than it should may be further off as a whole.
+    """
+    if not output.shape == written.shape == expected.shape or not expected.size:
+        return 0, 0
+    apart = float(np.nan_to_num(distance(written, expected), posinf=0))
+    if expected.size < _FEW_VALUES:
+        return _TIMES_IF_FEW * apart, _TIMES_IF_FEW * apart
+    with np.errstate(invalid="ignore"):
+        own, right = (
+            np.median(np.nan_to_num(abs(each.astype(np.float64) - expected)))
+            for each in (output, written)
+        )
+    times = _TIMES_IF_MOST_AGREE if own <= _TIMES_EXPLAINED * right else _TIMES_EXPLAINED
+    return _TIMES_EXPLAINED * apart, times * apart
 
 
 def _distances(outputs: list[Array], case: Case) -> Array:
