@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from profiler import ProfilerError
+from profiler import DispatchProfile, ModelProfile, Operation, ProfilerError
+from profiler.backends.registry import resolve_target
 from profiler.measure.verify import mismatch
 from profiler.models.checking.narrowed import allowing_for_rounding
-from profiler.models.measuring import readings
+from profiler.models.measuring.precision.hint import hint_for
 from profiler.models.measuring.precision.losses import Losses, losses_of, relative_l2
 from profiler.models.measuring.precision.mixtures import (
     Step,
@@ -16,7 +17,7 @@ from profiler.models.measuring.precision.mixtures import (
     in_order_of_worth,
     predicted_error,
 )
-from profiler.models.planning.plan import Part
+from profiler.models.planning.plan import Part, Plan
 from profiler.models.planning.precision import Form
 from profiler.models.samples import ModelWorkload
 from profiler.operations.cases import Case
@@ -91,20 +92,6 @@ def test_a_metric_may_count_agreement_or_error():
         losses_of(ours, theirs, lambda a, b: None)
 
 
-def test_a_part_is_read_otherwise_only_where_that_is_faster_in_the_model(monkeypatch):
-    monkeypatch.setattr(readings, "has_other_reading", lambda part: part.name != "pool")
-    starts = {"early": 0, "pool": 3, "fused": 5, "late": 9}
-    draft = [(Part(name, start=start), 2.0) for name, start in starts.items()]
-
-    def better(second_half):
-        times = {0: 3.0, 3: 0.1, 5: 1.0, 7: second_half, 9: 1.5}
-        other = [(Part("other", start=start), time) for start, time in times.items()]
-        return readings.faster_otherwise(draft, other)
-
-    assert better(0.5) == {"fused", "late"}
-    assert better(1.0) == {"late"}
-
-
 def test_a_few_positions_may_be_thrown_off_by_chance_but_not_most():
     expected, noise, other_noise = np.random.default_rng(0).normal(size=(3, 50, 40))
     case = Case("a case", [], [expected])
@@ -120,3 +107,19 @@ def test_a_few_positions_may_be_thrown_off_by_chance_but_not_most():
     assert is_right(output + 0.12 * np.eye(50, 1))
     assert not is_right(output + np.eye(50, 1))
     assert not is_right(output + 0.02)
+
+
+@pytest.mark.parametrize(
+    ("arch", "name", "advice"),
+    [
+        ("znver4", "matmul_64x64x64_f32_const", "--precision=bf16"),
+        ("znver3", "matmul_64x64x64_f32_const", "--precision=auto"),
+        ("cortex-a53", "matmul_64x64x64_f32_const", ""),
+        ("znver4", "matmul_64x64x64_f32", ""),
+    ],
+)
+def test_the_hint_follows_the_cpu_and_the_model(arch, name, advice):
+    operation = Operation.parse(name)
+    plan = Plan((), (Part(operation.name, operation=operation, precision="f32"),))
+    profile = ModelProfile(1, (DispatchProfile("product", 1, 1, 1, operation.name),))
+    assert hint_for(plan, profile, resolve_target(cpu_arch=arch)).partition(" ")[0] == advice

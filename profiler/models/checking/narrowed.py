@@ -59,7 +59,7 @@ def allowing_for_rounding(
 
 
 def _explained(output: Array, written: Array, expected: Array) -> tuple[float, float]:
-    """Return how far from the expected output a right build usually is, and how far this one may be.
+    """Return how far off a right build usually is, and how far this one may be.
 
     One flip can throw a few positions far off, and which do is chance. So a build whose typical
     element errs no more than it should may be further off as a whole.
