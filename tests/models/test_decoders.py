@@ -105,6 +105,28 @@ def test_a_cache_as_long_as_any_mask_keeps_its_length(tmp_path):
     assert_close(list(model.run(feed).values()), source_outputs(path, **feed))
 
 
+@pytest.mark.slow
+def test_tied_embeddings_are_stored_once(tmp_path):
+    """There is a table of f32, one that is exact in f16, and one of nibbles with its scales."""
+    rows, blocks = 1500, {"domain": "com.microsoft", "block_size": 32}
+    weights = {"wide": reals(rows, 128), "half": reals(rows, 128).astype(np.float16).astype("f4")}
+    weights["nibbles"] = np.random.default_rng(0).integers(0, 256, (rows, 4, 16), np.uint8)
+    weights |= {"scales": reals(rows, 4), "by_row": [rows, 64]}
+    nodes = [
+        *(node("Gather", f"{name} ids", f"{name}_rows") for name in ("wide", "half")),
+        *(node("Gemm", f"x {name}", f"{name}_head", transB=1) for name in ("wide", "half")),
+        node("Reshape", "nibbles by_row", "bytes"),
+        node("GatherBlockQuantized", "bytes ids scales", "int4_rows", **blocks),
+        node("MatMulNBits", "x nibbles scales", "int4_head", K=128, N=rows, **blocks),
+    ]
+    feed = {"ids": np.array([0, 1, 63, 64, 700, rows - 1]), "x": reals(1, 128)}
+    outputs = [f"{name}_{use}" for name in ("wide", "half", "int4") for use in ("rows", "head")]
+    path = onnx_model(tmp_path / "m.onnx", nodes, feed, weights, outputs)
+    assert_close(built(path, tmp_path).load()(**feed), source_outputs(path, **feed))
+    once = rows * 128 * (4 + 2 + 0.5)
+    assert once < (tmp_path / "out/tuned_model.mlir").stat().st_size < once + 90_000 + 64_000
+
+
 def traced_branch(has_past):
     """Both branches use the same names, and compute their shapes as TorchScript writes them."""
     start = [node("Shape", "past_key_values.0.key", "past"), node("Gather", "past one", "start")]

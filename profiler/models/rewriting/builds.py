@@ -37,6 +37,7 @@ from .pieces import put_pieces
 from .ranges import drop_repeated_guards, guard_ranges, with_known_sizes
 from .recurrences import expand_recurrences
 from .tables import narrow_tables
+from .tied_tables import share_tied_tables
 
 DEFAULT = "default"
 _HOIST = "--iree-opt-const-expr-hoisting"
@@ -142,7 +143,10 @@ class ModelBuilds:
             graph = tidied(graph)
             if not fold_constants(graph):  # IREE hoists what our interpreter could not fold.
                 flags.append(_HOIST)
-            narrow_tables(graph := tidied(graph))
+            graph = tidied(graph)
+            if self.target.backend == "cpu" and share_tied_tables(graph):
+                graph = tidied(graph)
+            narrow_tables(graph)
             if self.target.backend == "cuda":
                 copy_sliced_operands(graph)
         guard_ranges(graph, self.model.entries)

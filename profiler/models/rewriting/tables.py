@@ -15,8 +15,7 @@ _SMALLEST_TABLE = 1 << 20
 
 
 def narrow_tables(graph: Graph) -> None:
-    """Store f32 embeddings that are exact in bf16 as 16 bits. They then take no more room than the
-    packed copy that a model with tied weights also has."""
+    """Store f32 embeddings that are exact in bf16 as 16 bits."""
     editor = Editor(graph)
     for op in graph.ops:
         if op.name != "util.global.load" or element_of(op.result) != "f32":
