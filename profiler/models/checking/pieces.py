@@ -9,7 +9,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.elements import is_float
 from ...core.program import with_flags
-from ...core.sizes import value_at
+from ...core.sizes import highest, value_at
 from ...measure.evaluation import Evaluator
 from ...measure.trial import Trial
 from ...operations.cases import Case, random_array
@@ -31,6 +31,8 @@ _FLIPS = 0.002
 _STEP_OF_BF16 = 2**-7
 # A dynamic size is checked past a register tile, at a multiple of none, and at its lowest.
 _STEPS_UP = (19, 0)
+# The interpreter holds several copies of a piece's weights in f32.
+_MOST_WEIGHTS = 1 << 26
 
 
 class PieceChecker:
@@ -46,6 +48,15 @@ class PieceChecker:
         for place, (match, config) in replacements(sites, plan).items():
             keys[place] = piece_of(graph, match), config
             matches[keys[place]] = match
+        for key, match in matches.items():
+            if any(
+                highest(graph.count(view.base) or 0) > _MOST_WEIGHTS
+                for view in match.operands
+                if graph.is_constant(view.base)
+            ):
+                self._outcomes[key] = partial(
+                    replace, unchecked="its weights are too large to interpret"
+                )
         flags, target = with_flags(plan.flags, [KEEP_F64]), self._evaluator.target
         programs = {
             key: replace(emit_piece(*key, target, stands_alone=True), flags=flags, evidence=())

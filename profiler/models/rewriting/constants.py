@@ -2,11 +2,10 @@
 
 from math import inf, prod
 
-import numpy as np
-
 from ..graph.graph import Graph
 from ..graph.interpreter import Interpreter
 from ..graph.ir import Op, defining_op, element_of, static_shape, users_of
+from ..spilling import Spill
 from ..weights import SMALLEST_SET_ASIDE
 from .editor import Editor
 
@@ -22,14 +21,14 @@ def fold_constants(graph: Graph, largest_count: float = inf) -> bool:
         for op in graph.ops
         if len(op.results) == 1 and _is_worth_folding(graph, op, largest_count)
     }
-    arrays = {}
+    arrays, spill = {}, Spill()
     for op in graph.ops:
         if len(op.results) != 1 or (value := op.result) not in foldable:
             continue
         if all(len(user.results) == 1 and user.result in foldable for user in users_of(value)):
             continue
         try:
-            arrays[value] = np.ascontiguousarray(Interpreter(graph).array(value))
+            arrays[value] = spill.kept(Interpreter(graph).array(value))
         except (NotImplementedError, IndexError):
             folded_all = False
     for value, array in arrays.items():

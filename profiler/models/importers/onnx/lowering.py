@@ -11,6 +11,7 @@ from onnx_ir.passes import common as passes
 
 from ....core.arrays import Array
 from ....core.errors import ProfilerError, quoted
+from ...spilling import Spill
 from ...weights import SMALLEST_SET_ASIDE
 from .inference import contradicts, evaluated, folded, forget_sizes, infer_node, refine
 from .known import is_known, is_random, objection_to
@@ -52,7 +53,7 @@ class _Lowering:
     def __init__(self, model: ir.Model) -> None:
         self._model, self.opset = model, model.opset_imports.get("", 0)
         self.refusals: list[str] = []
-        self._numbers = count()
+        self._numbers, self._spill = count(), Spill()
         self._written: dict[object, Sequence[Value]] = {}
         self._changed: set[Value] = set()
         self._op_types = {node.name: full_name(node) for node in model.graph.all_nodes()}
@@ -87,6 +88,8 @@ class _Lowering:
         return self._written[key]
 
     def constant(self, array: Array, user: ir.Node) -> Value:
+        # A file's own weights are mapped already, and are read-only.
+        array = self._spill.kept(array) if array.flags.writeable else array
         tensor = ir.Tensor(array, name=self.new_name())
         kind = ir.TensorType(tensor.dtype)
         value = Value(name=tensor.name, type=kind, shape=tensor.shape, const_value=tensor)

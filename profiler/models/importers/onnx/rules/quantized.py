@@ -114,8 +114,10 @@ def matmul_nbits(
         raise UnsupportedError("its weights are reordered, or are not constants", CURE)
 
     def unpacked(array: Array) -> Array:
-        parts = [array.reshape(N, -1) >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
-        return np.stack(parts, -1).reshape(N, -1)
+        fields = np.empty((*array.shape, 8 // bits), np.uint8)
+        for place, shift in enumerate(range(0, 8, bits)):
+            np.right_shift(array, shift, fields[..., place])
+        return np.bitwise_and(fields, (1 << bits) - 1, fields).reshape(N, -1)
 
     if accuracy_level == _INT8_ACCURACY_LEVEL and K % block_size == 0:
         a = _through_int8(w, a, K, block_size)

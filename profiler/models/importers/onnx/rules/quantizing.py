@@ -67,7 +67,7 @@ def dequantized_blocks(
         zero = None if zero is None else zero.take(places, axis)
         block = common
     margins = [(0, scale.shape[axis] * block - length if a == axis else 0) for a in range(x.ndim)]
-    padded = np.pad(x, margins)
+    padded = np.pad(x, margins) if np.any(margins) else x
     blocks = w.constant(padded.reshape(*x.shape[:axis], -1, block, *x.shape[axis + 1 :]))
     zeros = None
     if zero is not None:
