@@ -1,7 +1,8 @@
 """The executable around explicit loops, and the dispatch that runs it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from ..core.sizes import Size, count_of, variables_of
 from .attributes import cpu_info
@@ -34,6 +35,7 @@ def dispatch_loops(
     tile: tuple[int, int, int],
     updated: Sequence[Buffer] = (),
     parts: Sequence[Part] = (),
+    known: Iterable[Size] = (),
 ) -> list[Tensor]:
     """Dispatch loops on a CPU. The pipeline leaves them alone, so `tile` only describes them."""
     parallel, reduction = {"m": tile[0], "n": tile[1]}, {"k": tile[2]}
@@ -41,7 +43,9 @@ def dispatch_loops(
         function, "mnk", "Default", vector_common_parallel=parallel, vector_reduction=reduction
     )
     count = workgroups if callable(workgroups) else lambda _: workgroups
-    return dispatch_code(function, code, inputs, outputs, count, info, updated=updated, parts=parts)
+    return dispatch_code(
+        function, code, inputs, outputs, count, info, updated=updated, parts=parts, known=known
+    )
 
 
 def by_threads(code: Block, threads: int, count: int, most: int) -> Index:
@@ -70,8 +74,9 @@ def dispatch_code(
     aligns_results: bool = False,
     updated: Sequence[Buffer] = (),
     parts: Sequence[Part] = (),
+    known: Iterable[Size] = (),
 ) -> list[Tensor]:
-    """The variables in the tensors' shapes are known to `code` and to `workgroups`.
+    """`code` and `workgroups` may use the variables in the tensors' shapes and in `known`.
 
     IREE may write a result straight into a larger tensor, at any offset. `aligns_results` ties each
     to an allocation of its own instead. Inputs that are `updated` in place are the last results.
@@ -79,7 +84,7 @@ def dispatch_code(
     symbol = f"{function.symbol}_dispatch_loops{len(function.executables) or ''}"
     results = [Tensor(function.fresh(b.name[1:]), tuple(s), b.element) for b, s in outputs.items()]
     tensors = [*inputs.values(), *results]
-    sizes = [each.name for each in variables_of(size for t in tensors for size in t.shape)]
+    sizes = [each.name for each in variables_of(chain(known, *(t.shape for t in tensors)))]
     indices = [f"{name}: index" for name in sizes]
     bindings = {b: f"{b.name}_binding: !stream.binding" for b in (*inputs, *outputs)}
     arguments = [*map(bindings.__getitem__, inputs), *indices, *map(bindings.__getitem__, outputs)]

@@ -9,10 +9,10 @@ import numpy as np
 from .description import IN_PLACE_STEP, DescribedInput, ModelDescription
 from .elements import NUMPY_TYPES, Array, with_sign
 from .inputs import checked, in_order
-from .positions import CACHE_POSITION
+from .positions import BRANCH_FLAG, CACHE_POSITION
 from .sharing import ALIGNMENT, Storage
 
-Call = Callable[[str, list[Array], Storage], list[Array]]
+Call = Callable[[str, list[Array], Storage | None], list[Array]]
 
 
 def caches_in_place(description: ModelDescription, call: Call) -> "InPlaceCaches | None":
@@ -44,6 +44,12 @@ class InPlaceCaches:
         inputs, arguments = (description.functions[name] or [] for name in ("main", function))
         self.pairs = {inputs[place].name: output for place, output in caches.items()}
         self._caches, self._count = {place: arguments[place] for place in caches}, len(arguments)
+        self._axes = {
+            place: axis
+            for place, own in self._caches.items()
+            for axis, size in enumerate(inputs[place].shape)
+            if size != own.shape[axis]
+        }
         self._inputs = [each for each in inputs if each.name not in self.pairs]
         self._names = [each.name for each in self._inputs]
         outputs = [each.name for each in description.outputs["main"]]
@@ -61,7 +67,9 @@ class InPlaceCaches:
         sizes = dict(self._sizes) if self.length else {}
         arrays = checked(self._inputs, self._ranges, in_order(self._names, (), feed), sizes)
         storage = self._storage_for(sizes)
-        if self._function == IN_PLACE_STEP:
+        if BRANCH_FLAG in self._names and not arrays[self._names.index(BRANCH_FLAG)].all():
+            results = self._first_call(arrays, storage)
+        elif self._function == IN_PLACE_STEP:
             arrays.append(np.zeros(self.length, np.int8))
             *results, grown = self._call(IN_PLACE_STEP, arrays, storage)
             self.length = int(grown)
@@ -70,6 +78,16 @@ class InPlaceCaches:
             self.length = int(np.max(feed[CACHE_POSITION], initial=-1)) + 1
         pairs = zip(self._outputs.items(), results, strict=True)
         return {name: with_sign(array, element) for (name, element), array in pairs}
+
+    def _first_call(self, arrays: list[Array], storage: Storage) -> list[Array]:
+        """Call a merged decoder's branch that has no past, and store the caches that it makes."""
+        for place, axis in self._axes.items():
+            arrays.insert(place, storage.arrays[place].take([], axis))
+        results = self._call("main", arrays, None)
+        for place, axis in self._axes.items():
+            self.length = (made := results[self._results[place]]).shape[axis]
+            storage.arrays[place][(*[slice(None)] * axis, slice(self.length))] = made
+        return [each for place, each in enumerate(results) if place not in self._results.values()]
 
     def rewind(self, length: int) -> None:
         self.length = length

@@ -9,13 +9,13 @@ from .elements import Array
 from .inputs import TensorInfo, as_array
 
 TOKEN_INPUTS = ("input_ids", "decoder_input_ids", "inputs_embeds")
-CACHE_POSITION = "cache_position"
+CACHE_POSITION, BRANCH_FLAG = "cache_position", "use_cache_branch"
 # Each takes the batch, the positions so far and the count of new ones. No token is padding.
 _FILLERS: dict[str, Callable[[int, int, int], Array]] = {
     "attention_mask": lambda batch, past, new: np.ones((batch, past + new), np.int64),
     "position_ids": lambda batch, past, new: np.tile(np.arange(past, past + new), (batch, 1)),
     CACHE_POSITION: lambda batch, past, new: np.arange(past, past + new),
-    "use_cache_branch": lambda batch, past, new: np.array([past > 0]),
+    BRANCH_FLAG: lambda batch, past, new: np.array([past > 0]),
 }
 
 

@@ -52,9 +52,10 @@ class Storage:
 
     def __init__(self, arrays: Mapping[int, Array], results: Mapping[int, int], count: int) -> None:
         """`arrays` are by place among `count` arguments. `results` has where each returns."""
-        self._arrays = dict(sorted(arrays.items()))
+        self.arrays = dict(sorted(arrays.items()))
         self._returned = {results[place]: array for place, array in arrays.items()}
         self._other_places = [place for place in range(count) if place not in arrays]
+        self._result_places: list[int] = []
         self._views: dict[Device, _DeviceBuffers] = {}
         self._is_updated_in_place = False
 
@@ -65,11 +66,13 @@ class Storage:
     def among(self, device: Device, others: Sequence[Any]) -> list[Any]:
         """Return all of a call's arguments."""
         if device not in self._views:
-            wrapped = {place: _wrapped(device, array) for place, array in self._arrays.items()}
+            wrapped = [None] * (len(self.arrays) + len(others))
+            for place, array in self.arrays.items():
+                wrapped[place] = _wrapped(device, array).ref
             self._views[device] = _DeviceBuffers(wrapped, device)
-        views = list(others)
-        for place, view in self._views[device].buffers.items():
-            views.insert(place, view)
+        views = list(self._views[device].buffers)
+        for place, view in zip(self._other_places, others, strict=True):
+            views[place] = view
         return views
 
     def other_results(self, results: BufferList) -> list[Any]:
@@ -82,8 +85,8 @@ class Storage:
                     array.reshape(-1).view(_BYTE)[:] = returned
                     copies += 1
             self._is_updated_in_place = not copies
-        places = (place for place in range(len(results)) if place not in self._returned)
-        return [results.get_as_object(place, rt.HalBufferView) for place in places]
+            self._result_places = [p for p in range(len(views)) if p not in self._returned]
+        return [results.get_as_object(place, rt.HalBufferView) for place in self._result_places]
 
 
 def import_arrays(
@@ -125,7 +128,7 @@ def wrap_results(device: Device, views: Sequence[Any], imported: Sequence[Span])
 
 
 def _span(array: Array) -> Span:
-    start = array.ctypes.data
+    start = array.__array_interface__["data"][0]
     return start, start + array.nbytes
 
 

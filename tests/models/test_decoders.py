@@ -92,7 +92,7 @@ def test_a_narrow_precision_halves_a_session_s_cache(tmp_path):
     session = model.session()
     logits = [session.run({"input_ids": part})["logits"] for part in np.split(ids, [6, 7], 1)]
     assert_close(np.concatenate(logits, 1), [expected], 0.02)
-    assert {each.dtype.name for each in session._in_place._storage._arrays.values()} == {"float16"}
+    assert {each.dtype.name for each in session._in_place._storage.arrays.values()} == {"float16"}
 
 
 @pytest.mark.slow
@@ -179,6 +179,7 @@ def test_a_decoder_that_is_merged_under_one_if(tmp_path):
         assert_close(session.run(feed)["logits"], [logits])
     with pytest.raises(ProfilerError, match="an index outside its table of 12"):
         session.run({"input_ids": IDS[:, :2]})
+    assert session._in_place.length == 11
 
 
 class StaticCache(torch.nn.Module):

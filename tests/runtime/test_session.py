@@ -130,7 +130,7 @@ def test_the_module_appends_to_the_session_s_own_memory(model, monkeypatch):
     session = model.session()
     for start in range(3):
         session.run({"ids": IDS[:, start : start + 1]})
-    assert addresses == {session._in_place._storage._arrays[1].ctypes.data}
+    assert addresses == {session._in_place._storage.arrays[1].ctypes.data}
 
 
 def test_a_model_with_no_cache_is_refused(tmp_path):

@@ -14,6 +14,7 @@ from ...core.errors import ProfilerError
 from ...core.sizes import Polynomial, highest
 from ...emitters import caches
 from ...runtime.description import IN_PLACE_STEP
+from ...runtime.positions import BRANCH_FLAG
 from ...runtime.session import state_pairs
 from ..graph.cached_attention import CACHED_ATTENTION
 from ..graph.files import parse_file, save_bytecode
@@ -58,6 +59,8 @@ def with_caches_in_place(model: Model, is_required: bool, in_halves: bool = Fals
     module = parse_file(model.path)
     step = functions_of(module)[MAIN].clone(ir.InsertionPoint(module.body)).operation
     ir.SymbolTable.set_symbol_name(step, IN_PLACE_STEP)
+    if BRANCH_FLAG in input_names:
+        _keep_later_branch(step, body_arguments(step)[input_names.index(BRANCH_FLAG)])
     found = _caches(step, model)
     if not is_required:
         found = [c for c in found if pairs.get(input_names[c.argument]) == output_names[c.result]]
@@ -94,6 +97,18 @@ def with_caches_in_place(model: Model, is_required: bool, in_halves: bool = Fals
     others_now = {**model.others, IN_PLACE_STEP: inputs}
     results = {**model.results, IN_PLACE_STEP: elements}
     return replace(model, path=path, others=others_now, results=results)
+
+
+def _keep_later_branch(function: Op, flag: Value) -> None:
+    """The twin of a merged decoder is its branch with a past. `main` makes the first call."""
+    for op in body_of(function):
+        if kind_of(op) == "If" and op.operands[0] == flag:
+            *body, end = list(op.regions[1].blocks[0].operations)  # `else_branch` comes first.
+            for inner in body:
+                inner.move_before(op)
+            for old, new in zip(op.results, end.operands, strict=True):
+                old.replace_all_uses_with(new)
+            op.erase()
 
 
 def _caches(function: Op, model: Model) -> list[_Cache]:

@@ -37,6 +37,8 @@ class LoopKernel:
     pools_scratch = False
     """If so, all scratch memory has static sizes and shares its bindings. The host takes time over
     each binding, which shows in a kernel of a few microseconds."""
+    known: Shape = ()
+    """The code may use these sizes, though no operand's shape shows them."""
 
     def __init__(
         self,
@@ -207,7 +209,15 @@ class LoopKernel:
         tile = tile or self.config
         described = tile["mr"] or 1, tile["nr"] or self.code.lanes, tile["kr"]
         results = dispatch_loops(
-            function, self.code, inputs, outputs, workgroups, described, self.updated, parts
+            function,
+            self.code,
+            inputs,
+            outputs,
+            workgroups,
+            described,
+            self.updated,
+            parts,
+            self.known,
         )
         return results[: 1 + len(self._further)] + results[len(outputs) :]
 

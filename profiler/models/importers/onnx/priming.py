@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ....core.arrays import Array
+from ....runtime.positions import BRANCH_FLAG
 from ....runtime.session import state_pairs
 from ...samples import sample_inputs
 from ...signature import Input, point_at, ranges_of
@@ -25,7 +26,7 @@ def primed_inputs(path: Path, inputs: Sequence[Input]) -> list[Array]:
     pairs = state_pairs(names, [str(each.name) for each in outputs])
     vocabulary = outputs[0].shape[-1] if outputs[0].name == "logits" and outputs[0].shape else None
     ranges = ranges_of(inputs)
-    if "use_cache_branch" in names or not isinstance(vocabulary, int):
+    if BRANCH_FLAG in names or not isinstance(vocabulary, int):
         return []
     room = [each.high for name, each in ranges.items() if "past" in name and each.low == 0]
     if not room:

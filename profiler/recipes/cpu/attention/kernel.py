@@ -54,6 +54,7 @@ class AttentionKernel(LoopKernel):
         super().__init__(micro.code, dispatch.config, sharing, given, (1, 1, result_count), "f32")
         operation, self.workgroups = self.operation, count_of(self.grid)
         self.queries, self.keys = operation.size("queries"), operation.size("keys")
+        self.known = (self.keys,)  # A cache in place is longer than its keys.
         self.key_heads = operation.size("batch") * operation.key_heads
         self.layouts = self._layouts()
         self.result_layout = operation.by_head(operation.outputs[0])
