@@ -20,6 +20,8 @@ from ....operations.attention import Attention
 from .kernel import KEY, LOWEST_FINITE, VALUE, AttentionKernel
 
 _MOST_SLICES = 16
+# Memory serves several streams faster than one, so keys are read from so many places at once.
+_STREAMS = 4
 # So many heads are multiplied at once. Others find a block of values still in the nearest cache.
 _MOST_MEMBERS, _VALUE_BLOCK = 4, 64
 
@@ -103,13 +105,24 @@ class FewQueries:
         with code.loop("member", 0, self.group) as member:
             kernel.stage_query(head + member, query, staged + member * depth)
 
+        run = lanes // _STREAMS
+        length = code.ceil_divide(count, lanes) * run
+        streams = [number * length for number in range(_STREAMS)]
+
+        def key_at(place: Index) -> Index:
+            """The last key stands in for those past the end, which get no weight."""
+            return first + code.minimum(place, count - 1)
+
         def score(at: Index, member: Index, members: int) -> None:
             queries = [staged + (member + each) * depth for each in range(members)]
-            places = [first + code.minimum(at + lane, count - 1) for lane in range(lanes)]
+            places = [key_at(start + at + lane) for start in streams for lane in range(run)]
             for each, products in enumerate(self._products(queries, head, places)):
-                code.store(products, scores + (member + each) * stride + at)
+                for number, start in enumerate(streams):
+                    picks = range(number * run, (number + 1) * run)
+                    part = code.shuffle(products, products, code.register, picks)
+                    code.store(part, scores + (member + each) * stride + start + at, lanes=run)
 
-        with code.loop("key", 0, count, lanes) as at:
+        with code.loop("key", 0, length, run) as at:
             self._each_chunk(partial(score, at))
         with code.loop("member", 0, self.group) as member:
             row, place = scores + member * stride, (head + member, query, first)
@@ -119,11 +132,13 @@ class FewQueries:
                 code.store(vector, states + member * self.width + number * lanes)
 
         def add(block: Range, member: Index, members: int) -> None:
-            weights = [scores + ((member + each) * stride - first) for each in range(members)]
+            weights = [scores + (member + each) * stride for each in range(members)]
             totals = [states + (member + each) * self.width + 2 * lanes for each in range(members)]
-            self._add_values(weights, totals, head, block)
+            self._add_values(
+                weights, totals, head, block, lambda at: [(s + at, key_at(s + at)) for s in streams]
+            )
 
-        with code.blocks("block", first, first + count, _VALUE_BLOCK) as block:
+        with code.blocks("block", 0, length, _VALUE_BLOCK // _STREAMS) as block:
             self._each_chunk(partial(add, block))
 
     def _each_chunk(self, emit: Callable[[Index, int], None]) -> None:
@@ -150,23 +165,33 @@ class FewQueries:
         return totals
 
     def _add_values(
-        self, weights: list[Buffer], totals: list[Buffer], head: Index, keys: Range
+        self,
+        weights: list[Buffer],
+        totals: list[Buffer],
+        head: Index,
+        steps: Range,
+        keys_of: Callable[[Index], list[tuple[Index, Index]]],
     ) -> None:
+        """`keys_of` gives a step's key in each stream, with its place among the weights."""
         code, kernel, depth = self.code, self.kernel, self.operation.value_depth
         vectors = code.split(depth)
         most = (kernel.micro.target.vector_registers - 2) // (len(weights) + 1)
         count = even_block(len(vectors), most)
 
-        def step(columns: list[tuple[int, int]], key: Index, sums: Values) -> Values:
-            row = kernel.row(VALUE, head, key)
-            if columns[0][0] == 0:
-                kernel.prefetch_later(VALUE, row)
-            values = [kernel.floats(row + at, valid) for at, valid in columns]
-            pairs = product([code.broadcast(each + key) for each in weights], values)
-            return [code.multiply_add(*pair, own) for pair, own in zip(pairs, sums, strict=True)]
+        def step(columns: list[tuple[int, int]], number: Index, sums: Values) -> Values:
+            for place, key in keys_of(number):
+                row = kernel.row(VALUE, head, key)
+                if columns[0][0] == 0:
+                    kernel.prefetch_later(VALUE, row)
+                values = [kernel.floats(row + at, valid) for at, valid in columns]
+                pairs = product([code.broadcast(each + place) for each in weights], values)
+                sums = [
+                    code.multiply_add(*pair, own) for pair, own in zip(pairs, sums, strict=True)
+                ]
+            return sums
 
         for columns in (vectors[first : first + count] for first in range(0, len(vectors), count)):
             places = [total + at for total in totals for at, _ in columns]
-            sums = code.unrolled(keys, 1, [code.zeros()] * len(places), partial(step, columns))
+            sums = code.unrolled(steps, 1, [code.zeros()] * len(places), partial(step, columns))
             for place, own in zip(places, sums, strict=True):
                 code.store(code.add(code.load(place), own), place)

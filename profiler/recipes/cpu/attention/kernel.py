@@ -22,7 +22,7 @@ from ..sharing import Axis, Sharing
 LOWEST_FINITE = -3.4028234e38
 QUERY, KEY, VALUE = range(3)
 _SHORTEST_SLICE = 64
-_BYTES_AHEAD = 4096
+_BYTES_AHEAD = 2048
 _KEYS_WORTH_SCANNING = 256
 _LARGE_PRODUCT = 1e4
 # Packing the keys and values takes as long as this many queries do.

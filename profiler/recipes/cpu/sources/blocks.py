@@ -137,9 +137,15 @@ class WeightBlocks(RhsSource):
         def one_word(word: Index, sums: Values) -> Values:
             words = self.columns(tile, word)
             for k in range(self.depth):
-                fields = (code.bits(w, k % 4 * 8 + k // 4 * 4, 2**self.bits - 1) for w in words)
-                weights = [code.convert(each, "i32", "f32") for each in fields]
-                sums = self.micro.update(self._rows(tile, word * self.depth + k), weights, sums)
+                shift, rows = k % 4 * 8 + k // 4 * 4, self._rows(tile, word * self.depth + k)
+                mask = 2**self.bits - 1
+                if 2 * tile.height <= len(words) and 0 < shift < 32 - self.bits:
+                    # Scaling a few rows down takes fewer instructions than shifting the weights.
+                    factor = number(code, 2.0**-shift)
+                    rows = map(partial(apply, code, "arith.mulf", factor), rows)
+                    shift, mask = 0, mask << shift
+                weights = [code.convert(code.bits(w, shift, mask), "i32", "f32") for w in words]
+                sums = self.micro.update(rows, weights, sums)
             return sums
 
         bounds = first, first + self.block_words, 1
