@@ -45,11 +45,15 @@ def test_a_layer_is_five_operations_and_its_cache_stays_in_place(tmp_path):
         sizes = {"K": k, "N": n, "bits": 4, "block_size": 32, "accuracy_level": 4}
         return fused("MatMulNBits", f"{x} {name}_bits {name}_scales - - {bias}", name, **sizes)
 
-    weights["bias"] = reals(64)
+    weights |= {"bias": reals(64), "half": reals(32)}
     nodes = [
         node("SimplifiedLayerNormalization", "x gain", "a"),
-        product("qkv", "a", 128),
-        attention("qkv - -", "heads"),
+        product("q", "a", bias="bias"),
+        product("k", "a", 32),
+        product("v", "a", 32),
+        node("Add", "k half", "keys"),
+        node("Add", "half v", "values"),
+        attention("q keys values", "heads"),
         product("out", "heads", 64),
         fused("SkipSimplifiedLayerNormalization", "x out gain", "b - - sum"),
         product("gate", "b", 64),
@@ -66,7 +70,7 @@ def test_a_layer_is_five_operations_and_its_cache_stays_in_place(tmp_path):
     result = built(path, tmp_path, *samples, dims={"new": "1..9", "past": "0..30"})
     assert kinds_in(result) == {"block_matmul", "cached_attention"}
     assert {op.name.split("_b32_sbf16_")[1] for op in result.ops if "matmul" in op.name} == {
-        "rms_norm_rounded",
+        "rms_norm_rounded_bias",
         "rounded_add",
         "rms_norm_rounded_gated_silu",
     }

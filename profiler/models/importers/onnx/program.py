@@ -20,6 +20,7 @@ from .known import TYPES, type_refusal
 from .last_logits import keep_last_logits
 from .lowering import is_weight, lower
 from .priming import primed_inputs
+from .projections import join_projections
 from .reference import node_values, nudged_outputs, reference
 from .rules.broadcasting import mark_dynamic_broadcasts
 from .rules.quantizing import NIBBLES
@@ -59,6 +60,7 @@ def import_model(
     node_types = {node.name or "": node.op_type for node in model.graph.all_nodes()}
     _move_unofficial_ops(model)
     _widen_nibbles(model)
+    join_projections(model)
     _set_weights_aside(model)
     _name_values_apart(model)
     model = _upgraded(model)
