@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+HOLD_DRAWS = "hold_draws"
+"""A module that draws random numbers has this function, after which it draws the same ones."""
 PREPARE, PREPARED = "_prepare", "_prepared"
 """These suffixes name the function that packs constant weights and the one that takes them."""
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from math import gcd, prod
 
+FOUND = "%found"
+"""This starts the name of a variable that a model computes from values."""
+
 
 @dataclass(frozen=True, order=True)
 class Variable:
@@ -114,6 +117,16 @@ def _replaced(size: Size, value_of: Callable[[Variable], Size]) -> Size:
     if isinstance(size, int):
         return size
     return sum(count_of([factor, *map(value_of, monomial)]) for monomial, factor in _parts(size))
+
+
+def with_values(size: Size, values: Mapping[Variable, int]) -> Size:
+    """Replace only the variables that have a value."""
+    return substituted(size, lambda each: values.get(each, Polynomial.of(each)))
+
+
+def may_be_zero(variable: Variable) -> bool:
+    """Recipes take such a variable to be at least 1, and their dispatches are skipped at 0."""
+    return variable.name.startswith(FOUND) and variable.name.endswith("_or_0")
 
 
 def value_at(size: Size, values: Mapping[Variable, int]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from ..core.sizes import Size, count_of, variables_of
+from ..core.sizes import Polynomial, Size, count_of, may_be_zero, variables_of
 from .attributes import cpu_info
 from .builder import Block, Function, Index, Tensor, names_of, signless, variable
 from .loops import WORKGROUP_COUNT, Loops
@@ -104,6 +104,8 @@ def dispatch_code(
             f"{part.buffer.name} = stream.binding.subspan {start} : !stream.binding -> {sized}"
         )
     count = workgroups(counting)
+    for each in filter(may_be_zero, variables_of(size for t in tensors for size in t.shape)):
+        count = count * counting.minimum(Polynomial.of(each), 1)
     is_fixed = isinstance(count, int)
     if is_fixed:
         counting.line(f"%count = arith.constant {count} : index")

@@ -1,6 +1,6 @@
 """Forms of linalg and tensor ops that recipes are put together from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ..core.arithmetic import ceil_div
@@ -163,7 +163,7 @@ def window_text(function: Function, *lists: Sequence[Size]) -> str:
 
 
 def insert(
-    function: Function, source: Tensor, whole: Tensor, start: Sequence[int], steps: Sequence[int]
+    function: Function, source: Tensor, whole: Tensor, start: Sequence[Size], steps: Sequence[int]
 ) -> Tensor:
     window = window_text(function, start, source.shape, steps)
     text = f"tensor.insert_slice {source.name} into {whole.name}{window} : {source.type} into"
@@ -308,3 +308,63 @@ def reverse(function: Function, source: Tensor, axis: int) -> Tensor:
     )
     parts = [crop(function, source, shape, start) for start in starts]
     return concatenate(function, parts[::-1], axis) if parts[1:] else source
+
+
+def iota(function: Function, length: Size, element: str) -> Tensor:
+    """Emit the floats that count from 0."""
+    into = function.empty([length], element)
+    text = (
+        f'linalg.generic {{{indexing_maps("n", ["n"])}, iterator_types = ["parallel"]}}\n'
+        f"    outs({into.name} : {into.type}) {{\n^bb0(%unused: {element}):\n"
+        "  %place = linalg.index 0 : index\n  %whole = arith.index_cast %place : index to i32\n"
+        f"  %real = arith.sitofp %whole : i32 to {element}\n  linalg.yield %real : {element}\n}} ->"
+    )
+    return function.tensor("numbers", text, [length], element)
+
+
+def carrying_loop(
+    function: Function,
+    trips: Size,
+    firsts: Sequence[Tensor],
+    trip: Callable[[Size, Sequence[Tensor]], Sequence[str]],
+) -> list[Tensor]:
+    """Emit a loop that threads tensors through `trip`. IREE forgets where in an allocation their
+    first values lie, unless those are kept apart."""
+
+    def apart(first: Tensor) -> Tensor:
+        hidden = keep_apart(function, first)
+        if not variables_of(first.shape):
+            return hidden
+        text = f"flow.tensor.tie_shape {hidden.name} : {function.sized(first.type, first.shape)}"
+        return function.define("apart", text, first.shape, first.element)
+
+    firsts = list(map(apart, firsts))
+    carried, lasts = (
+        [replace(each, name=function.fresh("state")) for each in firsts] for _ in range(2)
+    )
+    pairs = ", ".join(f"{a.name} = {b.name}" for a, b in zip(carried, firsts, strict=True))
+    counter, types = function.fresh("step"), types_of(firsts)
+    bounds = f"{function.index(0)} to {function.index(trips)} step {function.index(1)}"
+    header = f"{names_of(lasts)} = scf.for {counter} = {bounds} iter_args({pairs}) -> ({types})"
+    with function.nested(header + " {"):
+        number = Polynomial.of(Variable(counter))
+        function.line(f"scf.yield {', '.join(trip(number, carried))} : {types}")
+    return lasts
+
+
+def select(function: Function, like: Tensor, mask: str, chosen: str, otherwise: str) -> str:
+    """IREE fails on the dynamic sizes of an `arith.select` of tensors."""
+    into, loops = (
+        function.empty(like.shape, like.element),
+        [f"d{n}" for n, _ in enumerate(like.shape)],
+    )
+    kinds, element = ", ".join(['"parallel"'] * len(loops)), like.element
+    text = (
+        f"linalg.generic {{{indexing_maps(loops, [loops] * 4)}, iterator_types = [{kinds}]}}\n"
+        f"    ins({mask}, {chosen}, {otherwise} : {tensor_type(like.shape, 'i1')}, {like.type}, "
+        f"{like.type}) outs({into.name} : {into.type}) {{\n"
+        f"^bb0(%if: i1, %then: {element}, %else: {element}, %unused: {element}):\n"
+        f"  %either = arith.select %if, %then, %else : {element}\n"
+        f"  linalg.yield %either : {element}\n}} ->"
+    )
+    return function.tensor("selected", text, like.shape, element).name

@@ -1,11 +1,11 @@
 """A recurrent layer in plain linalg: a loop of products and gates for each direction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..core.sizes import Size
 from . import linalg
-from .builder import Function, Index, Tensor, names_of, types_of, variable
+from .builder import Function, Index, Tensor
 from .cells import Cells
 
 
@@ -57,26 +57,5 @@ class PlainRecurrence:
         scalar = function.value("time", f"arith.index_cast {function.index(time)} : index to i32")
         now = function.filled(ends.shape, "i32", scalar)
         runs = function.value("runs", f"arith.cmpi slt, {now.name}, {ends.name} : {ends.type}")
-        types = f"{replace(ends, element='i1').type}, {self._zeros.type}"
         pairs = zip([new[0], *new], [self._number(0), *old], strict=True)
-        return [
-            function.value("kept", f"arith.select {runs}, {a}, {b} : {types}") for a, b in pairs
-        ]
-
-    def loop(
-        self,
-        steps: Size,
-        firsts: Sequence[Tensor],
-        step: Callable[[Index, Sequence[Tensor]], Sequence[str]],
-    ) -> list[Tensor]:
-        function = self._function
-        carried, lasts = (
-            [replace(each, name=function.fresh("state")) for each in firsts] for _ in range(2)
-        )
-        pairs = ", ".join(f"{a.name} = {b.name}" for a, b in zip(carried, firsts, strict=True))
-        counter, types = function.fresh("step"), types_of(firsts)
-        bounds = f"{function.index(0)} to {function.index(steps)} step {function.index(1)}"
-        header = f"{names_of(lasts)} = scf.for {counter} = {bounds} iter_args({pairs}) -> ({types})"
-        with function.nested(header + " {"):
-            function.line(f"scf.yield {', '.join(step(variable(counter), carried))} : {types}")
-        return lasts
+        return [linalg.select(function, self._zeros, runs, *pair) for pair in pairs]

@@ -110,6 +110,10 @@ class Vectors(Loops):
         kind = vector_type(valid, to.element)
         self.line(f"vector.store {vector}, {self._place(to)} : {to.type}, {kind}")
 
+    def store_where(self, mask: str, vector: str, to: Buffer) -> None:
+        types = f"{to.type}, {self.type_of('i1')}, {self.type_of(to.element)}"
+        self.line(f"vector.maskedstore {self._place(to)}, {mask}, {vector} : {types}")
+
     def broadcast(self, source: Buffer) -> str:
         """Load one element into every lane."""
         scalar = self.value("s", f"memref.load {self._place(source)} : {source.type}")

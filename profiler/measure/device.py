@@ -1,13 +1,14 @@
 """What verifying and timing need of a device, beyond loading and calling a module."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import iree.runtime as rt
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.program import PREPARE, PREPARED
+from ..core.program import HOLD_DRAWS, PREPARE, PREPARED
 from ..core.target import Runtime
 from ..runtime.device import (
     BufferList,
@@ -37,6 +38,8 @@ class KernelDevice(Device):
         files = ModuleFiles(kernel.module, kernel.parameters)
         if files not in self._contexts:
             self._contexts[files] = self.load(MappedModule(files))
+            with suppress(LookupError):
+                self._contexts[files].function(HOLD_DRAWS)(to_buffer_list([]))
         return self._contexts[files]
 
     def function(self, kernel: Kernel, suffix: str = "") -> Launch:

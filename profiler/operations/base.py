@@ -278,6 +278,17 @@ class Operation(ABC):
             )
         return cases
 
+    def separate_cases(self, most: Mapping[str, int]) -> list[Case]:
+        """List cases in range, for a kind whose smaller cases are no corners of the largest. Each
+        size goes at most so far past its lowest."""
+        least = self.spread_sizes(2)[0]
+        points = (
+            {name: min(size, least[name] + most[name]) for name, size in sizes.items()}
+            for sizes in self.edge_sizes(LARGEST_TILE)
+        )
+        operations = dict.fromkeys(map(self.at, points))
+        return [own.case_of(f"inputs of {own.name}", own.sample_arguments()) for own in operations]
+
     def case_of(self, label: str, arrays: Sequence[Array]) -> Case:
         """Make a case whose expected results are computed in f64."""
         wide = [a if a.dtype.kind in "iub" else a.astype(np.float64) for a in arrays]

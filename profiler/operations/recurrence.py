@@ -10,20 +10,19 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import ProfilerError
-from ..core.sizes import crossed
+from ..core.sizes import Shape, crossed
 from ..emitters import linalg
 from ..emitters.builder import Function, Index, Tensor
 from ..emitters.epilogue import Operands
 from ..emitters.recurrences import PlainRecurrence
 from .base import (
-    LARGEST_TILE,
     RANGE_PATTERN,
     SIZE_PATTERN,
     Operand,
-    Operation,
     parse_sizes_of_name,
 )
 from .cases import Case
+from .sequential import Sequential
 
 DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 """Each has a flag for each of its passes, which is set if that starts from the end."""
@@ -40,7 +39,7 @@ _MOST_CHECKED_STEPS, _MOST_CHECKED_BATCH = 200, 100
 
 
 @dataclass(frozen=True)
-class Recurrence(Operation):
+class Recurrence(Sequential):
     """Gates are in ONNX's order, and their biases are part of the input's shares."""
 
     steps: int
@@ -55,7 +54,7 @@ class Recurrence(Operation):
     dynamic_fields = ("steps", "batch")
     example = "lstm_64x1x256_f32_bidirectional: steps, batch, hidden units, type and direction"
     suite_keys: ClassVar[Mapping[str, str | None]] = {
-        **Operation.suite_keys,
+        **Sequential.suite_keys,
         "direction": "forward",
     }
 
@@ -71,6 +70,12 @@ class Recurrence(Operation):
         sizes = dict(zip(("steps", "batch", "hidden"), parse_sizes_of_name(match[1]), strict=True))
         form = {"direction": match[2] or "forward", "variant": match[3] or ""}
         return cls.sized(kind, **sizes, **form, has_lengths=bool(match[4]))
+
+    @classmethod
+    def of_operands(cls, kind: str, form: Sequence[str], shapes: Sequence[Shape]) -> "Recurrence":
+        sizes = {"steps": shapes[0][0], "batch": shapes[0][1], "hidden": shapes[1][2]}
+        words = dict(zip(("direction", "variant"), form, strict=False))
+        return cls.sized(kind, **sizes, **words, has_lengths=len(shapes[-1]) == 1)
 
     @property
     def name(self) -> str:
@@ -164,15 +169,7 @@ class Recurrence(Operation):
         return Case(label, arrays, case.expected, relative=_RELATIVE_ERROR)
 
     def cases_in_range(self) -> list[Case]:
-        """Each step depends on those before it, so every size has a reference of its own."""
-        most = {"steps": _MOST_CHECKED_STEPS, "batch": _MOST_CHECKED_BATCH}
-        lowest = self.spread_sizes(2)[0]
-        points = (
-            {name: min(size, lowest[name] + most[name]) for name, size in sizes.items()}
-            for sizes in self.edge_sizes(LARGEST_TILE)
-        )
-        operations = dict.fromkeys(map(self.at, points))
-        return [own.case_of(f"inputs of {own.name}", own.sample_arguments()) for own in operations]
+        return self.separate_cases({"steps": _MOST_CHECKED_STEPS, "batch": _MOST_CHECKED_BATCH})
 
     def in_linalg(self, function: Function, given: Operands) -> list[Tensor]:
         tensors = {each.name: x for each, x in zip(self.inputs, given.tensors, strict=True)}
@@ -183,7 +180,9 @@ class Recurrence(Operation):
             window = (way, 0, 0), (0, batch, hidden)
             firsts = [plain.part(tensors[name], *window) for name in self.state_names]
             step = partial(self._plain_step, function, plain, tensors, way)
-            result, *states = plain.loop(self.size("steps"), [result, *firsts], step)
+            result, *states = linalg.carrying_loop(
+                function, self.size("steps"), [result, *firsts], step
+            )
             pairs = zip(states, lasts, strict=True)
             lasts = [plain.put(state.name, last, *window) for state, last in pairs]
         return [result, *lasts]

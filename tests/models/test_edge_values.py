@@ -167,7 +167,7 @@ def test_what_is_not_known_to_be_right_is_refused_by_its_cause(tmp_path):
     for nodes, inputs, cause in [
         ([node("Identity", "x")], {"x": np.array(["a"], object)}, "input 'x'.* type string"),
         ([node("Unique", "x", name="once")], x, "'once', a Unique.* not supported"),
-        ([node("RandomNormalLike", "x", seed=3.0)], x, "not supported with seed=3"),
+        ([node("Multinomial", "x", seed=3.0)], x, "not supported with seed=3"),
         ([node("Cast", "x", "_a", to=17), node("Cast", "_a", to=1)], x, "type float8e4m3fn"),
         ([node("ReduceSum", "x axes")], x | {"axes": np.array([1])}, "with constant axes"),
     ]:

@@ -12,7 +12,7 @@ from ...core.arrays import Array
 from ...core.errors import ProfilerError
 from ...measure.evaluation import Evaluator
 from ...measure.runner import KernelError
-from ...measure.verify import mismatch, widened
+from ...measure.verify import distance, mismatch, widened
 from ...operations.cases import Case
 from ...runtime.description import IN_PLACE_STEP
 from ..model import MAIN, Model
@@ -33,6 +33,8 @@ from ..sources import Source
 
 _MASKED = 1e30
 _SENSITIVITIES_ALLOWED, _LOOSEST_TOLERANCE, _JUMP = 5, 1e-2, 0.05
+# Zeros are at a distance of 1 from anything, so they never pass.
+_JUMPS_ALLOWED, _WIDEST_SPREAD = 2, 0.75
 # Errors under this share of the tolerance are rounding. A node is blamed for at least this growth.
 _NOISE_SHARE, _LEAST_GROWTH, _CLEAR_GROWTH = 0.01, 4.0, 10.0
 
@@ -122,6 +124,20 @@ def with_sensitivity(cases: Sequence[Case], moved: Sequence[Sequence[Array]]) ->
         replace(case, relative=max(case.relative, min(own, _LOOSEST_TOLERANCE)))
         for case, own in zip(cases, needed, strict=True)
     ]
+
+
+def with_instability(cases: Sequence[Case], moved: Sequence[Sequence[Array]]) -> list[Case] | None:
+    """Hold each output to a spread, if a nudge makes the reference's outputs jump on most cases.
+    No build could then agree with it more closely than it does with itself."""
+    apart = [
+        [distance(own, wanted) for own, wanted in zip(outputs, case.expected, strict=True)]
+        for case, outputs in zip(cases, moved, strict=True)
+        if [each.shape for each in outputs] == [each.shape for each in case.expected]
+    ]
+    if 2 * sum(max(each) >= _JUMP for each in apart) <= len(cases):
+        return None
+    spread = np.clip(_JUMPS_ALLOWED * np.max(apart, 0), cases[0].relative, _WIDEST_SPREAD).tolist()
+    return [replace(case, spread=spread) for case in cases]
 
 
 def _movement(output: Array, expected: Array) -> float:

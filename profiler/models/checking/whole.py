@@ -18,7 +18,7 @@ from ..model import MAIN, Model
 from ..samples import ModelWorkload, Reference, nudged
 from ..sources import Source
 from .in_place import in_place_workload
-from .references import expecting, largest_error, with_reference, with_sensitivity
+from .references import expecting, largest_error, with_instability, with_reference, with_sensitivity
 
 
 class ModelChecker:
@@ -122,6 +122,14 @@ class ModelChecker:
                 moved = [self._evaluator.runner.call(self._stock_reference, each) for each in calls]
         except (ProfilerError, KernelError):
             return False
+        if unstable := with_instability(workload.checks, moved):
+            self.workloads[MAIN] = replace(workload, checks=unstable)
+            self._note(
+                "the whole model is checked only roughly, to within "
+                f"{max(unstable[0].spread):.0%} of an output's size, since the reference's own "
+                "outputs jump when its weights move by a few of their last places"
+            )
+            return True
         checks = with_sensitivity(workload.checks, moved)
         usual, needed = workload.checks[0].relative, max(case.relative for case in checks)
         if needed <= usual:

@@ -70,6 +70,8 @@ class Graph:
         weights: Weights,
         shapes: Mapping[str, Sequence[Shape]] | None = None,
         steps: Mapping[Variable, Size] | None = None,
+        *,
+        is_for_recipes: bool = False,
     ) -> None:
         """`shapes` gives each function's argument shapes, with variables for dynamic sizes.
         `steps` has what some of those are equal to, in every call that is not refused."""
@@ -77,7 +79,7 @@ class Graph:
         self.module, self.weights, self.argument_shapes = module, weights, shapes or {}
         self.ops = ops_of_functions(module)
         self.places = {op: place for place, op in enumerate(self.ops)}
-        arguments = {
+        self.sized_arguments = {
             argument: tuple(substituted(n, lambda v: steps.get(v, Polynomial.of(v))) for n in shape)
             for name, function in functions_of(module).items()
             for argument, shape in zip(
@@ -85,7 +87,7 @@ class Graph:
             )
             if variables_of(shape)
         }
-        self.sizes = SizeAnalysis(self.ops, arguments)
+        self.sizes = SizeAnalysis(self.ops, self.sized_arguments, is_for_recipes=is_for_recipes)
         self.globals = globals_of(module)
 
         # The twin of `main` reads each weight just as `main` does.

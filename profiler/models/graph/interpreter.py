@@ -34,9 +34,9 @@ from .ir import (
     splat_literal,
     values_read,
 )
-from .recurrences import is_recurrence, recurrence_at, tensors_of
 from .scalars import REDUCERS, apply_scalar_op, dtype_of, scalar_of
 from .sizes import RESHAPES
+from .whole_ops import is_kept_whole, operation_at, tensors_of
 
 
 class Interpreter:
@@ -140,14 +140,10 @@ class Interpreter:
         if op.name == "tensor.pad":
             margins = list(zip(*self._lists(op, "static_low", "static_high"), strict=True))
             return np.pad(source, margins, constant_values=self._get(body_of(op)[-1].operands[0]))
-        if is_recurrence(op):
+        if is_kept_whole(op):
             arrays = list(map(self._get, tensors_of(op)))
-            return (
-                recurrence_at(op, source.shape)
-                .case_of("", arrays)
-                .expected[value.result_number]
-                .astype(dtype)
-            )
+            case = operation_at(op, [each.shape for each in arrays]).case_of("", arrays)
+            return case.expected[value.result_number].astype(dtype)
         if op.name == "linalg.pack":
             return _packed(op, source, shape)
         if op.name == "linalg.softmax":

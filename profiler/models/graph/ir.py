@@ -42,6 +42,7 @@ class Op(Protocol):
     context: Any
     regions: Any
     attributes: Any
+    opview: Any
 
     def __hash__(self) -> int: ...
 

@@ -1,6 +1,6 @@
 """The sizes of a model's values, as polynomials in its dynamic dimensions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from ...core.sizes import Shape, Size, count_of, lowest
+from ...core.sizes import FOUND, Polynomial, Shape, Size, Variable, count_of, lowest
 from .affine import linear_maps
 from .cached_attention import is_cached_attention
 from .ir import (
@@ -37,13 +37,23 @@ class SizeAnalysis:
     """Infers shapes and sizes that hold while the inputs are within their ranges. What cannot be
     inferred is None."""
 
-    def __init__(self, ops: Iterable[Op], argument_shapes: Mapping[Value, Shape]) -> None:
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        argument_shapes: Mapping[Value, Shape],
+        *,
+        is_for_recipes: bool = False,
+    ) -> None:
+        """For recipes, a size that depends on values is taken to be at least 1."""
+        self._is_for_recipes = is_for_recipes
+        self.found: dict[Variable, Value] = {}
+        """The sizes that depend on values."""
         self._shapes: dict[Value, Shape | None] = dict(argument_shapes)
         self.integers: dict[Value, Size] = {}
         """The integer scalars whose values are known."""
         self._reals: dict[Value, Real] = {}
         self._elements: dict[Value, Sequence[Number | None]] = {}
-        for op in ops if argument_shapes else ():
+        for op in ops if argument_shapes or any(map(_marks_found_size, ops)) else ():
             self.add(op)
 
     def shape(self, value: Value) -> Shape | None:
@@ -77,6 +87,12 @@ class SizeAnalysis:
 
     def add(self, op: Op) -> None:
         """Analyse the next op in program order."""
+        if _marks_found_size(op):
+            low, high = op.attributes["found"]
+            name = f"{FOUND}{len(self.found)}{'' if low else '_or_0'}"
+            variable = Variable(name, max(low, int(self._is_for_recipes)), high)
+            self.found[variable], self.integers[op.result] = op.result, Polynomial.of(variable)
+            return
         for index, result in enumerate(op.results):
             self._shapes.pop(result, None)
             if isinstance(result.type, ir.RankedTensorType):
@@ -234,6 +250,10 @@ class SizeAnalysis:
         if op.name == "tensor.pad" and (margins := self.mixed(op, "static_low", "static_high")):
             return tuple(map(sum, zip(shapes[0], *margins, strict=True)))
         return None
+
+
+def _marks_found_size(op: Op) -> bool:
+    return op.name == "util.assume.int" and "found" in op.attributes
 
 
 def _dynamic_axes(kind: Any) -> list[bool]:

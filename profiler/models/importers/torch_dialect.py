@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from ...core.sizes import ranged
 from ...emitters.builder import Tensor
 from ..graph.ir import Module, Op, Value, inline
+from ..graph.whole_ops import any_shape
 from .signatures import TORCH_TENSOR
 
 
@@ -39,10 +39,13 @@ def declare(module: Module, text: str) -> None:
 
 
 def tensor_like(name: str, value: Value) -> Tensor:
-    """Describe a torch tensor to the emitters. The ranges of its dynamic sizes mean nothing."""
+    """Describe a torch tensor to the emitters."""
     sizes, element = type_of(value)
-    shape = (ranged(f"%size{n}", 1, 2) if s == "?" else int(s) for n, s in enumerate(sizes))
-    return Tensor(name, tuple(shape), element.removeprefix("s"))
+    return Tensor(
+        name,
+        any_shape(name, [None if s == "?" else int(s) for s in sizes]),
+        element.removeprefix("s"),
+    )
 
 
 def to_builtin(value: Value, tensor: Tensor) -> Value:

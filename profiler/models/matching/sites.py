@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from ...core.errors import ProfilerError
+from ...core.sizes import may_be_zero, variables_of, with_values
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph
-from ..graph.ir import Op, Value, node_names, producer
+from ..graph.ir import Op, Value, node_names, producer, users_of
 from .match import Match
 from .matchers import READINGS
 from .merging import merged
@@ -78,6 +79,16 @@ def _with_merged(graph: Graph, sites: list[Site], fit: Callable[[Match], Fit]) -
     ]
 
 
+def _require_nothing_to_do_at_zero(graph: Graph, match: Match) -> None:
+    results = [
+        graph.count(each) or 0 for each in (match.result, *match.further_results) if users_of(each)
+    ]
+    sizes = (size for view in match.operands for size in graph.shape(view.base) or ())
+    for variable in filter(may_be_zero, variables_of([*results, *sizes])):
+        if any(with_values(count, {variable: 0}) != 0 for count in results):
+            raise UnreadableError("it has a result even if a size that depends on values is 0")
+
+
 def _site_at(
     graph: Graph,
     op: Op,
@@ -96,6 +107,7 @@ def _site_at(
     def without_fused_operands(matches: Iterator[Match]) -> Iterator[Match]:
         for match in matches:
             bases = [view.base for view in match.operands]
+            _require_nothing_to_do_at_zero(graph, match)
             if all(producer(base) not in taken or base in results for base in bases):
                 yield match
 

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
+from math import inf, isqrt
 
-from ...core.sizes import value_at, variables_of
+from ...core.sizes import FOUND, value_at, variables_of
 from ...executors.session import Session
 from ...generators.configs import first_guesses
 from ...generators.sweep import Problem
@@ -20,7 +20,7 @@ from ...search.search import Observer, Search, SearchOptions
 from ...search.tuned import Tuned, described
 from ..planning.plan import Plan
 from ..result import ModelOp, ModelProfile
-from ..signature import timed_points
+from ..signature import distinct_points, timed_points
 from .contest import Contest
 from .job import Job
 
@@ -124,13 +124,20 @@ def _best_config(records: Sequence[Record]) -> list[Config]:
 def _typical_sizes(
     operations: Sequence[Operation], job: Job
 ) -> dict[Operation, list[dict[str, int]]]:
-    """Give each operation the sizes that it has in the user's typical calls."""
-    points = timed_points(job.model.inputs, job.typical) if job.typical else []
-    return {
-        op.canonical(): [{name: value_at(size, at) for name, size in op.ranges} for at in points]
-        for op in operations
-        if op.ranges and points and set(variables_of(s for _, s in op.ranges)) <= set(points[0])
-    }
+    """Give each operation the sizes that it has in the user's typical calls. A size that depends on
+    values is timed in the middle of its range, since the top is only a limit."""
+    points, typical = timed_points(job.model.inputs, job.typical), {}
+    for op in operations:
+        variables = variables_of(size for _, size in op.ranges)
+        found = {each: isqrt(each.high) for each in variables if each.name.startswith(FOUND)}
+        if variables and (job.typical or found) and set(variables) <= {*points[0], *found}:
+            calls = distinct_points(
+                {each: (at | found)[each] for each in variables} for at in points
+            )
+            typical[op.canonical()] = [
+                {name: value_at(size, at) for name, size in op.ranges} for at in calls
+            ]
+    return typical
 
 
 def _survey(

@@ -11,6 +11,8 @@ from ...backends.registry import backend_of
 from ...core.files import digest_of
 from ...core.program import Program, with_flags
 from ...core.sizes import Size, Variable
+from ...core.sizes import variables_of
+from ...emitters import draws
 from ...emitters.guards import KEEP_GUARDS
 from ...toolchain.cache import Build
 from ...toolchain.compiler import Compiler
@@ -30,14 +32,20 @@ from .editor import tidied, tidy
 from .f64 import f64_flags
 from .halves import widen_halves
 from .joins import in_even_steps, periods_of
+from .found_sizes import with_found_sizes
 from .lowering import computed_elements, in_linalg
-from .miscompiled import avoid_miscompilation, separate_pads, separate_strided_tables
+from .miscompiled import (
+    avoid_miscompilation,
+    separate_loop_states,
+    separate_pads,
+    separate_strided_tables,
+)
 from .packaging import Packager, Packaging
 from .pieces import put_pieces
-from .ranges import drop_repeated_guards, guard_ranges, with_known_sizes
-from .recurrences import expand_recurrences
+from .ranges import drop_repeated_guards, guard_ranges, with_known_sizes, with_plain_sizes
 from .tables import narrow_tables
 from .tied_tables import share_tied_tables
+from .whole_ops import expand_whole_ops
 
 DEFAULT = "default"
 _HOIST = "--iree-opt-const-expr-hoisting"
@@ -94,24 +102,27 @@ class ModelBuilds:
         self._packager = Packager(packaging, self.weights, size, self.weight_bytes, has_nodes)
         self._prepared: Path | None = None
 
-    def _graph_of(self, module: Module) -> Graph:
+    def _graph_of(self, module: Module, *, is_for_recipes: bool = False) -> Graph:
         shapes = {name: [each.shape for each in own] for name, own in self.model.entries.items()}
-        return Graph(module, self.weights, shapes, self._steps)
+        return Graph(module, self.weights, shapes, self._steps, is_for_recipes=is_for_recipes)
 
     def graph(self) -> Graph:
         """Return a fresh graph that is ready to be matched."""
-        graph = self._graph_of(parse_file(self._prepared or self._source))
         if self._prepared:
-            return graph
-        graph = with_known_sizes(graph)
+            return self._graph_of(parse_file(self._prepared), is_for_recipes=True)
+        graph = with_known_sizes(self._graph_of(parse_file(self._source)))
         if not self.model.keeps_user_mlir:
             if self.target.backend == "cpu" and self.model.node_types and widen_halves(graph):
                 graph = tidied(graph)
             fold_constants(graph, _LARGEST_FOLDED_EARLY)
             graph = with_known_sizes(tidied(graph))
+            if (marked := with_found_sizes(graph)) is not graph:
+                graph = with_known_sizes(marked)
+            if len(variables_of(graph.sizes.integers.values())) > 1:
+                graph = with_plain_sizes(graph)
         self._prepared = self._folder / "prepared.mlirbc"
         save_bytecode(graph.module, self._prepared)
-        return graph
+        return self._graph_of(graph.module, is_for_recipes=True) if graph.sizes.found else graph
 
     def stock(self, *, is_final: bool = False) -> dict[str, Program]:
         """Return the unchanged model's program in each of IREE's modes."""
@@ -172,10 +183,14 @@ class ModelBuilds:
         evidence: Sequence[str],
         is_final: bool,
     ) -> Program:
-        expand_recurrences(module, self.weights)
+        separate_loop_states(module)
+        expand_whole_ops(module, self.weights)
         expand_attention_calls(module)
         separate_pads(module)
         separate_strided_tables(module)
+        if draws.IS_HELD in ir.SymbolTable(module.operation):
+            parsed = ir.Module.parse(draws.HOLD, module.context)
+            parsed.body.operations[0].clone(ir.InsertionPoint(module.body))
         if self.model.alias:
             twin = functions_of(module)[MAIN].clone(ir.InsertionPoint(module.body))
             ir.SymbolTable.set_symbol_name(twin, self.model.alias)

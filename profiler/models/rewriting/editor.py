@@ -80,7 +80,8 @@ class Editor:
                         self._variables[name, each] = self.dimension(
                             argument, axis, body_of(function)[0]
                         )
-        return [self._variables[name, each] for each in variables]
+        found = self.graph.sizes.found
+        return [found[each] if each in found else self._variables[name, each] for each in variables]
 
     def dimension(self, value: Value, axis: int, before: Op) -> Value:
         text = f"""func.func @dimension(%of: {value.type}) -> index {{

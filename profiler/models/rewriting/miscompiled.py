@@ -61,6 +61,14 @@ def separate_pads(module: Module) -> None:
             op.operands[0] = _behind_a_barrier(op.operands[0], op)
 
 
+def separate_loop_states(module: Module) -> None:
+    """IREE forgets where in an allocation the first value of a loop's state lies."""
+    for loop in [op for op in ops_of_functions(module) if op.name in ("scf.for", "scf.while")]:
+        for place, first in enumerate(loop.operands):
+            if isinstance(first.type, ir.RankedTensorType) and producer(first) is not None:
+                loop.operands[place] = _behind_a_barrier(first, loop)
+
+
 def separate_strided_tables(module: Module) -> None:
     """IREE cannot compile a gather from a strided slice, which it fuses in."""
     for gather in [each for each in ops_of_functions(module) if each.name == "linalg.generic"]:

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from iree.compiler import ir
+
 from ...core.sizes import Polynomial, Size
 from ...emitters.guards import refusal
 from ..graph.graph import Graph
 from ..graph.ir import (
     Module,
+    Op,
     Value,
     body_arguments,
     body_of,
@@ -40,6 +43,38 @@ def with_known_sizes(graph: Graph) -> Graph:
         if len(graph.ops) == count:
             break
     return graph
+
+
+def with_plain_sizes(graph: Graph) -> Graph:
+    """Give equal sizes one value. Where IREE finds out late that two of a dispatch's sizes are
+    equal, it may count the workgroups from another size, and leave a part of the result out."""
+    editor, plain = Editor(graph), dict[tuple[object, Size], Value]()
+    roots = set(graph.sizes.found.values())
+
+    def value_of(size: Size, before: Op) -> Value:
+        if (before.block, size) not in plain:
+            plain[before.block, size] = editor.index(size, before)
+        return plain[before.block, size]
+
+    for op, value in [(each, each.result) for each in graph.ops if len(each.results) == 1]:
+        size, shape = graph.sizes.integer(value), graph.shape(value)
+        is_root = value in roots or (op.name == "tensor.dim" and producer(op.operands[0]) is None)
+        if isinstance(size, Polynomial) and element_of(value) == "index" and not is_root:
+            value.replace_all_uses_with(value_of(size, op))
+        elif op.name == "tensor.reshape" and shape and (own := graph.shape(op.operands[0])):
+            source = op.operands[0]
+            sizes = [
+                [value_of(n, op) for axis, n in enumerate(each) if kind.is_dynamic_dim(axis)]
+                for each, kind in ((own, source.type), (shape, value.type))
+            ]
+            counts = ir.DenseI32ArrayAttr.get([1, *map(len, sizes)], op.context)
+            operands = [source, *sizes[0], *sizes[1]]
+            value.replace_all_uses_with(
+                editor.create(
+                    "flow.tensor.reshape", value.type, operands, op, operandSegmentSizes=counts
+                )
+            )
+    return tidied(graph)
 
 
 def guard_ranges(graph: Graph, inputs: Mapping[str, Sequence[Input]]) -> None:

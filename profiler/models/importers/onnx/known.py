@@ -23,7 +23,6 @@ _WIDE = _FLOATS | {DataType.INT32, DataType.INT64}
 _WINDOW = "kernel_shape strides pads dilations auto_pad"
 _NGRAMS = """max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes
     pool_int64s weights"""
-_RANDOM = "dtype shape mean scale low high"
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ _KNOWN = {
     **_forms("Multinomial", _FLOATS, "dtype sample_size"),
     **_forms("MelWeightMatrix", _SIGNED, "output_datatype"),
     **_forms("TfIdfVectorizer", _SIGNED, _NGRAMS),
-    **_forms("RandomNormal RandomNormalLike RandomUniform RandomUniformLike", TYPES, _RANDOM),
+    **_forms("RandomUniformLike", TYPES, "dtype"),
 }
 
 

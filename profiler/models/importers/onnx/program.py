@@ -14,6 +14,7 @@ from ...model import Model, chosen_outputs, logits_of
 from ...signature import Input, Sizes, axis_name, ranges_of
 from .decoders import is_decoder, mark_fixed_caches, with_total_length
 from .files import expose_nodes, fed_inputs, load
+from .hidden_sizes.following import spell_out_sizes
 from .implied import implied_sizes
 from .inference import forget_sizes
 from .known import TYPES, type_refusal
@@ -21,6 +22,7 @@ from .last_logits import keep_last_logits
 from .lowering import is_weight, lower
 from .priming import primed_inputs
 from .projections import join_projections
+from .random_ops import fresh_draws, replace_random_ops
 from .reference import node_values, nudged_outputs, reference
 from .rules.broadcasting import mark_dynamic_broadcasts
 from .rules.quantizing import NIBBLES
@@ -67,7 +69,10 @@ def import_model(
     if is_decoder(model.graph) and ranges_of(inputs):
         limits = follow_sizes(model, inputs)
         inputs[0] = replace(inputs[0], limits=(*inputs[0].limits, *limits))
+    else:
+        spell_out_sizes(model, inputs)
     mark_dynamic_broadcasts(model, inputs)
+    replace_random_ops(model, fresh_draws)
     lower(model)
     imported = saved_as_mlir(model, folder, inputs, node_types)
     return replace(imported, files=tuple(files), outputs=outputs)

@@ -1,10 +1,12 @@
 """Writing torch ops for the few ONNX ops that IREE would not turn into them."""
 
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir
 from iree.compiler import ir
 
+from ....emitters.builder import variable
 from ...graph.ir import (
     Module,
     Op,
@@ -16,9 +18,10 @@ from ...graph.ir import (
     users_of,
 )
 from ..convolution import write_grouped_convolution
+from ..draws import write_draws
 from ..interpolation import write_interpolation
-from ..recurrences import write_recurrence
-from ..torch_dialect import kind_of
+from ..torch_dialect import from_builtin, insert, kind_of, tensor_like, to_builtin
+from ..whole_ops import write_whole
 
 _TORCH_INT16 = 2
 
@@ -46,9 +49,14 @@ def _replacement(module: Module, op: Op) -> list[Value] | None:
             message = {"message": op.attributes["torch.onnx.message"]}
             ir.Operation.create("torch.runtime.assert", [], [_truth(condition)], message)
             return [_cast(x, op.result.type)]
-        case "Recurrence", operands:
-            form = op.attributes["torch.onnx.form"].value.split(" ")
-            return write_recurrence(module, form, operands, op.results)
+        case "KeptWhole", operands:
+            form = op.attributes["torch.onnx.form"].value.split()
+            return write_whole(module, form, operands, op.results)
+        case "RandomDraws", [like]:
+            stream = op.attributes["torch.onnx.stream"].value
+            return [write_draws(module, like, stream, op.result.type)]
+        case "Prefix", [x, count]:
+            return [_prefix(x, count, op.result.type)]
         case "Interpolate", operands:
             return [
                 write_interpolation(operands, op.attributes["torch.onnx.axis"].value, op.result)
@@ -95,6 +103,22 @@ def _loop(op: Op, trips: Value, condition: Value, states: list[Value]) -> list[V
         yielded = [true if only_counts else _truth(again), *map(_cast, results, kinds)]
         ir.Operation.create("torch.prim.Loop.condition", [], yielded)
     return [_cast(new, old.type) for new, old in zip(loop.results, op.results, strict=True)]
+
+
+def _prefix(x: Value, count: Value, kind: Any) -> Value:
+    """Take a vector's first elements. IREE's own slice would hide how few they can be."""
+    whole = tensor_like("%whole", x)
+    part = replace(whole, shape=(variable("%kept"),))
+    text = f"""func.func @prefix(%whole: {whole.type}, %count: !torch.int) -> {part.type} {{
+      %axis = arith.constant 0 : index
+      %size = tensor.dim %whole, %axis : {whole.type}
+      %word = torch_c.to_i64 %count
+      %wanted = arith.index_cast %word : i64 to index
+      %kept = arith.minui %wanted, %size : index
+      %part = tensor.extract_slice %whole[0] [%kept] [1] : {whole.type} to {part.type}
+      return %part : {part.type}
+    }}"""
+    return from_builtin(insert(text, [to_builtin(x, whole), _item(count)])[0], part, kind)
 
 
 def _opaque(flag: Value) -> Value:

@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 
 from ....operations.recurrence import RELU
 from ...graph.ir import Module, defining_op, ops_of_functions, users_of
-from ..recurrences import write_recurrence
+from ..whole_ops import write_whole
 
 aten = torch.ops.aten
 # Where each of ONNX's gates is among PyTorch's.
@@ -86,13 +86,11 @@ def write_recurrences(module: Module) -> None:
         if op.name != "torch.operator" or "profiler.recurrence" not in op.attributes["name"].value:
             continue
         *given, text = op.operands
-        form = defining_op(text).attributes["value"].value.split(" ")
+        form = defining_op(text).attributes["value"].value.split()
         operands = [each for each in given if str(each.type) != "!torch.none"]
         results = list(op.results)[: 3 if form[0] == "lstm" else 2]
         with module.context, op.location, ir.InsertionPoint(op):
-            for old, new in zip(
-                results, write_recurrence(module, form, operands, results), strict=True
-            ):
+            for old, new in zip(results, write_whole(module, form, operands, results), strict=True):
                 old.replace_all_uses_with(new)
         assert not any(map(users_of, op.results))
         op.erase()

@@ -12,14 +12,15 @@ _MATCHERS = (
     "channel_scale",
     "channel_statistics",
     "conv",
+    "free_matmul",
     "matmul",
     "pool",
     "quantize",
     "quantized",
-    "recurrence",
     "resize",
     "rotary",
     "rows",
+    "whole_ops",
 )
 READINGS: list[Reading] = sorted(
     (reading for name in _MATCHERS for reading in import_module(f"{__name__}.{name}").READINGS),

@@ -87,9 +87,3 @@ def dropout(
     share = w.Where(trains, w.cast(ratio, FLOAT) if ratio else w.constant(0.5, FLOAT), 0)
     kept = w.GreaterOrEqual(w.RandomUniformLike(x, dtype=int(FLOAT)), share)
     return w.Where(kept, x / w.cast(1 - share, dtype_of(x)), 0), kept
-
-
-@rule("Bernoulli")
-def bernoulli(w: Writer, chance: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
-    draws = w.RandomUniformLike(chance, seed=seed)
-    return w.cast(w.Less(draws, chance), DataType(dtype or dtype_of(chance)))

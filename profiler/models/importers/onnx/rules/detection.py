@@ -1,13 +1,13 @@
 """The ops of object detectors."""
 
-from collections.abc import Sequence
 from math import inf
 
-from onnx_ir import Value
+from onnx_ir import Shape, TensorType, Value
 
-from ..writer import Writer, rule
-from .control import loop
+from ..writer import FLOAT, INT32, INT64, Writer, array_of, rule, static_shape
 from .indexing import true_places
+
+_MOST_PLACES = 2**16
 
 
 @rule("NonMaxSuppression")
@@ -21,36 +21,29 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
-    """Each trip keeps the best box of every image and class, and drop those that overlap it."""
-    first, second = (w.Unsqueeze(w.part(boxes, at, at + 2), [1]) for at in (0, 2))
+    first, second = (w.part(boxes, at, at + 2) for at in (0, 2))
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    edges = [
-        w.at(each, at, -1) for each in (w.Min(first, second), w.Max(first, second)) for at in (0, 1)
-    ]
-    top, left, bottom, right = edges
-    areas, places = (bottom - top) * (right - left), w.indices(scores, 2)
-    trips = w.Min(w.reshape(most, 1), w.size(scores, 2)) if most else w.constant([0])
-
-    def trip(w: Writer, _: Value, states: Sequence[Value]) -> list[Value]:
-        (remaining,) = states
-        best, peak = w.ArgMax(remaining, axis=2), w.reduce("ReduceMax", remaining, [2])
-
-        def chosen(values: Value) -> Value:
-            return w.GatherElements(w.Expand(values, w.Shape(remaining)), best, axis=2)
-
-        height = w.Min(bottom, chosen(bottom)) - w.Max(top, chosen(top))
-        width = w.Min(right, chosen(right)) - w.Max(left, chosen(left))
-        shared = w.Max(height, 0) * w.Max(width, 0)
-        overlaps = w.Greater(
-            shared / (areas + chosen(areas) - shared), w.reshape(overlap) if overlap else 0
-        )
-        remaining = w.Where(w.Or(overlaps, w.Equal(places, best)), -inf, remaining)
-        return [remaining, w.Where(w.Greater(peak, -inf), best, -1)]
-
-    candidates = w.Where(w.Greater(scores, w.reshape(least)), scores, -inf) if least else scores
-    kept = w.reshape(w.moved(loop(w, trips, [candidates], trip)[1], 0, -1), -1)
+    thresholds = (
+        w.reshape(each, 1) if each else w.constant([default], FLOAT)
+        for each, default in ((overlap, 0), (least, -inf))
+    )
+    limit = w.clamp(w.reshape(most, 1), 0, 2**31 - 1) if most else w.constant([0])
+    known, (count,) = array_of(limit), static_shape(scores, slice(2, 3)) or [_MOST_PLACES]
+    places = max(int(known[0]), 1) if known is not None and known[0] < count else 0
+    kept = w.write(
+        "KeptWhole",
+        scores,
+        w.Concat(w.Min(first, second), w.Max(first, second), axis=2),
+        w.Concat(*thresholds, axis=0),
+        w.cast(limit, INT32),
+        form=f"suppression {places}",
+        is_final=True,
+    )
+    images, classes, width = scores.shape
+    kept.type, kept.shape = TensorType(INT32), Shape([images, classes, places or width])
     found = true_places(w, w.Greater(kept, -1))
-    groups, classes = found / w.Max(trips, 1), w.size(scores, 1)
-    columns = groups / classes, w.Mod(groups, classes, fmod=1), w.Gather(kept, found)
+    groups, classes = found / w.size(kept, 2), w.size(scores, 1)
+    chosen = w.cast(w.Gather(w.reshape(kept, -1), found), INT64)
+    columns = groups / classes, w.Mod(groups, classes, fmod=1), chosen
     return w.Concat(*(w.Unsqueeze(each, [1]) for each in columns), axis=1)

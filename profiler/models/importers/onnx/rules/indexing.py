@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx_ir import DataType, Value
+from onnx_ir import DataType, Shape, Value
 
 from ..writer import INT64, UnsupportedError, Writer, array_of, dtype_of, rank_of, rule, sizes_of
 
@@ -78,7 +78,9 @@ def true_places(w: Writer, mask: Value) -> Value:
     size, ones = w.size(flat, 0), w.cast(flat, INT64)
     slots = w.Where(flat, w.CumSum(ones, np.int64(0)) - 1, size)
     places = w.ScatterElements(w.full(size + 1, 0, INT64), slots, w.count_to(size))
-    return w.Slice(places, [0], w.reduce("ReduceSum", ones), [0])
+    result = w.write("Prefix", places, w.reduce("ReduceSum", ones), is_final=True)
+    result.type, result.shape = places.type, Shape([None])
+    return result
 
 
 @rule("NonZero")

@@ -132,7 +132,7 @@ def usual_recurrence(
     states = [w.moved(each, layout, 0) if each else zeros for each in starts[: 1 + (op == "LSTM")]]
     outputs, *finals = w.write_many(
         1 + len(states),
-        "Recurrence",
+        "KeptWhole",
         w.reshape(shares, 0, 0, ways, width),
         w.reshape(recurrences, ways, width, hidden),
         *[late] * bool(resets_late),

@@ -11,10 +11,12 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from ...workarounds import with_margins
+from ..hidden_sizes.following import NEVER_CROPS
 from ..writer import (
     INT64,
     UnsupportedError,
     Writer,
+    array_of,
     dtype_of,
     list_of,
     rank_of,
@@ -179,6 +181,8 @@ def pad(
 ) -> Value | None:
     """IREE fails on negative margins, reflections and most edges. A wrap hangs it."""
     rank = rank_of(x)
+    if w.node.meta.get(NEVER_CROPS) and mode == "constant" and not axes and not is_fed(fill):
+        return None if dtype_of(x).is_floating_point() else _fed_pad(w, x, pads, fill, axes, mode)
     if is_fed(pads) or is_fed(axes):
         return _fed_pad(w, x, pads, fill, axes, mode)
     margins = np.zeros((2, rank), np.int64)
@@ -230,7 +234,11 @@ def _fed_pad(
 ) -> Value:
     rank, shape, half = rank_of(x), w.declared_shape, size_of(pads, 0) // 2
     ends = (_by_axis(w, w.part(pads, at, at + half), axes, rank, 0) for at in (0, half))
+    if not axes:
+        ends = ([w.element(pads, at + axis) for axis in range(rank)] for at in (0, half))
     for axis, (before, after) in enumerate(zip(*ends, strict=True)):
+        if array_of(before) == array_of(after) == 0:
+            continue
         size = w.size(x, axis)
         count = w.constant(shape[axis]) if shape else before + size + after
         places = w.count_to(count) - before

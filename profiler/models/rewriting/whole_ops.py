@@ -1,28 +1,23 @@
-"""Writing out as plain loops the recurrent layers that no recipe has replaced."""
+"""Writing out as plain loops the operations that were kept whole, and that no recipe replaced."""
 
-from ...core.sizes import ranged
 from ...emitters.builder import Function, Tensor
 from ...emitters.epilogue import Operands
 from ..graph.graph import Graph
 from ..graph.ir import Module, ops_of_functions
-from ..graph.recurrences import is_recurrence, recurrence_at, tensors_of
+from ..graph.whole_ops import any_shape, is_kept_whole, operation_at, tensors_of
 from ..weights import Weights
 from .editor import Editor, tidy
 
 
-def expand_recurrences(module: Module, weights: Weights) -> None:
-    if not (ops := list(filter(is_recurrence, ops_of_functions(module)))):
+def expand_whole_ops(module: Module, weights: Weights) -> None:
+    if not (ops := list(filter(is_kept_whole, ops_of_functions(module)))):
         return
     editor = Editor(Graph(module, weights))
     for op in ops:
         values = tensors_of(op)
-        kind = values[0].type
-        # The loops read a dynamic size from the first operand, so its range does not matter.
-        shape = [
-            ranged(f"%size{axis}", 1, 2) if kind.is_dynamic_dim(axis) else size
-            for axis, size in enumerate(kind.shape)
-        ]
-        operation, function = recurrence_at(op, shape), Function("loops")
+        sizes = ([size if size >= 0 else None for size in each.type.shape] for each in values)
+        operation = operation_at(op, [any_shape(f"%size{n}", own) for n, own in enumerate(sizes)])
+        function = Function("loops")
         tensors = [Tensor(function.fresh(x.name), x.shape, x.element) for x in operation.inputs]
         results = operation.in_linalg(function, Operands(tuple(tensors)))
         text = function.definition(function.symbol, tensors, results)

@@ -1,0 +1,1 @@
+"""Following dynamic sizes through an ONNX graph as polynomials, before it is lowered."""
