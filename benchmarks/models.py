@@ -12,24 +12,28 @@ import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 from image_subjects import IMAGES
 from rivals import Loaded, OnnxRuntime, OpenVino
+from sequence_subjects import SEQUENCES
 from subjects import GROUPS, SUBJECTS, Subject
 
 from profiler.backends.registry import resolve_target, runtime_for
 from profiler.measure.runner import Runner
 from profiler.measure.timer import race
 from profiler.measure.timing import Timing
-from profiler.models.checking.references import expecting
+from profiler.models.checking.references import expecting, with_instability
 from profiler.models.samples import ModelWorkload
 from profiler.models.sources import Source
 from profiler.operations.cases import Case
 
 _COMMAND = Path(sys.executable).with_name("dispatch-profiler")
+GROUPS["sequences"] = SEQUENCES
+SUBJECTS |= SEQUENCES
 _PEERS = ("ort", "openvino")
 GROUPS["images"] = IMAGES
 SUBJECTS |= IMAGES
@@ -78,10 +82,13 @@ def side_by_side(
     timings = {name: Timing(rival) for name, rival in rivals.items()}
     with Source(subject.path) as source:
         reference = source.reference([arrays])
+        workload = ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)])
+        workload = expecting(workload, reference)
+        if subject.is_unstable:
+            checks = with_instability(workload.checks, source.nudged_outputs([arrays]))
+            workload = replace(workload, checks=checks or workload.checks)
     with Runner(runtime_for(resolve_target("cpu", threads=threads), None)) as runner:
-        runner.use(
-            expecting(ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)]), reference)
-        )
+        runner.use(workload)
         if problem := runner.verify(rivals["ours"]):
             raise SystemExit(f"the built model is wrong: {problem}")
         race(runner, list(timings.values()), options.rounds)

@@ -130,7 +130,7 @@ def kokoro(folder: Path) -> Subject:
 
     calls = {label: call(text) for label, text in _SENTENCES.items()}
     path = Path(hf_hub_download(_KOKORO, "onnx/model.onnx"))
-    return Subject(path, calls, {"sequence_length": "3..512"})
+    return Subject(path, calls, {"sequence_length": "3..512"}, is_unstable=True)
 
 
 SEQUENCES = {each.__name__: each for each in (recogniser, detector, piper, kokoro)}

@@ -28,6 +28,8 @@ class Subject:
     calls: dict[str, Inputs]
     """Inputs to time it on, each with a label."""
     ranges: dict[str, str] = field(default_factory=dict)
+    is_unstable: bool = False
+    """If so, ONNX Runtime's own outputs jump with a last bit, and are held to that spread."""
 
 
 def _exported(

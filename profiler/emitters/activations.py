@@ -6,6 +6,7 @@ from math import log
 
 from .builder import MINUS_INFINITY
 from .epilogue import Replacements
+from .sines import sine
 from .vectors import Vectors, vector_type
 
 # Minimax fits. erf(x) is x P(x²) / Q(x²) to within 4e-7, and exactly 1 from the limit on.
@@ -68,6 +69,7 @@ def fast_ops(code: Vectors) -> Replacements:
 
     return {
         ("math.erf", "f32"): partial(erf, code),
+        ("math.sin", "f32"): partial(sine, code),
         ("math.exp", "f32"): partial(exp, code),
         ("arith.maximumf", "f32"): partial(extreme, "arith.maximumf", "olt"),
         ("arith.minimumf", "f32"): partial(extreme, "arith.minimumf", "ogt"),

@@ -16,7 +16,7 @@ from .builder import Block, Function, Tensor, conversion, names_of, signless, ty
 from .layouts import Layout
 
 _BINARY = "addf subf mulf divf maximumf minimumf maxnumf minnumf negf addi subi muli maxsi minsi"
-_MATH = "absf ceil erf exp exp2 expm1 floor fma log log1p powf round roundeven rsqrt sqrt tanh"
+_MATH = "absf ceil erf exp exp2 expm1 floor fma log log1p powf round roundeven rsqrt sin sqrt tanh"
 _CONVERSIONS = "extf truncf sitofp fptosi uitofp fptoui extsi extui trunci bitcast"
 _CASTS = [f"arith.{name}" for name in _CONVERSIONS.split()]
 FUSABLE = frozenset(

@@ -237,6 +237,12 @@ class Vectors(Loops):
         numbers = self.constant("lanes", f"dense<{list(range(self.lanes))}> : {kind}")
         return self.value("mask", f"arith.cmpi slt, {numbers}, {counts} : {kind}")
 
+    def bits_of(self, mask: str) -> Index:
+        """Return a number that is above 0 if any lane of the mask is set."""
+        word = f"i{self.lanes}"
+        bits = self.value("bits", f"llvm.bitcast {mask} : {self.type_of('i1')} to {word}")
+        return variable(self.value("bits", f"arith.index_castui {bits} : {word} to index"))
+
     def select(self, mask: str, chosen: str, otherwise: str) -> str:
         types = f"{self.type_of('i1')}, {self.register}"
         return self.value("v", f"arith.select {mask}, {chosen}, {otherwise} : {types}")

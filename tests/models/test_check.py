@@ -8,7 +8,7 @@ from model_support import builds_of, built, node, onnx_model, reals
 from profiler import ProfilerError
 from profiler.models import sources
 from profiler.models.checking import pieces
-from profiler.models.checking.references import with_sensitivity
+from profiler.models.checking.references import with_instability, with_sensitivity
 from profiler.models.importers.onnx.writer import RULES
 from profiler.models.samples import relative_error, varied
 from profiler.models.signature import Input
@@ -101,6 +101,16 @@ def test_only_a_reference_that_rounding_moves_widens_the_tolerance(movements, to
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("movements", "spread"), [([0.2, 0, 1e-6], None), ([0.2, 0.1, 0], 0.4), ([1, 1, 1], 0.75)]
+)
+def test_only_a_reference_that_jumps_on_most_calls_is_checked_roughly(movements, spread):
+    ones = np.ones(8, np.float32)
+    cases = [Case("", [], [ones, ones], relative=1e-4) for _ in movements]
+    found = with_instability(cases, [[ones + each, ones] for each in movements])
+    assert (found and found[0].spread) == (spread and pytest.approx([spread, 1e-4]))
+
+
 def test_a_piece_that_cannot_be_checked_alone_is_reported(tmp_path, monkeypatch):
     def refuse(*_):
         raise NotImplementedError("a reduction")

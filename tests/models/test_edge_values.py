@@ -285,3 +285,12 @@ def test_a_decoder_layer_in_onnx_runtime_s_own_ops(tmp_path):
     arrays |= {"keys": reals(1, 1, 5, 16), "values": reals(1, 1, 5, 16)}
     dynamic = {"ids": {1: "new"}, "keys": {2: "past"}, "values": {2: "past"}}
     assert "attention" in kinds_in(compare(tmp_path, nodes, arrays, weights, dynamic, atol=2e-5))
+
+
+def test_a_fused_sine_reduces_any_angle_exactly(tmp_path):
+    scales = np.float32([1e-20, 1, 4, 3e4, 1e6, 1e38])[:, None]
+    x, nodes = reals(6, 32) * scales, [node("MatMul", "x same", "_x"), node("Sin", "_x")]
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": x}, {"same": np.eye(32, dtype=np.float32)})
+    error = built(path, tmp_path).load()(x) - np.sin(x.astype(np.float64))
+    assert (abs(error) < 1e-6 * np.minimum(scales, 1)).all()
+    assert "llvm.bitcast" in (tmp_path / "out" / "tuned_model.mlir").read_text()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from math import inf
 
+from ...core.sizes import FOUND, variables_of
 from ...core.target import Target
 from ...generators.configs import nearest_config, ranked_candidates
 from ...operations.base import Operation
@@ -62,7 +63,10 @@ class Configs:
         is_apart = (
             match.operation.kind in FUSED_KINDS and match.operation.name in self.read_otherwise
         )
-        if is_apart or match.operation.verification_bytes > self._memory_bytes:
+        # The top of a size that depends on values is only a limit, which a build never has to reach.
+        variables = variables_of(size for _, size in match.operation.ranges)
+        is_open = any(each.name.startswith(FOUND) for each in variables)
+        if is_apart or (not is_open and match.operation.verification_bytes > self._memory_bytes):
             return Fit.NONE
         offer = self.offer(match.operation)
         return offer.fit if offer else Fit.NONE

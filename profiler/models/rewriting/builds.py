@@ -10,8 +10,7 @@ from iree.compiler import ir
 from ...backends.registry import backend_of
 from ...core.files import digest_of
 from ...core.program import Program, with_flags
-from ...core.sizes import Size, Variable
-from ...core.sizes import variables_of
+from ...core.sizes import Size, Variable, variables_of
 from ...emitters import draws
 from ...emitters.guards import KEEP_GUARDS
 from ...toolchain.cache import Build
@@ -30,12 +29,13 @@ from .cached_attention import expand_attention_calls
 from .constants import fold_constants
 from .editor import tidied, tidy
 from .f64 import f64_flags
+from .found_sizes import with_found_sizes
 from .halves import widen_halves
 from .joins import in_even_steps, periods_of
-from .found_sizes import with_found_sizes
 from .lowering import computed_elements, in_linalg
 from .miscompiled import (
     avoid_miscompilation,
+    mend_sines,
     separate_loop_states,
     separate_pads,
     separate_strided_tables,
@@ -83,7 +83,8 @@ class ModelBuilds:
         self._folder, self._packaging = folder, packaging
         self._source = folder / "simplified.mlirbc"
         module = in_linalg(model, folder, compiler)
-        avoid_miscompilation(module, model)
+        self._keeps_sines = self.target.backend == "cpu"
+        avoid_miscompilation(module, model, keeps_sines=self._keeps_sines)
         self.weights = Weights([*model.parameters, *packaging.parameters])
         self._steps: Mapping[Variable, Size] = {}
         if not model.keeps_user_mlir:
@@ -183,6 +184,8 @@ class ModelBuilds:
         evidence: Sequence[str],
         is_final: bool,
     ) -> Program:
+        if self._keeps_sines:
+            mend_sines(module)
         separate_loop_states(module)
         expand_whole_ops(module, self.weights)
         expand_attention_calls(module)

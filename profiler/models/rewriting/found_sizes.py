@@ -23,7 +23,7 @@ from ..graph.sizes import SizeAnalysis
 from .editor import Editor, tidied
 
 # A size with no bound of its own may grow until some tensor has this many elements.
-_MOST_ELEMENTS = 2**28
+_MOST_ELEMENTS = 2**27
 _LEAST_LIMIT, _UNBOUNDED = 1024, 2**31 - 1
 _CASTS = ("arith.index_cast", "arith.index_castui")
 
@@ -120,7 +120,9 @@ class _Finder(SizeAnalysis):
         highs = {variable: self._bound(value) for variable, value in self.roots.items()}
         free = {variable for variable, high in highs.items() if high >= _UNBOUNDED}
         highs |= dict.fromkeys(free, _MOST_ELEMENTS)
-        shapes = {self.shape(value) for op in self._ops for value in op.results}
+        # An op with one input may be a broadcast, which takes no memory.
+        computed = (op for op in self._ops if len(op.regions) and len(op.operands) > 2)
+        shapes = {self.shape(value) for op in computed for value in op.results}
         for count in sorted((count_of(shape) for shape in shapes if shape), key=repr):
             own = [each for each in variables_of([count]) if each in free]
             while own and highest(with_values(count, highs)) > _MOST_ELEMENTS:

@@ -32,8 +32,9 @@ _HALVES = ("f16", "bf16")
 _EXPONENTS_THAT_IREE_KNOWS = (-2, -1, 0, 1, 2, 3)
 
 
-def avoid_miscompilation(module: Module, source: Model) -> None:
-    """Rewrite a module that was lowered from `source`."""
+def avoid_miscompilation(module: Module, source: Model, *, keeps_sines: bool = False) -> None:
+    """Rewrite a module that was lowered from `source`. Sines of f32 may be kept for recipes, and
+    are then left to `mend_sines`."""
     is_from_torch = bool(source.node_types) or any(
         op.name.startswith("torch.") for op in ops_of_functions(parse_file(source.path))
     )
@@ -50,8 +51,21 @@ def avoid_miscompilation(module: Module, source: Model) -> None:
                             _keep_nans(inner)
                         elif inner.name in _DIVISIONS:
                             _avoid_division_by_zero(inner)
-                        elif _is_inexact(inner):
+                        elif _is_inexact(inner) and not (keeps_sines and _is_sine(inner)):
                             _replace_function(inner)
+
+
+def mend_sines(module: Module) -> None:
+    with module.context:
+        for op in ops_of_functions(module):
+            is_generic = op.name.startswith("linalg.") and len(op.regions)
+            for inner in filter(_is_sine, body_of(op) if is_generic else ()):
+                with inner.location, ir.InsertionPoint(inner):
+                    _replace_function(inner)
+
+
+def _is_sine(op: Op) -> bool:
+    return op.name == "math.sin" and element_of(op.result) == "f32"
 
 
 def separate_pads(module: Module) -> None:

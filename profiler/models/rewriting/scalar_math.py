@@ -14,7 +14,8 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
+from ...emitters.sines import pieces, turn_factors
+
 _LN2 = Fraction("0.69314718055994530941723212145817656807")
 _EXACT_POWER_BITS = 7
 
@@ -90,20 +91,11 @@ def _nearest_integer(x: Scalar) -> Scalar:
     return (x + 0.5).call("floor")
 
 
-def _pieces(number: Fraction, is_f64: bool, count: int) -> list[float]:
-    """Split a number into floats that add up to it."""
-    pieces: list[float] = []
-    for _ in range(count):
-        rest = float(number - sum(map(Fraction, pieces)))
-        pieces.append(rest if is_f64 else float(np.float32(rest)))
-    return pieces
-
-
 def _within_half_a_turn(angle: Scalar) -> Scalar:
     """Count turns with exact products, and drops the whole turns of each before it adds them."""
-    turns, scale = angle.like(0), 2**32  # The scale keeps the last pieces from underflowing.
-    for piece in reversed(_pieces(scale / (2 * _PI), angle.is_f64, 4 if angle.is_f64 else 7)):
-        factor, piece = (angle, piece / scale) if abs(piece) > 1 else (angle / scale, piece)
+    turns = angle.like(0)
+    for scale, piece in turn_factors(angle.is_f64):
+        factor = angle if scale == 1 else angle * scale
         product = factor * piece
         for part in (factor.op("math.fma", piece, -product), product):
             turns += part - _nearest_integer(part)
@@ -114,7 +106,8 @@ def _sin(x: Scalar) -> Scalar:
     angle = _within_half_a_turn(x)
     if x.is_f64:
         return angle * (angle * angle).series([(-1) ** n / factorial(2 * n + 1) for n in range(14)])
-    return angle.signed(abs(angle).op("math.sin"))  # IREE's is off for small negative angles.
+    near = abs(angle).pick("ogt", pi / 2, angle.signed(-abs(angle) + pi), angle)
+    return near * (near * near).series([(-1) ** n / factorial(2 * n + 1) for n in range(7)])
 
 
 def _cos(x: Scalar) -> Scalar:
@@ -169,7 +162,7 @@ def _exp(x: Scalar) -> Scalar:
 
     rest = x.pick("ogt", 710, 710, x.pick("ogt", -746, x, -746))
     twos = _nearest_integer(rest / log(2))
-    for piece in _pieces(_LN2, True, 2):
+    for piece in pieces(_LN2, True, 2):
         rest = twos.op("math.fma", -piece, rest)
     half = (twos * 0.5).call("floor")
     result = rest.series([1 / factorial(n) for n in range(14)]) * two_to(half) * two_to(twos - half)

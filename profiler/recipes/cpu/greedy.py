@@ -59,12 +59,6 @@ class _Candidates:
     def _holds(self, predicate: str, left: str, right: str) -> str:
         return self.code.op(f"arith.cmpf {predicate},", left, right)
 
-    def _bits(self, mask: str) -> Index:
-        """Return a number that is above 0 if any lane of the mask is set."""
-        code, word = self.code, f"i{self.code.lanes}"
-        bits = code.value("bits", f"llvm.bitcast {mask} : {code.type_of('i1')} to {word}")
-        return variable(code.value("bits", f"arith.index_castui {bits} : {word} to index"))
-
     def _real(self, index: Index) -> str:
         code = self.code
         whole = code.value("s", f"arith.index_cast {code.index(index)} : index to i32")
@@ -88,7 +82,7 @@ class _Candidates:
             for field, row in zip(fields, [self.scores, self.numbers, *self.corners], strict=True):
                 code.store(field, row + count, 1)
             return [
-                code.index(count + code.minimum(self._bits(self._holds("ogt", score, least)), 1))
+                code.index(count + code.minimum(code.bits_of(self._holds("ogt", score, least)), 1))
             ]
 
         def add_vector(first: Index, counts: Values) -> Values:
@@ -97,7 +91,7 @@ class _Candidates:
             )
             bounds = first, code.minimum(first + code.lanes, self.boxes), 1
             add_all = partial(code.carry, "box", bounds, counts, "index", add_box)
-            passing = self._bits(self._holds("ogt", own, least))
+            passing = code.bits_of(self._holds("ogt", own, least))
             return code.choose((0, passing), "index", add_all, counts)
 
         bounds = 0, self.boxes, code.lanes
@@ -143,7 +137,7 @@ class _Candidates:
         peak = code.reduce_lanes(peaks, partial(apply, code, "arith.maximumf"))
         places = code.select(self._holds("oeq", peaks, peak), places, number(code, 2**30))
         first = code.reduce_lanes(places, partial(apply, code, "arith.minimumf"))
-        is_left = self._bits(self._holds("ogt", peak, lowest))
+        is_left = code.bits_of(self._holds("ogt", peak, lowest))
         return is_left, self._first_lane(code.convert(first, "f32", "i32"))
 
     def _drop_overlaps(self, count: Index, best: Index) -> None:

@@ -259,7 +259,8 @@ class _Follower:
             first = Polynomial([(monomial, factor)])
             return w.Add(self._size(w, first), self._size(w, size - first))
         if factor != 1 or monomial[1:]:
-            factors = [*map(Polynomial.of, monomial), *[factor] * (factor != 1)]
+            factors: list[Size] = list(map(Polynomial.of, monomial))
+            factors += [factor] if factor != 1 else []
             return reduce(w.Mul, (self._size(w, each) for each in factors))
         if division := monomial[0].division:
             return w.Div(self._size(w, division[0]), self._size(w, division[1]))

@@ -136,8 +136,13 @@ def _window(known: Known, shape: Shape) -> Sizes | None:
     return result
 
 
+def parts_of(scale: float) -> int:
+    """Return k for a scale of 1/k that was not rounded down, since that divides exactly, or 0."""
+    parts = round(1 / scale) if scale > 0 else 0
+    return parts if parts and np.float32(1 / parts) == scale and scale * parts >= 1 else 0
+
+
 def _resize(known: Known, shape: Shape) -> Sizes | None:
-    """A scale of 1/k is taken to divide exactly, as it does if it was rounded up."""
     if {"axes", "keep_aspect_ratio_policy"} & set(known.node.attributes):
         return None
     if wanted := known.sizes(3):
@@ -148,9 +153,7 @@ def _resize(known: Known, shape: Shape) -> Sizes | None:
     def scaled(size: Size, scale: float) -> Size | None:
         if scale % 1 == 0:
             return size * int(scale)
-        parts = round(1 / scale)
-        is_exact = parts and np.float32(1 / parts) == scale and scale * parts >= 1
-        return quotient(size, parts) if is_exact else None
+        return floor_divided(size, parts) if (parts := parts_of(scale)) else None
 
     return [scaled(*pair) for pair in zip(shape, scales.tolist(), strict=True)]
 

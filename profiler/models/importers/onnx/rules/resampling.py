@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import Shape, Value
 
+from ..hidden_sizes.shapes import parts_of
 from ..inference import refine
 from ..writer import (
     FLOAT,
@@ -151,6 +152,8 @@ def _scaled(w: Writer, size: Value, scale: Value) -> Value:
     known = array_of(scale)
     if known is not None and known.item() % 1 == 0:
         return size * int(known.item())
+    if known is not None and (parts := parts_of(known.item())):
+        return size / parts
     return w.cast(w.Floor(w.cast(size, FLOAT) * scale), INT64)
 
 
