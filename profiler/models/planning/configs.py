@@ -63,7 +63,7 @@ class Configs:
         is_apart = (
             match.operation.kind in FUSED_KINDS and match.operation.name in self.read_otherwise
         )
-        # The top of a size that depends on values is only a limit, which a build never has to reach.
+        # The top of a size that depends on values is only a limit, which no call has to reach.
         variables = variables_of(size for _, size in match.operation.ranges)
         is_open = any(each.name.startswith(FOUND) for each in variables)
         if is_apart or (not is_open and match.operation.verification_bytes > self._memory_bytes):
