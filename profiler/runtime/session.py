@@ -46,7 +46,7 @@ class _State:
 
     @property
     def is_constant(self) -> bool:
-        """A cache of an encoder's keys is made by the first call, and later calls only read it."""
+        """A cache of an encoder's keys is made by the first call. Later ones return it empty."""
         return ".encoder." in self.input.name
 
 
@@ -114,7 +114,7 @@ class ModelSession:
             outputs = self._run(feed | (self._arrays or self._first_arrays(feed)))
             self._arrays = {
                 each.input.name: self._arrays[each.input.name]
-                if each.is_constant and self._arrays
+                if each.is_constant and self._arrays and not outputs[each.output].size
                 else outputs[each.output]
                 for each in self._fed_back
             }

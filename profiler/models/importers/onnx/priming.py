@@ -35,12 +35,18 @@ def primed_inputs(path: Path, inputs: Sequence[Input]) -> list[Array]:
     if tokens := ranges.get(name := inputs[names.index("input_ids")].dims[-1]):
         sizes[name] = max(tokens.low, min(tokens.high, _TOKENS, *room))
     arrays = dict(zip(names, sample_inputs(inputs, {}, point_at(inputs, 0, sizes)), strict=True))
-    ids = arrays["input_ids"]
-    ids[...] = np.random.default_rng(0).integers(0, vocabulary, ids.shape)
+    ids, random = arrays["input_ids"], np.random.default_rng(0)
+    ids[...] = random.integers(0, vocabulary, ids.shape)
     if "position_ids" in arrays:
         arrays["position_ids"][...] = np.arange(ids.shape[-1])
     if ids.shape[-1] > min(room):
         return []
     results = plain_outputs(path, list(arrays.values()))
     returned = dict(zip((each.name for each in outputs), results, strict=True))
+    # Tokens that were repeated to fill a long call would make some positions chaotic.
+    longest = *ids.shape[:-1], tokens.high if tokens else ids.shape[-1]
+    arrays["input_ids"] = random.integers(0, vocabulary, longest, ids.dtype)
+    if "position_ids" in arrays:
+        positions = arrays["position_ids"]
+        arrays["position_ids"] = positions.take(np.arange(longest[-1]), -1, mode="wrap")
     return [returned[pairs[name]] if name in pairs else arrays[name] for name in names]

@@ -28,7 +28,7 @@ _INTEGER_PRODUCTS = {
     **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (3, 5)),
     "MatMulIntegerToFloat": (1, 5),
 }
-_LARGE_TENSOR, _LONG_CALL_BYTES, _MOST_JITTERED_BYTES = 1 << 16, 32 << 20, 2**31
+_LARGE_TENSOR, _MOST_JITTERED_BYTES = 1 << 16, 2**31
 
 
 def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
@@ -36,10 +36,7 @@ def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
     name, outputs = _run(model, calls)
     if is_large or not any(_QUANTIZING.search(node.op_type) for node in model.graph.all_nodes()):
         return Reference(name, outputs)
-    # A long call would take most of the time and memory, and flips no more often.
-    sizes = [sum(each.nbytes for each in results) for results in outputs]
-    short = [place for place, size in enumerate(sizes) if size <= max(_LONG_CALL_BYTES, min(sizes))]
-    random, spreads = np.random.default_rng(0), np.zeros((len(short), len(outputs[0])))
+    random, spreads = np.random.default_rng(0), np.zeros((len(calls), len(outputs[0])))
 
     def jittered(array: Array) -> Array:
         if array.dtype != np.float32:
@@ -50,8 +47,8 @@ def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
         for value in model.graph.initializers.values():
             if (array := array_of(value)) is not None and array.size > 4:
                 value.const_value = ir.tensor(jittered(array))
-        moved = _run(model, [list(map(jittered, calls[place])) for place in short])[1]
-        apart = [list(map(distance, own, outputs[p])) for own, p in zip(moved, short, strict=True)]
+        moved = _run(model, [list(map(jittered, arrays)) for arrays in calls])[1]
+        apart = [list(map(distance, *pair)) for pair in zip(moved, outputs, strict=True)]
         spreads = np.fmax(spreads, apart)
     # A short call may see no rounding flip by chance, so the calls share what they saw.
     allowed = np.maximum(_SPREADS_ALLOWED * spreads.max(0), _LEAST_SPREAD).tolist()
