@@ -1,6 +1,6 @@
 """erf and exp on vectors of f32, in fewer than half of the instructions that IREE spends."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
 from math import log
 
@@ -18,6 +18,8 @@ _ERF_P = (
 _ERF_Q = (1.0, 0.508964948, 0.114280294, 0.0142077388, 0.000940565936)
 # exp(x) to 1e-7 of itself, for |x| up to half of ln 2.
 _EXP = (1.0, 0.999999689, 0.499991155, 0.16667675, 0.0419025261, 0.00828947364)
+# 2**x to 1e-7 of itself, for x from 0 to 1.
+_EXP2 = (1.0, 0.693151312, 0.24016445, 0.055799915, 0.00901702776, 0.00186713127)
 _LN2_HIGH = 0.693359375  # Few enough bits for its multiples to be exact.
 # Adding this rounds to a whole number, and leaves that plus f32's bias in the lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
@@ -89,12 +91,38 @@ def exp_of_negative(code: Vectors, x: str) -> str:
     # An FMA's product is exact, and f32 holds ln 2 to 2e-9.
     for part in (log(2),) if code.has_fma else (_LN2_HIGH, log(2) - _LN2_HIGH):
         x = apply(code, "vector.fma", twos, number(code, -part), x)
+    return _times_power_of_two(code, _polynomial(code, _EXP, x), biased)
+
+
+def exp2_of_negative(code: Vectors, x: str, features: Container[str]) -> str:
+    """Compute 2**x for x up to 0. AVX-512 splits x and scales the result in an instruction each."""
+    if code.lanes == 16 and "avx512dq" in features:
+        floor = code.constant("floor", "9 : i32"), "i32"
+        fraction = _avx512(code, "reduce", x, floor)
+        return _avx512(code, "scalef", _polynomial(code, _EXP2, fraction), (x, code.type_of("f32")))
+    x = bounded(code, x, "olt", number(code, -127))
+    biased = apply(code, "arith.addf", x, number(code, _ROUNDER))
+    x = apply(code, "arith.subf", x, apply(code, "arith.subf", biased, number(code, _ROUNDER)))
+    coefficients = [each * log(2) ** power for power, each in enumerate(_EXP)]
+    return _times_power_of_two(code, _polynomial(code, coefficients, x), biased)
+
+
+def _avx512(code: Vectors, name: str, x: str, other: tuple[str, str]) -> str:
+    """Call one of LLVM's masked intrinsics on all lanes, in the current rounding mode."""
+    kind, mask = code.type_of("f32"), code.constant("all", "-1 : i16")
+    operands = ", ".join([x, other[0], x, mask, code.constant("mode", "4 : i32")])
+    call = f'llvm.call_intrinsic "llvm.x86.avx512.mask.{name}.ps.512"({operands})'
+    return code.value("v", f"{call} : ({kind}, {other[1]}, {kind}, i16, i32) -> {kind}")
+
+
+def _times_power_of_two(code: Vectors, x: str, biased: str) -> str:
+    """The exponent has had `_ROUNDER` added to it."""
     integers = vector_type(code.lanes, "i32")
     bits = code.value("v", f"arith.bitcast {biased} : {code.type_of('f32')} to {integers}")
     shift = code.constant("shift", f"dense<23> : {integers}")
     bits = code.value("v", f"arith.shli {bits}, {shift} : {integers}")
     power = code.value("v", f"arith.bitcast {bits} : {integers} to {code.type_of('f32')}")
-    return apply(code, "arith.mulf", _polynomial(code, _EXP, x), power)
+    return apply(code, "arith.mulf", x, power)
 
 
 def larger(code: Vectors, left: str, right: str, predicate: str = "olt") -> str:

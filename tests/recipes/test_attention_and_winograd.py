@@ -55,6 +55,7 @@ def test_queries_in_lanes_and_slices_of_keys_are_right(compiler, runner):
         "attention_1x2x1..7x1..40x9_f32_causal_safe": sliced.but(gm=2),
         "attention_2x7x2x75x20_kv1_f32_mask": flash,
         "cached_attention_2x6x1..20x30x12_kv2_r8_w9_f32_capped": sliced.but(gb=3),
+        "cached_attention_1x2x19x24x4_w3_f32": sliced,
         "cached_attention_1x2x1..3x1..40x16_r16_f16_f32": sliced.but(nr=LANES),
     }
     configs = {Operation.parse(name): [config] for name, config in configs.items()}

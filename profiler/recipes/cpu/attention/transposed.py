@@ -14,12 +14,13 @@ for each key head, for each tile of nr queries and heads:
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from math import log
 
 from ....core.arithmetic import ceil_div, round_up
 from ....core.sizes import highest, lowest
-from ....emitters.activations import bounded, exp_of_negative, fast_ops, minus_infinity
+from ....emitters.activations import bounded, exp2_of_negative, fast_ops, minus_infinity
 from ....emitters.builder import Index
-from ....emitters.epilogue import evaluate
+from ....emitters.epilogue import CONSTANT, Epilogue, Step, evaluate
 from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer
 from ..gemm.workgroup import K_GRANULE
@@ -34,6 +35,8 @@ class TransposedTiles:
         self.kernel, self.code, self.micro = kernel, kernel.code, kernel.micro
         self.operation = operation = kernel.operation
         self.mr, self.nr, self.kr, self.kc = (kernel.config[k] for k in ("mr", "nr", "kr", "kc"))
+        self.epilogue = _in_base_two(kernel.epilogue)
+        self.exp2 = partial(exp2_of_negative, self.code, features=self.micro.target.features)
         self.rows = kernel.queries * operation.group
         self.depths = {KEY: operation.depth, VALUE: operation.value_depth}
         self.stride = round_up(max(self.depths.values()), self.code.lanes)
@@ -129,7 +132,7 @@ class TransposedTiles:
                 hide = partial(self._hide, start, count, lanes, before)
                 peaks = code.choose((0, hidden), code.register, hide, peaks)
             for number, lane in enumerate(lanes):
-                factor = exp_of_negative(code, code.op("arith.subf", before[number], peaks[number]))
+                factor = self.exp2(code.op("arith.subf", before[number], peaks[number]))
                 code.store(factor, self.factors + lane)
             added = self._exponentiate(count, lanes, peaks)
             factors = [code.load(self.factors + lane) for lane in lanes]
@@ -176,9 +179,7 @@ class TransposedTiles:
                 self.kr,
             )
             for total, (row, (number, lane)) in zip(totals, places, strict=True):
-                score = evaluate(
-                    code, self.kernel.epilogue, [total], "f32", code.lanes, fast_ops(code)
-                )
+                score = evaluate(code, self.epilogue, [total], "f32", code.lanes, fast_ops(code))
                 code.store(score, self.scores + (at + row) * self.nr + lane)
                 peaks[number] = bounded(code, peaks[number], "olt", score)
             return peaks
@@ -210,7 +211,7 @@ class TransposedTiles:
         def one_key(at: Index, sums: Values) -> Values:
             places = [self.scores + at * self.nr + lane for lane in lanes]
             lowered = map(partial(code.op, "arith.subf"), map(code.load, places), peaks)
-            powers = [exp_of_negative(code, each) for each in lowered]
+            powers = [self.exp2(each) for each in lowered]
             for place, power in zip(places, powers, strict=True):
                 code.store(power, place)
             return list(map(code.add, sums, powers))
@@ -245,3 +246,17 @@ class TransposedTiles:
             to = self.kernel.result_row(*self._owner(head, first + row))
             for at, valid in code.split(self.operation.value_depth):
                 code.store(code.load(self.staged + row * self.stride + at), to + at, valid)
+
+
+def _in_base_two(epilogue: Epilogue) -> Epilogue:
+    """Divide the scores of an epilogue without operands by ln 2, within a last scaling if any."""
+    steps, value, factor = epilogue.steps, len(epilogue.steps), 1 / log(2)
+    if steps and steps[-1].op == "arith.mulf":
+        for scaled, number in (steps[-1].arguments, steps[-1].arguments[::-1]):
+            if number and (step := steps[number - 1]).op == CONSTANT and "x" not in step.attribute:
+                value, factor = scaled, float(step.attribute) / log(2)
+    scaling = (
+        Step(CONSTANT, (), "f32", f"{factor:.9e}"),
+        Step("arith.mulf", (value, len(steps) + 1), "f32"),
+    )
+    return Epilogue(steps=(*steps, *scaling))
