@@ -237,6 +237,10 @@ class Vectors(Loops):
         numbers = self.constant("lanes", f"dense<{list(range(self.lanes))}> : {kind}")
         return self.value("mask", f"arith.cmpi slt, {numbers}, {counts} : {kind}")
 
+    def index_in_first_lane(self, words: str) -> Index:
+        word = self.value("s", f"vector.extract {words}[0] : i32 from {self.type_of('i32')}")
+        return variable(self.value("i", f"arith.index_cast {word} : i32 to index"))
+
     def bits_of(self, mask: str) -> Index:
         """Return a number that is above 0 if any lane of the mask is set."""
         word = f"i{self.lanes}"

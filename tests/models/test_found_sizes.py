@@ -17,6 +17,7 @@ def integers(**lists):
 @pytest.mark.slow
 def test_free_products_and_suppression_are_right_on_their_own(compiler, runner):
     names = ["free_matmul_2x1..20x1..70x1..300_f32", "suppression_1..2x3x1..400_f32"]
+    names += ["top_k_1..2x1..400_f32_top7"]
     configs = {}
     for operation in map(Operation.parse, names):
         assert Operation.parse(operation.name) == operation
@@ -92,6 +93,7 @@ def test_masks_counts_and_assignments_to_slices(tmp_path):
         node("GatherND", "x _pairs", "picked"),
         node("Abs", "count", "_k"),
         node("TopK", "x _k", "top _order"),
+        node("TopK", "x two", "_least order", axis=0, largest=0),
         node("Unsqueeze", "rows last", "_rows"),
         node("Expand", "column sizes", "_spread"),
         node("Unsqueeze", "_spread last", "_columns"),
@@ -99,9 +101,16 @@ def test_masks_counts_and_assignments_to_slices(tmp_path):
         node("ScatterND", "x _indices update", "assigned"),
     ]
     arrays = {"x": reals(3, 7), "least": reals(1), "count": np.int64([2]), "update": reals(3, 1)}
-    weights = integers(rows=[[0], [1], [2]], column=[4], sizes=[3, 1], last=[-1])
-    path = onnx_model(tmp_path / "m.onnx", nodes, arrays, weights, ["picked", "top", "assigned"])
-    model = built(path, tmp_path).load()
+    weights = integers(rows=[[0], [1], [2]], column=[4], sizes=[3, 1], last=[-1], two=[2])
+    path = onnx_model(
+        tmp_path / "m.onnx", nodes, arrays, weights, ["picked", "top", "order", "assigned"]
+    )
+    result = built(path, tmp_path)
+    assert {op.name.split()[0]: op.reason for op in result.ops} == {
+        "iree_linalg_ext.sort": "IREE sorts in quadratic time",
+        "top_k_7x3_f32_top2": "",
+    }
+    model = result.load()
     for least, count in ((0, 2), (1, 7), (-1, 0)):
         arrays |= {"least": np.float32([least]), "count": np.int64([count])}
         assert_close(list(model(**arrays)), source_outputs(path, **arrays))

@@ -9,6 +9,7 @@ from ...core.sizes import may_be_zero, variables_of, with_values
 from ..graph.expressions import UnreadableError
 from ..graph.graph import Graph
 from ..graph.ir import Op, Value, node_names, producer, users_of
+from ..graph.whole_ops import is_kept_whole
 from .match import Match
 from .matchers import READINGS
 from .merging import merged
@@ -17,6 +18,12 @@ from .step_functions import before_step_functions
 
 FUSED_KINDS = ("chain",)
 """The ops of these can also be read apart, which may be faster."""
+
+_SLOW_OPS = {
+    **dict.fromkeys(("scf.for", "scf.while"), "each trip of a loop is submitted on its own"),
+    "iree_linalg_ext.sort": "IREE sorts in quadratic time",
+}
+"""These can take most of a model's time, so they are listed although no recipe is for them."""
 
 
 class Fit(IntEnum):
@@ -97,12 +104,15 @@ def _site_at(
     fit: Callable[[Match], Fit],
 ) -> Site | None:
     """Take the cheapest of the readings that fit best. If none fits, the plainest reading names
-    the site. A product is listed even if nothing can read it."""
+    the site. A product, or an operation that was kept whole, is listed even if
+    nothing can read it."""
     readings = [each for each in READINGS if each.starts_at(graph, op)]
     family = family_of(graph, op)
-    if not readings and not family:
+    if not readings and not family and op.name not in _SLOW_OPS:
         return None
     nodes = tuple(node_names(op.location))
+    if op.name in _SLOW_OPS:
+        return Site(None, " ".join([op.name, *nodes[:1]]), nodes, reason=_SLOW_OPS[op.name])
 
     def without_fused_operands(matches: Iterator[Match]) -> Iterator[Match]:
         for match in matches:
@@ -130,7 +140,7 @@ def _site_at(
                     return site
         except (UnreadableError, ProfilerError) as error:
             reason = str(error).rstrip(".")
-    if site or not family:
+    if site or not (family or is_kept_whole(op)):
         return site
     types = " and ".join(str(value.type).removeprefix("tensor") for value in list(op.operands)[:2])
     return Site(

@@ -64,11 +64,6 @@ class _Candidates:
         whole = code.value("s", f"arith.index_cast {code.index(index)} : index to i32")
         return code.spread(code.value("s", f"arith.sitofp {whole} : i32 to f32"), code.lanes, "f32")
 
-    def _first_lane(self, vector: str) -> Index:
-        code = self.code
-        whole = code.value("s", f"vector.extract {vector}[0] : i32 from {code.type_of('i32')}")
-        return variable(code.value("i", f"arith.index_cast {whole} : i32 to index"))
-
     def gather(self, group: Index, image: Index) -> Index:
         """Return their count."""
         code, scores = self.code, self.given[0] + group * self.boxes
@@ -101,7 +96,7 @@ class _Candidates:
 
     def choose(self, count: Index, kept: Buffer, width: Size) -> None:
         code = self.code
-        limit = self._first_lane(code.broadcast(self.given[3]))
+        limit = code.index_in_first_lane(code.broadcast(self.given[3]))
         with code.loop("place", 0, width) as place:
             code.store(code.repeated(-1, "i32"), kept + place, 1)
 
@@ -138,7 +133,7 @@ class _Candidates:
         places = code.select(self._holds("oeq", peaks, peak), places, number(code, 2**30))
         first = code.reduce_lanes(places, partial(apply, code, "arith.minimumf"))
         is_left = code.bits_of(self._holds("ogt", peak, lowest))
-        return is_left, self._first_lane(code.convert(first, "f32", "i32"))
+        return is_left, code.index_in_first_lane(code.convert(first, "f32", "i32"))
 
     def _drop_overlaps(self, count: Index, best: Index) -> None:
         code, lowest = self.code, minus_infinity(self.code)

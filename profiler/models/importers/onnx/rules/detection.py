@@ -4,7 +4,7 @@ from math import inf
 
 from onnx_ir import Shape, TensorType, Value
 
-from ..writer import FLOAT, INT32, INT64, Writer, array_of, rule, static_shape
+from ..writer import FLOAT, INT32, INT64, Writer, array_of, rank_of, rule, size_of, static_shape
 from .indexing import true_places
 
 _MOST_PLACES = 2**16
@@ -47,3 +47,22 @@ def non_max_suppression(
     chosen = w.cast(w.Gather(w.reshape(kept, -1), found), INT64)
     columns = groups / classes, w.Mod(groups, classes, fmod=1), chosen
     return w.Concat(*(w.Unsqueeze(each, [1]) for each in columns), axis=1)
+
+
+@rule("TopK")
+def top_k(
+    w: Writer, x: Value, k: Value, *, axis: int = -1, largest: int = 1, **_: object
+) -> list[Value] | None:
+    known = array_of(k)
+    if x.dtype != FLOAT or known is None or (count := int(known.item())) < 1:
+        return None
+    last = w.moved(x, axis, -1)
+    length, sizes = w.size(last, -1), w.Shape(last, end=-1)
+    if static_shape(last, slice(-1, None)) is None or size_of(last, -1) < count:
+        is_long = w.GreaterOrEqual(w.reshape(length), count)
+        last = w.require(is_long, "takes more elements than its input has", last)
+    rows = w.Flatten(last if largest else -last, axis=rank_of(x) - 1)
+    found = w.write("KeptWhole", rows, form=f"top_k {count}", is_final=True)
+    found.type, found.shape = TensorType(INT32), Shape([rows.shape[0], count])
+    places = w.Reshape(w.cast(found, INT64), w.sizes(sizes, count), allowzero=1)
+    return [w.moved(each, -1, axis) for each in (w.GatherElements(last, places, axis=-1), places)]
