@@ -101,3 +101,25 @@ def test_unequal_sequences_is_right_in_our_build_and_iree_s(tmp_path, compiler):
         expected = source_outputs(path, **feed)
         assert_close(profiler.load(tmp_path / "out")(*feed.values()), expected)
         assert_close(run(compiler.cache.path(build), *feed.values()), expected)
+
+
+@pytest.mark.slow
+def test_keys_are_skipped_only_where_a_run_time_mask_leaves_them_no_weight(tmp_path):
+    nodes = [
+        node("Transpose", "k", "across", perm=[0, 2, 1]),
+        node("MatMul", "q across", "products"),
+        node("Where", "seen products lowest", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights v"),
+    ]
+    seen = np.tri(12, 300, 100, bool)[None].copy()
+    seen[0, 9], seen[0, 1, 299] = False, True
+    feed = {"q": reals(1, 12, 8), "k": reals(1, 300, 8), "v": reals(1, 300, 8), "seen": seen}
+    path = onnx_model(tmp_path / "m.onnx", nodes, feed, {"lowest": np.finfo(np.float32).min})
+    assert kinds_in(built(path, tmp_path)) == {"attention"}
+    model = profiler.load(tmp_path / "out")
+    assert_close(model(**feed), source_outputs(path, **feed))
+    feed["seen"] = np.tri(12, 300, 100, bool)[None]
+    expected = source_outputs(path, **feed)
+    feed["v"][0, 200:] = np.nan  # No tile reads these.
+    assert_close(model(**feed), expected)
