@@ -56,6 +56,7 @@ def next_tokens(ours: Outputs, theirs: Outputs, samples: Sequence[Inputs]) -> st
     """Whisper's decoder follows the transcript that it makes from the reference's encoding."""
     model = transformers.WhisperForConditionalGeneration.from_pretrained(_WHISPER)
     prompt = transformers.WhisperTokenizer.from_pretrained(_WHISPER, language="en").prefix_tokens
+    torch.set_num_threads(1)
     same = []
     for own, wanted in list(zip(ours, theirs, strict=True))[:8]:
         own, wanted = (
@@ -170,6 +171,8 @@ def main() -> None:
     parser.add_argument("--models-dir", type=Path, help="keep the models and samples here")
     parser.add_argument("--builds-dir", type=Path, help="keep the builds here, and reuse them")
     options, gains = parser.parse_args(), []
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     header = ["Model", "Ours (ms)", "ONNX Runtime", "OpenVINO", "× faster peer", "Our error"]
     header += ["OpenVINO's", "Parts narrowed", "Task", "Build (s)"]
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
