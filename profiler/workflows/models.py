@@ -20,7 +20,7 @@ from ..models.delivery.tuned import TunedModel
 from ..models.importers.in_place_caches import with_caches_in_place
 from ..models.measuring.job import Job, Listener, Stopwatch
 from ..models.measuring.precision.bench import sample_calls
-from ..models.model import with_state
+from ..models.model import Model, with_state
 from ..models.pipeline import build_model
 from ..models.planning.config_files import read_tuned
 from ..models.planning.known import Known, stored_winners
@@ -199,7 +199,7 @@ def tune_model_job(
         job = replace(job, listener=listener, races_baseline=True, races_stock=tuning.races_stock)
         job = replace(job, precision=tuning.precision, real_samples=request.all_samples)
         if len(request.all_samples) > 1:
-            sample_calls(job.model, request.all_samples)
+            _check_samples(job.model, request.all_samples)
         check_outputs(outputs, job.model.files)
         builds = build_fleet(job, members, run_options)
         settings = [member.setting for member in members]
@@ -219,6 +219,15 @@ def tune_model_job(
         request = replace(request, source=request.source.absolute())
     racing = partial(_race_stock, request, origin["source"], plan, result, where, run_options)
     return result.deferring_stock(racing)
+
+
+def _check_samples(model: Model, samples: Samples) -> None:
+    try:
+        sample_calls(model, samples)
+    except ProfilerError as error:
+        shapes = {tuple(array.shape for array in each.values()) for each in samples.values()}
+        cure = " Samples of different sizes need --dim NAME=LOW..HIGH." if len(shapes) > 1 else ""
+        raise ProfilerError(f"{error}{cure}") from None
 
 
 def _remember_dispatches(tuned: TunedModel, mlir: Path, workspace: Workspace) -> None:

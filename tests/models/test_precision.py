@@ -283,7 +283,7 @@ def test_bf16_follows_the_target(tmp_path, arch, rows, forms, micro):
         ({"precision": "auto", "inputs": images([0, 1])}, "--budget=0 runs nothing"),
         (
             {"precision": "int8", "inputs": [*images([0]), {"x": normal(0, 3)}]},
-            "sample 1: its input x",
+            "sample 1: its input x.* need --dim",
         ),
         ({"precision": "int8", "inputs": [normal(0, 3)]}, "must be a dict"),
     ],
