@@ -12,7 +12,6 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -22,11 +21,12 @@ from rivals import Loaded, OnnxRuntime, OpenVino
 from sequence_subjects import SEQUENCES
 from subjects import GROUPS, SUBJECTS, Subject
 
+import profiler
 from profiler.backends.registry import resolve_target, runtime_for
 from profiler.measure.runner import Runner
 from profiler.measure.timer import race
 from profiler.measure.timing import Timing
-from profiler.models.checking.references import expecting, with_instability
+from profiler.models.checking.references import expecting
 from profiler.models.samples import ModelWorkload
 from profiler.models.sources import Source
 from profiler.operations.cases import Case
@@ -58,7 +58,8 @@ def builds_for(
     subject: Subject, call: str, folder: Path, options: argparse.Namespace
 ) -> dict[str, Path]:
     common = [f"--threads={options.threads}"]
-    common += [f"--budget={options.budget}"] if options.budget is not None else []
+    budget = 0 if subject.compare else options.budget
+    common += [f"--budget={budget}"] if budget is not None else []
     ranged = [*common, *(f"--dim={name}={size}" for name, size in subject.ranges.items())]
     calls = list(subject.calls)
     folders = {"ours": build(subject, calls[-1], folder / "ours", _COMMAND, ranged)}
@@ -82,14 +83,17 @@ def side_by_side(
     timings = {name: Timing(rival) for name, rival in rivals.items()}
     with Source(subject.path) as source:
         reference = source.reference([arrays])
-        workload = ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)])
-        workload = expecting(workload, reference)
-        if subject.is_unstable:
-            checks = with_instability(workload.checks, source.nudged_outputs([arrays]))
-            workload = replace(workload, checks=checks or workload.checks)
     with Runner(runtime_for(resolve_target("cpu", threads=threads), None)) as runner:
-        runner.use(workload)
-        if problem := runner.verify(rivals["ours"]):
+        runner.use(
+            expecting(ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)]), reference)
+        )
+        if subject.compare:
+            problem = subject.compare(
+                profiler.load(folders["ours"])(*arrays), *reference.outputs[0]
+            )
+        else:
+            problem = runner.verify(rivals["ours"])
+        if problem:
             raise SystemExit(f"the built model is wrong: {problem}")
         race(runner, list(timings.values()), options.rounds)
     return timings

@@ -28,8 +28,9 @@ class Subject:
     calls: dict[str, Inputs]
     """Inputs to time it on, each with a label."""
     ranges: dict[str, str] = field(default_factory=dict)
-    is_unstable: bool = False
-    """If so, ONNX Runtime's own outputs jump with a last bit, and are held to that spread."""
+    compare: Callable[[np.ndarray, np.ndarray], str] | None = None
+    """A model whose output cannot be checked value by value is built with `--budget=0`, and this
+    says what is wrong with it."""
 
 
 def _exported(

@@ -36,6 +36,8 @@ class ModelChecker:
         """`reference` names the source's runtime, once that has given the outputs of `main`."""
         self.seconds = 0.0
         """The last check took this long."""
+        self.is_unstable = False
+        """If so, the reference's own outputs jump with the last bits of its weights."""
         self._stock_reference: Kernel | None = None
         self._knows_sensitivity = False
 
@@ -123,7 +125,7 @@ class ModelChecker:
         except (ProfilerError, KernelError):
             return False
         if unstable := with_instability(workload.checks, moved):
-            self.workloads[MAIN] = replace(workload, checks=unstable)
+            self.workloads[MAIN], self.is_unstable = replace(workload, checks=unstable), True
             self._note(
                 "the whole model is checked only roughly, to within "
                 f"{max(unstable[0].spread):.0%} of an output's size, since the reference's own "

@@ -20,6 +20,12 @@ def check_builds(contest: Contest) -> None:
     """Leave at least one build that is right in the contest, or raise an error that says why."""
     if contest.checker.reference:
         contest.checker.check(contest.running())
+        if contest.checker.is_unstable and not contest.running():
+            raise WrongModelError(
+                f"it cannot be checked on these inputs, since {contest.checker.reference}'s own "
+                "outputs jump when its weights move by a few of their last places. Give it real "
+                "inputs with --inputs, or build it unchecked with --budget=0."
+            )
     if _wants_default(contest):
         stock, began = contest.builds.stock(), contest.job.stopwatch.seconds
         contest.job.listener.step("Compiling IREE's default")

@@ -15,6 +15,7 @@ from ....core.errors import ProfilerError, summary_of
 from ....measure.verify import distance
 from ...samples import Reference, nudged
 from .files import expose_nodes, fed_inputs, load
+from .phases import order_sums_as_builds_do
 from .random_ops import draws_as_held, replace_random_ops
 from .writer import array_of
 
@@ -78,6 +79,7 @@ def _loaded(path: Path) -> tuple[ir.Model, bool]:
     """Return the model as it is to be run, and whether it is too large to run several times."""
     model, files = load(path)
     replace_random_ops(model, draws_as_held)
+    order_sums_as_builds_do(model)
     for graph in model.graphs():
         _make_weights_unsigned(graph)
     return model, sum(file.stat().st_size for file in files) > _MOST_JITTERED_BYTES
