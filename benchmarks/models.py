@@ -26,8 +26,8 @@ from profiler.backends.registry import resolve_target, runtime_for
 from profiler.measure.runner import Runner
 from profiler.measure.timer import race
 from profiler.measure.timing import Timing
-from profiler.models.checking.references import expecting
-from profiler.models.samples import ModelWorkload
+from profiler.models.checking.references import expecting, with_sensitivity
+from profiler.models.samples import ModelWorkload, nudged
 from profiler.models.sources import Source
 from profiler.operations.cases import Case
 
@@ -84,14 +84,20 @@ def side_by_side(
     with Source(subject.path) as source:
         reference = source.reference([arrays])
     with Runner(runtime_for(resolve_target("cpu", threads=threads), None)) as runner:
-        runner.use(
-            expecting(ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)]), reference)
-        )
+        workload = ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)])
+        runner.use(workload := expecting(workload, reference))
         if subject.compare:
             problem = subject.compare(
                 profiler.load(folders["ours"])(*arrays), *reference.outputs[0]
             )
         else:
+            problem = runner.verify(rivals["ours"])
+        if problem and not subject.compare:  # The command allows for sensitivity in the same way.
+            with Source(subject.path) as source:
+                moved = source.nudged_outputs([list(map(nudged, arrays))])
+            (case,) = with_sensitivity(workload.checks, moved)
+            print(f"{call}: the reference's rounding allows {case.relative:.1e}", file=sys.stderr)
+            runner.use(ModelWorkload([arrays], [case]))
             problem = runner.verify(rivals["ours"])
         if problem:
             raise SystemExit(f"the built model is wrong: {problem}")

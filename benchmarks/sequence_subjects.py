@@ -68,7 +68,7 @@ class Detector(nn.Module):
     def forward(self, x):
         maps = self.layers(x).flatten(2)
         boxes = self.cells + 6 * maps[:, :4].transpose(1, 2).sigmoid()
-        scores = (maps[:, 4:] - 1.5).sigmoid()
+        scores = (maps[:, 4:] - 1.1).sigmoid()
         kept = _Suppression.apply(boxes, scores)
         return boxes[0, kept[:, 2]], kept[:, 1]
 

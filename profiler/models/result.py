@@ -125,6 +125,8 @@ class ModelChecks:
     """So many replaced ops were each checked against the ops that they replace."""
     unchecked: Mapping[str, str]
     """Each replaced op that only the whole model's check covers has the reason here."""
+    roughly: float | None = None
+    """An unstable model's outputs were held only to this share of their size."""
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,10 @@ class Tiled(TilingRecipe):
         for tiling, kr in product(_tilings(model, slices), _unrollings(model, slices)):
             sizes = {"nr": min(tiling.nr, n), "mc": min(tiling.mc, m), "nc": min(tiling.nc, n)}
             config = Config.of(self.name, mr=tiling.mr, kr=kr, **sizes).split(slices)
-            yield tiling.candidate(model, config, tiling.cycles * (1.1 if is_in_l2 else 1.8))
+            cycles = tiling.cycles * (1.1 if is_in_l2 else 1.8)
+            # IREE is slow where a row of the tile ends in a part of a vector.
+            is_ragged = sizes["nr"] > model.lanes and sizes["nr"] % model.lanes
+            yield tiling.candidate(model, config, cycles * (3 if is_ragged else 1))
 
     def product(
         self,

@@ -53,6 +53,7 @@ class CpuProductRecipe(ProductRecipe):
 
     def space(self, operation: Product, target: Target, slices: int) -> Iterable[Candidate]:
         copying_patches = operation.m * operation.k / 2 if copies_patches(operation) else 0
+        copying_patches *= 8 if operation.ranges else 1  # IREE's copy of a dynamic size is slow.
         micros = worth_trying(operation.input_type, target)
         for micro in micros if MICRO in self.knobs else micros[:1]:
             model = CostModel(operation.as_matmul(), micro)
