@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from functools import cache
 
 from ...core.program import Program
+from ...core.sizes import highest
 from ...core.target import Target
-from ...recipes.config import Config
+from ...recipes.base import recipe_of
+from ...recipes.config import Config, Dispatch
 from ...recipes.programs import Piece, StoredOperand, emit_piece
 from ..graph.graph import Graph, View
 from ..graph.ir import Value, element_of
@@ -56,7 +58,7 @@ def put_pieces(
                     graph,
                     View(moved.get(view.base, view.base), view.layout),
                     place in match.in_place,
-                    place in match.strided,
+                    place in match.strided and _reads_strides(match, config),
                 )
                 for place, view in enumerate(match.operands)
             ]
@@ -76,6 +78,13 @@ def put_pieces(
     return [programs[place] for place in range(len(configs))]
 
 
+def _reads_strides(match: Match, config: Config) -> bool:
+    recipe, images = recipe_of(config), [match.operands[place] for place in sorted(match.strided)]
+    widths = [highest(view.layout.shape[-1]) for view in images]
+    dispatch = Dispatch(match.operation, config)
+    return recipe.reads_parts(dispatch, widths) if images[1:] else recipe.reads_layouts
+
+
 def _is_strided(view: View) -> bool:
     return view.layout.is_contiguous_along(-1) and not view.layout.is_dense
 
@@ -83,9 +92,9 @@ def _is_strided(view: View) -> bool:
 def _nearest(graph: Graph, view: View, is_read_in_place: bool, may_be_strided: bool) -> View:
     """Return the earliest value that holds the operand as the kernel wants it."""
     if not is_read_in_place:
-        whole = graph.whole_origin(view) or view
-        is_copied = may_be_strided and not (whole.layout.is_dense and graph.is_whole(whole))
-        return next(filter(_is_strided, graph.origins(view)[::-1]), whole) if is_copied else whole
+        earliest = graph.origins(view)[::-1] if may_be_strided else []
+        found = next((each for each in earliest if each.layout.is_contiguous_along(-1)), None)
+        return found if found and _is_strided(found) else graph.whole_origin(view) or view
     origins = graph.origins(view)
     dense = [each for each in origins if each.layout.is_dense and graph.is_whole(each)]
     alike = [each for each in origins if each.layout.axes[-1] == view.layout.axes[-1]]
