@@ -126,3 +126,22 @@ def test_a_u_net_of_f16_is_computed_in_f32_at_the_sizes_where_its_branches_fit(t
     assert_close(model(x), source_outputs(path, x=x), 2e-3)
     with pytest.raises(ProfilerError, match="h must be a multiple of 4"):
         model(x[:, :, :18])
+
+
+@pytest.mark.slow
+def test_the_last_row_of_a_resized_mask_is_broadcast(tmp_path):
+    """DETR normalises its positions so."""
+    nodes = [
+        node("Shape", "x", "a", start=2, end=3),
+        node("Squeeze", "a", "b"),
+        node("Div", "b four", "c"),
+        node("Reshape", "c last", "d"),
+        node("Concat", "ones d", "e", axis=0),
+        node("Resize", "x - - e", "f", keep_aspect_ratio_policy="stretch"),
+        node("Slice", "f last end axis", "g"),
+        node("Sub", "f g", "y"),
+    ]
+    numbers = {"four": 4, "last": [-1], "ones": [1, 1], "end": [2**62], "axis": [2]}
+    inputs = {"x": (np.float32, [1, 1, "n"])}
+    path, x = onnx_model(tmp_path / "m.onnx", nodes, inputs, numbers, opset=18), reals(1, 1, 32)
+    assert_close(built(path, tmp_path, dims={"n": "8..40"}).load()(x), source_outputs(path, x=x))

@@ -109,6 +109,8 @@ def _moved(node: ir.Node, arrays: list[Array]) -> Any:
             return np.take(x, np.array(places, int).reshape(arrays[1].shape), axis)
         case "Unsqueeze", [axes]:
             return np.expand_dims(x, axes)
+        case "Squeeze", []:
+            return np.squeeze(x)
         case "Squeeze", [axes]:
             return np.squeeze(x, tuple(axes))
         case "Reshape", [shape] if 0 not in shape:

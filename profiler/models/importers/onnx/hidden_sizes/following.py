@@ -47,7 +47,7 @@ def spell_out_sizes(model: ir.Model, inputs: Sequence[Input]) -> None:
 
 
 def _has_hidden_sizes(graph: ir.Graph) -> bool:
-    """Tell whether a size depends on the inputs' values, or a margin on their dynamic sizes."""
+    """Tell whether a size depends on the inputs' values, or a pad or a resize on their sizes."""
     fed = fed_inputs(graph)
     data, is_dynamic = set(fed), any(static_shape(each) is None for each in fed)
     varying = set(fed)
@@ -55,7 +55,7 @@ def _has_hidden_sizes(graph: ir.Graph) -> bool:
         sizes = [x for place, x in enumerate(node.inputs) if place in _size_inputs(node)]
         if node.op_type in _FINDERS or any(x in data and x not in fed for x in sizes):
             return True
-        if node.op_type == "Pad" and is_dynamic and varying.intersection(sizes):
+        if node.op_type in ("Pad", "Resize") and is_dynamic and varying.intersection(sizes):
             return True
         if varying.intersection(node.inputs):
             varying.update(node.outputs)

@@ -143,7 +143,9 @@ def parts_of(scale: float) -> int:
 
 
 def _resize(known: Known, shape: Shape) -> Sizes | None:
-    if {"axes", "keep_aspect_ratio_policy"} & set(known.node.attributes):
+    attributes = known.node.attributes
+    policy = attributes.get_string("keep_aspect_ratio_policy", "stretch")
+    if "axes" in attributes or policy != "stretch":
         return None
     if wanted := known.sizes(3):
         return wanted
