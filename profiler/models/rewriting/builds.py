@@ -31,7 +31,7 @@ from .editor import tidied, tidy
 from .f64 import f64_flags
 from .found_sizes import with_found_sizes
 from .halves import widen_halves
-from .joins import in_even_steps, periods_of
+from .joins import guard_steps, in_even_steps, periods_of
 from .lowering import computed_elements, in_linalg
 from .miscompiled import (
     avoid_miscompilation,
@@ -89,11 +89,11 @@ class ModelBuilds:
         self._steps: Mapping[Variable, Size] = {}
         if not model.keeps_user_mlir:
             guard_sizes(graph := self._graph_of(module))
-            if periods := tuple(periods_of(graph)):
+            if len(model.entries) == 1 and (periods := tuple(periods_of(graph))):
                 inputs = [replace(each, periods=periods) for each in model.inputs]
                 self.model, self._steps = (
                     replace(model, inputs=inputs),
-                    in_even_steps(graph, inputs),
+                    in_even_steps(periods),
                 )
         save_bytecode(module, self._source)
         self.elements, self._f64_flags = computed_elements(module), f64_flags(module)
@@ -128,6 +128,7 @@ class ModelBuilds:
     def stock(self, *, is_final: bool = False) -> dict[str, Program]:
         """Return the unchanged model's program in each of IREE's modes."""
         graph = self._graph_of(parse_file(self._source))
+        guard_steps(graph, self.model.inputs)
         guard_ranges(graph, self.model.entries)
         program = self._program(graph.module, "stock", (), (), is_final)
         modes = backend_of(self.target).stock_flags(self.target)
@@ -161,6 +162,7 @@ class ModelBuilds:
             narrow_tables(graph)
             if self.target.backend == "cuda":
                 copy_sliced_operands(graph)
+        guard_steps(graph, self.model.inputs)
         guard_ranges(graph, self.model.entries)
         if pieces:
             tidy(graph.module)

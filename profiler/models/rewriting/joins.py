@@ -5,7 +5,7 @@ even sizes, which nothing in its file says.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import lcm
 
 from ...core.sizes import Polynomial, Size, Variable, ceil_divided, value_at, variables_of
@@ -60,19 +60,27 @@ def periods_of(graph: Graph) -> list[Period]:
     return periods
 
 
-def in_even_steps(graph: Graph, inputs: Sequence[Input]) -> dict[Variable, Size]:
+def in_even_steps(periods: Iterable[Period]) -> dict[Variable, Size]:
     """Write each dimension whose fitting sizes are evenly spaced as such a size, so that those of
-    the branches come out the same. A call with any other size is refused."""
-    editor, main, found = Editor(graph), functions_of(graph.module)[MAIN], {}
-    names = {variable: name for name, variable in ranges_of(inputs).items()}
-    for period in inputs[0].periods:
+    the branches come out the same."""
+    found = {}
+    for period in periods:
         step, first = period.length // len(period.remainders), period.remainders[0]
-        if period.remainders != tuple(range(first, period.length, step)):
-            continue
-        size, start = Polynomial.of(period.variable), body_of(main)[0]
-        found[period.variable] = rounded = step * ceil_divided(size - first, step) + first
-        offset = f"{first} more than " if first else ""
-        message = f"{names[period.variable]} must be {offset}a multiple of {step}"
-        values = [editor.index(each, start) for each in (size, rounded)]
-        editor.splice(equality(message + ", or the model's branches do not fit"), values, start)
+        if period.remainders == tuple(range(first, period.length, step)):
+            steps = ceil_divided(Polynomial.of(period.variable) - first, step)
+            found[period.variable] = step * steps + first
     return found
+
+
+def guard_steps(graph: Graph, inputs: Sequence[Input]) -> None:
+    """Refuse a call with any other size. Simplifying sizes afterwards would remove this guard."""
+    editor = Editor(graph)
+    for name, variable in ranges_of(inputs).items():
+        if (size := graph.steps.get(variable)) is not None:
+            start = body_of(functions_of(graph.module)[MAIN])[0]
+            (period,) = (each for each in inputs[0].periods if each.variable == variable)
+            first, step = period.remainders[0], period.length // len(period.remainders)
+            offset = f"{first} more than " if first else ""
+            message = f"{name} must be {offset}a multiple of {step}, for the model's joins to fit"
+            values = [editor.index(each, start) for each in (Polynomial.of(variable), size)]
+            editor.splice(equality(message), values, start)
