@@ -44,14 +44,15 @@ def sample_calls(model: Model, samples: Samples) -> dict[str, list[Array]]:
 
 
 class Bench:
-    """The samples take turns to choose a plan and to judge it. One alone only judges."""
+    """The first half of the samples choose a plan, and the others judge it. Neighbours are often
+    alike, as frames of one film are, so taking turns would flatter the plan."""
 
     def __init__(self, contest: Contest, rewrite: Callable[[Edit, str], Rewritten]) -> None:
         """`rewrite` makes a program that is only run here, from an edit and a name."""
         self.contest, self._rewrite, self._exact = contest, rewrite, contest.trials[TUNED]
         self._calls = sample_calls(contest.job.model, contest.job.real_samples)
         names = list(self._calls)
-        self.choosing, self.judging = (names[::2], names[1::2]) if names[1:] else ([], names)
+        self.choosing, self.judging = names[: len(names) // 2], names[len(names) // 2 :]
         self._expected: dict[str, list[Array]] = {}
 
     def built(self, edit: Edit, name: str) -> tuple[Rewritten, Trial[str]]:

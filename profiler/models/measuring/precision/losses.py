@@ -11,8 +11,8 @@ from ....core.errors import ProfilerError, quoted
 from ...planning.precision import Metric
 
 _MASKED = 1e30
-# The mean of other samples is likely to be within this many standard errors of these.
-_STANDARD_ERRORS = 2.5
+# Two sets of samples have means that differ by √2 standard errors, and seldom by 2.5 times that.
+_STANDARD_ERRORS = 3.5
 _MARGIN_OF_ONE_SAMPLE = 0.25
 
 
