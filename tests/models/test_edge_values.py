@@ -129,11 +129,14 @@ def test_groups_at_any_size(tmp_path):
         node("Conv", "wide filters", "grouped", group=2, pads=[1] * 4),
         node("ConvTranspose", "wide spreading", "spread", group=4, strides=[1, 2]),
         node("ConvTranspose", "many doubling", "doubled", group=4, strides=[2, 1]),
+        node("Conv", "tall pairs bias", "_summed", group=3, pads=[1] * 4),
+        node("Tanh", "_summed", "bent"),
     ]
     weights = {"filters": reals(6, 2, 3, 3), "spreading": reals(4, 1, 2, 3)}
-    weights |= {"doubling": reals(4, 2, 3, 2)}
-    arrays = {"wide": reals(2, 4, 5, 7), "many": reals(3, 4, 5, 6)}
-    compare(tmp_path, nodes, arrays, weights, {"wide": {3: "width"}, "many": {0: "count"}})
+    weights |= {"doubling": reals(4, 2, 3, 2), "pairs": reals(3, 2, 3, 3), "bias": reals(3)}
+    arrays = {"wide": reals(2, 4, 5, 7), "many": reals(3, 4, 5, 6), "tall": reals(1, 6, 9, 24)}
+    dynamic = {"wide": {3: "width"}, "many": {0: "count"}, "tall": {2: "height"}}
+    compare(tmp_path, nodes, arrays, weights, dynamic)
 
 
 @pytest.mark.slow

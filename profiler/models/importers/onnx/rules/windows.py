@@ -70,7 +70,7 @@ def grouped_conv(
     if rank == 5:
         fails = depth == 1 or not static_shape(x)
     else:
-        fails = (count, depth) != (group, 1) and not static_shape(x, slice(-1, None))
+        fails = (count, depth) != (group, 1) and not static_shape(x, IMAGE)
     if not fails:
         return None
     axes, mode = window_axes([0] * len(kernel), kernel, **window), window.get("auto_pad")
