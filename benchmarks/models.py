@@ -92,7 +92,7 @@ def side_by_side(
             )
         else:
             problem = runner.verify(rivals["ours"])
-        if problem and not subject.compare:  # The command allows for sensitivity in the same way.
+        if problem and subject.is_sensitive:  # The command allows for that in the same way.
             with Source(subject.path) as source:
                 moved = source.nudged_outputs([list(map(nudged, arrays))])
             (case,) = with_sensitivity(workload.checks, moved)

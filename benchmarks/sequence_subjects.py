@@ -115,7 +115,9 @@ def piper(folder: Path) -> Subject:
         return {"input": np.int64([ids]), "input_lengths": lengths, "scales": scales}
 
     calls = {label: call(text) for label, text in _SENTENCES.items()}
-    return Subject(Path(hf_hub_download(*_PIPER)), calls, {"phonemes": "1..1024"})
+    return Subject(
+        Path(hf_hub_download(*_PIPER)), calls, {"phonemes": "1..1024"}, is_sensitive=True
+    )
 
 
 def _compare_loudness(ours: np.ndarray, theirs: np.ndarray) -> str:

@@ -31,6 +31,8 @@ class Subject:
     compare: Callable[[np.ndarray, np.ndarray], str] | None = None
     """A model whose output cannot be checked value by value is built with `--budget=0`, and this
     says what is wrong with it."""
+    is_sensitive: bool = False
+    """If so, it is held to what rounding does to the reference, where that is more than usual."""
 
 
 def _exported(
