@@ -1,6 +1,8 @@
 """A rough model of a core's registers and caches, as one operation sees them."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import prod
 
 from ....core.arithmetic import ceil_div, even_block
 from ....core.sizes import highest
@@ -13,6 +15,7 @@ _PORTS = 2
 _FMA_LATENCY = 4
 _MEMORY_BYTES_A_CYCLE = 10
 _L2_BYTES_A_CYCLE = 22
+_CYCLES_BETWEEN_CORES = 4  # For a vector that another core has written or fetches too.
 # Rows that are known only at run time need code for every height up to the tile's.
 _TALLEST_DYNAMIC_TILE = 8
 
@@ -114,6 +117,19 @@ class CostModel:
             cycles += 3000 + slices * operation.batch * operation.m * operation.n / 2
         streaming = operation.bytes / _MEMORY_BYTES_A_CYCLE / threads
         return overlapped(cycles, streaming) + 500 * rounds + FIXED_CYCLES
+
+    def shared(self, cycles: float, grid: Grid, mr: int, nr: int) -> float:
+        """Add the wait for the largest share, and the activations that pass between cores."""
+        operation, (_, gm, gn) = self.operation, grid
+        tiles, panels = ceil_div(operation.m, mr), ceil_div(operation.n, nr)
+        ends = [min(part * panels // gn * nr, operation.n) for part in range(gn + 1)]
+        widest = max(stop - start for start, stop in pairwise(ends))
+        largest = ceil_div(tiles, gm) * gm / tiles * widest * gn / operation.n
+        cycles *= 1 + (largest - 1) / ceil_div(prod(grid), self.target.threads)
+        # Rows are shared out alike by the kernels on either side, and columns are not.
+        vectors = operation.batch * operation.m * (self.k_words + operation.n / gn) / self.lanes
+        weights = operation.batch * self.k_words * operation.n / self.lanes
+        return cycles + _CYCLES_BETWEEN_CORES * ((gn - 1) * vectors + (gm - 1) * weights / 2)
 
     def grids(self, tiles: int, panels: int, slices: int) -> list[Grid]:
         """List ways to share work out: one piece a thread, or several to absorb a late start."""

@@ -69,6 +69,7 @@ def nest_space(recipe: str, model: CostModel, slices: int, run: int = 0) -> Iter
                 for kr, prefetch in product(sorted(unrolls), prefetches):
                     cycles = _cycles(model, (mr, nr, kr), each, grid, bool(prefetch))
                     cycles *= 1 + 0.5 * (run % kr) / run if run else 1  # A loop for the rest.
+                    cycles = model.shared(cycles, grid, mr, nr)
                     cost = model.with_memory(cycles, prod(grid), slices) * streams
                     yield Candidate(base.but(kr=kr, prefetch=prefetch), cost)
 
