@@ -94,8 +94,8 @@ def varied(
         if each.name in kept:
             pass
         elif _is_mask(each) and array.ndim:
-            kept = random.integers(1, max(2, array.shape[-1]), (*array.shape[:-1], 1))
-            array = np.where(np.arange(array.shape[-1]) < kept, array, np.zeros_like(array))
+            lengths = random.integers(1, max(2, array.shape[-1]), (*array.shape[:-1], 1))
+            array = np.where(np.arange(array.shape[-1]) < lengths, array, np.zeros_like(array))
         elif each.element in RELATIVE_ERROR and array.size > _MOST_SETTINGS:
             array = random.permutation(array.ravel()).reshape(array.shape)
         elif _holds_lengths(each, array) and each.name != CACHE_POSITION:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .description import IN_PLACE_STEP, DescribedInput, ModelDescription
 from .elements import NUMPY_TYPES, Array, with_sign
+from .errors import ProfilerError
 from .inputs import checked, in_order
 from .positions import BRANCH_FLAG, CACHE_POSITION
 from .sharing import ALIGNMENT, Storage
@@ -22,15 +23,20 @@ def caches_in_place(description: ModelDescription, call: Call) -> "InPlaceCaches
         pairs = enumerate(zip(inputs, twins, strict=False))
         outputs = {place: own.name for place, (past, own) in pairs if past.shape != own.shape}
         return InPlaceCaches(description, IN_PLACE_STEP, outputs, call)
-    # A static cache is written where the call says, so one that fails midway can be made again.
     if CACHE_POSITION not in (each.name for each in inputs):
         return None
+    shapes = {each.name: each.shape for each in description.outputs["main"]}
     outputs = {
-        place: description.state[each.name]
+        place: output
         for place, each in enumerate(inputs)
-        if each.name in description.state and "cache" in each.name and len(each.shape) == 4
+        if (output := description.state.get(each.name)) and "cache" in each.name
+        if len(each.shape) == 4 and _keeps_its_shape(each.shape, shapes[output])
     }
     return InPlaceCaches(description, "main", outputs, call) if outputs else None
+
+
+def _keeps_its_shape(given: Sequence[object], returned: Sequence[object] | None) -> bool:
+    return returned is not None and list(given) == list(returned)
 
 
 class InPlaceCaches:
@@ -44,6 +50,7 @@ class InPlaceCaches:
         inputs, arguments = (description.functions[name] or [] for name in ("main", function))
         self.pairs = {inputs[place].name: output for place, output in caches.items()}
         self._caches, self._count = {place: arguments[place] for place in caches}, len(arguments)
+        self._past_types = {place: NUMPY_TYPES[inputs[place].element] for place in caches}
         self._axes = {
             place: axis
             for place, own in self._caches.items()
@@ -74,15 +81,31 @@ class InPlaceCaches:
             *results, grown = self._call(IN_PLACE_STEP, arrays, storage)
             self.length = int(grown)
         else:
-            results = self._call(self._function, arrays, storage)
-            self.length = int(np.max(feed[CACHE_POSITION], initial=-1)) + 1
+            positions = arrays[self._names.index(CACHE_POSITION)]
+            results = self._write_static(arrays, storage, positions)
+            self.length = int(np.max(positions, initial=-1)) + 1
         pairs = zip(self._outputs.items(), results, strict=True)
         return {name: with_sign(array, element) for (name, element), array in pairs}
+
+    def _write_static(self, arrays: list[Array], storage: Storage, positions: Array) -> list[Array]:
+        """A bad index is clamped, and fails the call only after it has written. So a call that
+        does anything but append to the caches keeps a copy of them."""
+        room = min(each.shape[-2] for each in storage.arrays.values())
+        appends = bool(((self.length <= positions) & (positions < room)).all())
+        copies = {} if appends else {place: x.copy() for place, x in storage.arrays.items()}
+        try:
+            return self._call(self._function, arrays, storage)
+        except ProfilerError:
+            for place, copy in copies.items():
+                storage.arrays[place][...] = copy
+            raise
 
     def _first_call(self, arrays: list[Array], storage: Storage) -> list[Array]:
         """Call a merged decoder's branch that has no past, and store the caches that it makes."""
         for place, axis in self._axes.items():
-            arrays.insert(place, storage.arrays[place].take([], axis))
+            arrays.insert(
+                place, storage.arrays[place].take([], axis).astype(self._past_types[place])
+            )
         results = self._call("main", arrays, None)
         for place, axis in self._axes.items():
             self.length = (made := results[self._results[place]]).shape[axis]

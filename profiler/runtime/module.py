@@ -66,7 +66,8 @@ class _Instance:
             results = self._invoke(function, arguments, [storage, *(arrays[p] for p in spans)])
             views = storage.other_results(results) if storage else views_of(results)
             if self._shares_results:
-                return wrap_results(device, views, list(spans.values()))
+                held = storage.spans if storage and views else []
+                return wrap_results(device, views, [*spans.values(), *held])
             return device.download(to_buffer_list(views))
         finally:
             self._limit.after_call()

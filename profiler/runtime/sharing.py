@@ -53,6 +53,7 @@ class Storage:
     def __init__(self, arrays: Mapping[int, Array], results: Mapping[int, int], count: int) -> None:
         """`arrays` are by place among `count` arguments. `results` has where each returns."""
         self.arrays = dict(sorted(arrays.items()))
+        self.spans = list(map(_span, self.arrays.values()))
         self._returned = {results[place]: array for place, array in arrays.items()}
         self._other_places = [place for place in range(count) if place not in arrays]
         self._result_places: list[int] = []

@@ -38,6 +38,7 @@ pytestmark = [
     ),
 ]
 ELEMENTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int32": "i32"}
+ELEMENTS |= {"int64": "i64"}
 NAMES = [
     "matmul_3x37x50_f32_const_bias_gelu",
     "conv2d_nhwc_1x9x9x8_12x3x3_p1_f32_const_bias_relu",
@@ -48,6 +49,13 @@ NAMES = [
     "quantized_conv2d_nhwc_1x9x9x3_12x3x3_p1_ui8_i8_ui8_zp_const",
     "block_matmul_3x20x64_i8_ui4_b32",
     "quantized_conv2d_nhwc_1x5x5x9_12x3x3_p1_i8_i8_i32_const",
+    "chain_1x5x6x3_f32_pw10_bias_relu_dw3x3_p1_pw5",
+    "lstm_3x2x10_f32_bidirectional",
+    "channel_sum_2x9x10_f32",
+    "resize_1x3x4x6_5x7_t2_f32",
+    "free_matmul_2x3x7x5_f32",
+    "top_k_2x30_f32_top4",
+    "suppression_1x2x20_f32_top5",
 ]
 
 

@@ -219,5 +219,9 @@ def test_what_a_torch_program_updates_is_a_session_s_state(tmp_path, is_function
             assert_close(logits, [expected if is_functional else expected[:, -1:]])
         with pytest.raises(ProfilerError, match="an index outside its table of 12"):
             session.run({"input_ids": IDS[:, :4]})
+        with pytest.raises(ProfilerError, match="an index outside its table of 50"):
+            session.run({"input_ids": [[999]], "cache_position": [3]})
         assert session.length == 9
+        expected = model(ids[:, :1], torch.tensor([9]), total)
+        assert_close(session.run({"input_ids": IDS[:, :1]})["output0"], [expected])
         session.reset()

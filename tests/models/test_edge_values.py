@@ -152,13 +152,16 @@ def test_determinants_and_gathers_from_a_strided_slice_at_any_batch(tmp_path):
 def test_a_dynamic_size_of_one_is_not_read_past_its_end(tmp_path):
     shapes = {"x": (np.float32, ["n", 3]), "z": (np.float32, ["m", 3]), "w": (np.float32, ["k", 3])}
     nodes = [node("Add", "x z", name="sum"), node("Mul", "w table", "scaled", name="product")]
-    path = onnx_model(tmp_path / "m.onnx", nodes, shapes, {"table": reals(4, 3)}, ["y", "scaled"])
+    table = reals(4, 3)
+    path = onnx_model(tmp_path / "m.onnx", nodes, shapes, {"table": table}, ["y", "scaled"])
     model = built(path, tmp_path, dims=dict.fromkeys("nmk", (1, 8))).load()
     x = reals(4, 3)
     with pytest.raises(ProfilerError, match="'sum' was given sizes that differ"):
         model(x, x[:1], x)
-    with pytest.raises(ProfilerError, match="expected 4 but have 1"):
-        model(x, x, x[:1])
+    # Only this one shows at an end of the ranges, so only it is broadcast.
+    np.testing.assert_array_equal(model(x, x, x[:1])[1], x[:1] * table)
+    with pytest.raises(ProfilerError, match="'product' was given sizes that cannot be broadcast"):
+        model(x, x, x[:2])
     np.testing.assert_array_equal(model(x, x, x)[0], x + x)
 
 

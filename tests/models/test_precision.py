@@ -147,6 +147,20 @@ def test_calibration_tames_an_outlier_and_is_kept_with_the_plan(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_convolution_of_joined_channels_in_int8(tmp_path):
+    nodes = [
+        node("Tanh", "x", "bent"),
+        node("Concat", "x bent", "joined", axis=1),
+        node("Conv", "joined filters", pads=[1] * 4),
+    ]
+    inputs, weights = {"x": (np.float32, (2, 4, 10, 10))}, {"filters": normal(0, 16, 8, 3, 3)}
+    path = onnx_model(tmp_path / "m.onnx", nodes, inputs, weights)
+    result = built(path, tmp_path, precision="int8")
+    assert forms_in(result) == ["int8"]
+    assert 0.002 < error_of(result.load(), path, images(range(3))) < 0.04
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [0, 8])
 def test_convolutions_in_int8(tmp_path, count):
     path = convolutions(tmp_path / "m.onnx")

@@ -65,6 +65,7 @@ class Residual(nn.Module):
         self.first, self.second = nn.Conv2d(4, 16, 3, 2, 1), nn.Conv2d(16, 16, 3, 1, 2, dilation=2)
         self.norm, self.depthwise = nn.BatchNorm2d(16), nn.Conv2d(16, 16, 3, groups=16)
         self.norm.running_mean.uniform_(-1, 1)
+        nn.init.uniform_(self.norm.weight, 0.5, 2)
 
     def forward(self, image):
         features = self.first(image).relu()
@@ -81,13 +82,8 @@ def test_a_module_is_tuned_through_the_api(tmp_path):
     assert result.runtime_ms == result.builds_ms[result.winner]
     assert {"tuned", "default"} <= set(result.builds_ms)
     assert kinds_in(result) == {"conv2d", "depthwise_conv2d"}
-    assert (
-        sum(
-            op.name.endswith(("_const_bias_relu", "_const_bias_scale_add_gelu"))
-            for op in result.ops
-        )
-        == 2
-    )
+    tails = {op.name.partition("_const_")[2] for op in result.ops}
+    assert tails >= {"bias_relu", "bias_scale_add_gelu"}
     assert result.reference == "PyTorch"
     (actual,) = run(tmp_path / "model.vmfb", image.numpy())
     np.testing.assert_allclose(actual, module(image).detach(), atol=1e-5)
@@ -165,7 +161,7 @@ def save_bytecode(path):
 
 def save_pt2(path):
     shapes = [{0: torch.export.Dim("batch")}]
-    program = torch.export.export(nn.Linear(16, 4), (torch.ones(3, 16),), dynamic_shapes=shapes)
+    program = torch.export.export(nn.Linear(16, 5), (torch.ones(3, 16),), dynamic_shapes=shapes)
     torch.export.save(program, path)
 
 
@@ -173,7 +169,7 @@ FORMATS = {
     "tosa.mlir": (save_text(TOSA), {}, "batch_matmul_2x8x4x16_f32t_f32t_f32t"),
     "torch.mlir": (save_text(TORCH), {"arg0.0": 8}, "matmul_8x4x16_f32t_f32t_f32t"),
     "stablehlo.mlirbc": (save_bytecode, {"arg0.0": 8}, "matmul_8x4x16_f32t_f32t_f32t"),
-    "linear.pt2": (save_pt2, {"input.0": 8}, "matmul_8x4x16_f32t_f32n_f32t_const_bias"),
+    "linear.pt2": (save_pt2, {"input.0": 8}, "matmul_8x5x16_f32t_f32n_f32t_const_bias"),
 }
 
 

@@ -109,6 +109,7 @@ def test_a_borrowed_winner_does_not_replace_a_better_config_of_the_draft(store, 
     winner = SimpleNamespace(result=SimpleNamespace(operation=fused, config=borrowed), entry=None)
     monkeypatch.setattr(model_search, "search_within_budget", lambda *_: [winner])
     job = SimpleNamespace(search=SearchOptions(), seconds_left=60, listener=Listener(), typical=())
+    job.model = SimpleNamespace(inputs=[])
     contest = SimpleNamespace(session=fake_session(runner, store), job=job, seconds_to_finish=0)
     parts = (Part(each.name, operation=each, config=stored) for each in (OPERATION, fused))
     entries = model_search.search(contest, Plan((), tuple(parts)), None).entries

@@ -36,7 +36,7 @@ class Observation:
     def of(cls, activation: Array) -> "Observation":
         rows = activation.reshape(-1, activation.shape[-1])
         picked = np.random.default_rng(len(rows)).permutation(len(rows))[:_ROWS_A_SAMPLE]
-        return cls(rows[picked], rows.min(0), rows.max(0))
+        return cls(rows[picked], rows.min(0, initial=0), rows.max(0, initial=0))
 
 
 def calibrated(group: Products, seen: Sequence[Observation]) -> Calibration | None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -211,7 +211,8 @@ def groups_in(graph: Graph, function: str = MAIN) -> list[Group]:
 
 
 def _member_at(graph: Graph, op: Op) -> Member | None:
-    matches = matmul_matches if is_matmul(graph, op) else is_convolution(graph, op) and conv_matches
+    whole = partial(conv_matches, splits=False)
+    matches = matmul_matches if is_matmul(graph, op) else is_convolution(graph, op) and whole
     if not matches or graph.is_constant(op.result):
         return None
     with suppress(UnreadableError, ProfilerError):

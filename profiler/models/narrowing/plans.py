@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ...core.errors import ProfilerError
 from ...core.target import Target
+from ...operations.conv import Conv
 from ..planning.precision import Calibration, Form, NarrowedPart, PrecisionPlan
 from .groups import Group, Products, channels_of, digest_of_weights, has_bf16, is_faster_in_f32
 
@@ -46,13 +47,16 @@ def reused_plan(given: PrecisionPlan, groups: Sequence[Group], target: Target) -
         channels = channels_of(group.first) if isinstance(group, Products) else 0
         if part.calibration and part.calibration.factors.size != channels:
             raise ProfilerError(f"the calibration of {part.name} in --tuned has another length.")
+        is_fixed = isinstance(group, Products) and isinstance(group.first, Conv)
+        if part.calibration and is_fixed != (part.calibration.zero is not None):
+            raise ProfilerError(f"the calibration of {part.name} in --tuned is damaged.")
         parts.append(part if group.has_kernels(part.form, target) else NarrowedPart(part.name))
     return replace(given, parts=tuple(parts))
 
 
 def is_stale(plan: PrecisionPlan, groups: Sequence[Group]) -> bool:
-    is_calibrated = any(part.calibration for part in plan.parts)
-    return is_calibrated and plan.weights_digest != digest_of_weights(groups)
+    is_fitted = plan.max_error is not None or any(part.calibration for part in plan.parts)
+    return is_fitted and plan.weights_digest != digest_of_weights(groups)
 
 
 def stale_plan_error() -> ProfilerError:

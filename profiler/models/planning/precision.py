@@ -123,7 +123,8 @@ def _part_from_json(stated: TunedPart) -> NarrowedPart:
     if not (own := stated.calibration):
         return NarrowedPart(stated.name, Form(stated.precision))
     centres, factors = _floats(own.centres), _floats(own.factors)
-    if centres.size != factors.size or not np.isfinite([centres, factors]).all():
+    is_whole = centres.size == factors.size and np.isfinite([centres, factors]).all()
+    if not is_whole or (factors <= 0).any():
         raise ProfilerError(f"the calibration of {stated.name} is damaged.")
     calibration = Calibration(centres, factors, own.zero_point)
     return NarrowedPart(stated.name, Form(stated.precision), calibration)

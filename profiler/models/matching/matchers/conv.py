@@ -20,7 +20,10 @@ from ..regions import Fusion, frames_in, fuse
 from ..windows import WindowOperands, window_operands
 
 
-def conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
+def conv_matches(
+    graph: Graph, op: Op, taken: Container[Op], *, splits: bool = True
+) -> Iterator[Match]:
+    """With `splits`, a concatenated image is read in its parts, which trail the operands."""
     nest = product_nest(graph, op)
     *factors, combiner = factors_of(graph, op, nest.views)
     for factor in factors:
@@ -30,7 +33,9 @@ def conv_matches(graph: Graph, op: Op, taken: Container[Op]) -> Iterator[Match]:
     if (reordered := _for_pixel_shuffle(graph, found, fusion)) is not None:
         found, fusion = reordered, fuse(graph, op, reordered.frame, combiner, taken)
     window = found.sliding.window
-    image, *joined = parts_of(graph, found.image) if window.groups == 1 else [found.image]
+    image, *joined = (
+        parts_of(graph, found.image) if splits and window.groups == 1 else [found.image]
+    )
     filters = [found.filters]
     if not graph.literal(found.filters):
         stored = plain_factor(Expressions(graph, partial(only_widens, graph)).of(found.filters))

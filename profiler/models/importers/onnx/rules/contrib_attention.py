@@ -167,9 +167,8 @@ def group_query(
     starts = w.Where(w.Equal(total, new), 0, lengths - new)  # A first prompt may end in padding.
     positions = starts + w.count_to(new)
     is_fused = given[0].dtype == FLOAT and not sink and smooth_softmax <= 0
-    tables = (
-        [cosines, sines] if is_fused and do_rotary and not (places or rotary_interleaved) else []
-    )
+    is_plain = is_fused and do_rotary and not (places or rotary_interleaved)
+    tables = [cosines, sines] if is_plain and static_shape(cosines) else []
     places = places or positions
     for place in (0, 1) if do_rotary and not tables else ():
         given[place] = _rotated(
