@@ -153,7 +153,7 @@ def _name_values_apart(model: ir.Model) -> None:
         results = (value for node in graph for value in node.outputs)
         for value in (*graph.inputs, *graph.initializers.values(), *results):
             if value.name:
-                value.name = f"subgraph{number}/{value.name}"
+                value.name = f"subgraph{number}_{value.name}"
 
 
 def _upgraded(model: ir.Model) -> ir.Model:
