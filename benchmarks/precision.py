@@ -153,7 +153,7 @@ def measure(name: str, models: Path, folder: Path, options: argparse.Namespace) 
     gain = min(timings["ours"].speedup_over(timings[peer]).ratio for peer in ("ort", "openvino"))
     parts = result["precision"]["parts"]
     cells = [name, *(f"{each.seconds * 1e3:.2f}" for each in timings.values()), f"{gain:.2f}"]
-    cells += [f"{mean_error(outputs[key], outputs['ort']):.2g}" for key in ("ours", "openvino")]
+    cells += [f"{mean_error(outputs[key], outputs['ort']):.3g}" for key in ("ours", "openvino")]
     cells += [f"{sum(part['precision'] != 'f32' for part in parts)} of {len(parts)}"]
     cells += [TASKS[name].figure(outputs["ours"], outputs["ort"], samples)]
     print(f"| {' | '.join(cells)} | {result['seconds']:.0f} |", flush=True)
