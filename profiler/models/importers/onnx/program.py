@@ -151,9 +151,9 @@ def _name_values_apart(model: ir.Model) -> None:
     """Two branches may use one name, and ONNX's inference then gives one the other's shapes."""
     for number, graph in enumerate(list(model.graphs())[1:]):
         results = (value for node in graph for value in node.outputs)
-        for value in (*graph.inputs, *graph.initializers.values(), *results):
-            if value.name:
-                value.name = f"subgraph{number}_{value.name}"
+        for place, value in enumerate([*graph.inputs, *graph.initializers.values(), *results]):
+            if value.name:  # ONNX's builders of function bodies parse only plain names.
+                value.name = f"subgraph{number}_value{place}"
 
 
 def _upgraded(model: ir.Model) -> ir.Model:
