@@ -33,14 +33,13 @@ from profiler.models.samples import ModelWorkload, read_npz
 
 _COMMAND = Path(sys.executable).with_name("dispatch-profiler")
 _WHISPER = "openai/whisper-tiny"
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 Outputs = Sequence[np.ndarray]
 """The first output of each sample."""
 
 
 def top_1(ours: Outputs, theirs: Outputs, samples: Sequence[Inputs]) -> str:
-    same = sum(a.argmax() == b.argmax() for a, b in zip(ours, theirs, strict=True))
-    return f"top-1 agrees on {same} of {len(ours)}"
+    same = np.argmax(ours, -1) == np.argmax(theirs, -1)
+    return f"top-1 agrees on {same.sum()} of {same.size}"
 
 
 def pair_ranks(ours: Outputs, theirs: Outputs, samples: Sequence[Inputs]) -> str:
@@ -74,27 +73,46 @@ def next_tokens(ours: Outputs, theirs: Outputs, samples: Sequence[Inputs]) -> st
     return f"the next token agrees on {sum(same)} of {len(same)}"
 
 
+def decoder_steps(model: Path) -> real_inputs.Sets:
+    texts = real_inputs.texts("HuggingFaceTB/SmolLM2-135M-Instruct", 128)
+    first, second = ([subjects.step_after(model, s["x"], 127) for s in half[:8]] for half in texts)
+    return first, second
+
+
+def _imagenet(model: Path, size: tuple[int, int] = (224, 224)) -> real_inputs.Sets:
+    return real_inputs.photographs((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), size)
+
+
 @dataclass(frozen=True)
 class Task:
     subject: Callable[[Path], Subject]
-    samples: Callable[[], real_inputs.Sets]
+    samples: Callable[[Path], real_inputs.Sets]
+    """It gets the model's file."""
     figure: Callable[[Outputs, Outputs, Sequence[Inputs]], str]
 
 
 TASKS = {
     "minilm": Task(
-        subjects.minilm, partial(real_inputs.sentences, "Xenova/all-MiniLM-L6-v2", 128), pair_ranks
+        subjects.minilm, lambda _: real_inputs.sentences("Xenova/all-MiniLM-L6-v2", 128), pair_ranks
     ),
-    "resnet18": Task(subjects.resnet18, partial(real_inputs.photographs, *_IMAGENET), top_1),
-    "vit": Task(subjects.vit, partial(real_inputs.photographs, (0.5,) * 3, (0.5,) * 3), top_1),
-    "whisper": Task(subjects.whisper, partial(real_inputs.speech, _WHISPER), next_tokens),
+    "resnet18": Task(subjects.resnet18, _imagenet, top_1),
+    "resnet50": Task(subjects.resnet50, _imagenet, top_1),
+    "mobilenet": Task(subjects.mobilenet, _imagenet, top_1),
+    "detr": Task(subjects.detr, partial(_imagenet, size=(640, 480)), top_1),
+    "vit": Task(subjects.vit, lambda _: real_inputs.photographs((0.5,) * 3, (0.5,) * 3), top_1),
+    "whisper": Task(subjects.whisper, lambda _: real_inputs.speech(_WHISPER), next_tokens),
+    "distilgpt2": Task(
+        subjects.distilgpt2, lambda _: real_inputs.texts("distilbert/distilgpt2", 128), top_1
+    ),
+    "smollm2": Task(subjects.smollm2, decoder_steps, top_1),
 }
+_BY_DEFAULT = ("minilm", "resnet18", "vit", "whisper")
 
 
-def sample_folders(name: str, parent: Path) -> list[Path]:
+def sample_folders(name: str, model: Path, parent: Path) -> list[Path]:
     folders = [parent / f"{name}_{use}" for use in ("samples", "unseen")]
     if not folders[-1].exists():
-        for folder, samples in zip(folders, TASKS[name].samples(), strict=True):
+        for folder, samples in zip(folders, TASKS[name].samples(model), strict=True):
             folder.mkdir(exist_ok=True)
             for number, sample in enumerate(samples):
                 np.savez(folder / f"{number:02}.npz", **sample)
@@ -137,7 +155,7 @@ def mean_error(ours: Outputs, theirs: Outputs) -> float:
 def measure(name: str, models: Path, folder: Path, options: argparse.Namespace) -> float:
     """Print a row, and return the speed-up over the faster peer."""
     model, threads = TASKS[name].subject(models).path, options.threads
-    given, unseen = sample_folders(name, models)
+    given, unseen = sample_folders(name, model, models)
     result = build(model, given, folder, options)
     samples = [read_npz(path) for path in sorted(unseen.iterdir())]
     rivals = {
@@ -176,7 +194,7 @@ def main() -> None:
     header = ["Model", "Ours (ms)", "ONNX Runtime", "OpenVINO", "× faster peer", "Our error"]
     header += ["OpenVINO's", "Parts narrowed", "Task", "Build (s)"]
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    for name in options.models or TASKS:
+    for name in options.models or _BY_DEFAULT:
         with tempfile.TemporaryDirectory() as scratch:
             models = Path(options.models_dir or scratch).absolute()
             label = f"{name}_{options.precision}_{options.threads}"

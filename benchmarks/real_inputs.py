@@ -96,8 +96,25 @@ def sentences(model: str, length: int) -> Sets:
     return first, second
 
 
-def photographs(mean: Sequence[float], deviation: Sequence[float]) -> Sets:
-    """Each sample is a random square of a photograph, at 224×224."""
+def texts(model: str, length: int) -> Sets:
+    """Each sample is `length` tokens of sentences, with no padding."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    random = np.random.default_rng(0)
+
+    def tokens(sentences: Sequence[str]) -> Inputs:
+        ids = tokenizer(" ".join(random.permutation(sentences)), return_tensors="np").input_ids
+        return {"x": ids[:, :length]}
+
+    first, second = (
+        [tokens(half) for _ in range(SAMPLES)] for half in (_SENTENCES[::2], _SENTENCES[1::2])
+    )
+    return first, second
+
+
+def photographs(
+    mean: Sequence[float], deviation: Sequence[float], size: tuple[int, int] = (224, 224)
+) -> Sets:
+    """Each sample is a random square of a photograph, at this width and height."""
     from PIL import Image
 
     paths = [
@@ -110,8 +127,8 @@ def photographs(mean: Sequence[float], deviation: Sequence[float]) -> Sets:
     def square(path: Path) -> Inputs:
         image = Image.open(path).convert("RGB")
         side = int(min(image.size) * random.uniform(0.6, 1))
-        left, top = (random.integers(size - side + 1) for size in image.size)
-        image = image.resize((224, 224), box=(left, top, left + side, top + side))
+        left, top = (random.integers(whole - side + 1) for whole in image.size)
+        image = image.resize(size, box=(left, top, left + side, top + side))
         pixels = (np.asarray(image) / 255 - mean) / deviation
         return {"x": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)}
 

@@ -161,13 +161,16 @@ def _decoder(folder: Path) -> Path:
 
 
 def _step(path: Path, tokens: int, past: int) -> Inputs:
-    """With the cache that a real prefill leaves."""
+    return step_after(path, _tokens(1, past + tokens), past)
+
+
+def step_after(path: Path, ids: np.ndarray, past: int) -> Inputs:
+    """Return a decoder's inputs, with the cache that the first `past` tokens leave."""
     session = onnxruntime.InferenceSession(path)
     empty = {
         each.name: np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32)
         for each in session.get_inputs()[1:]
     }
-    ids = _tokens(1, past + tokens)
     cache = session.run(None, {"input_ids": ids[:, :past], **empty})[1:] if past else empty.values()
     return {"input_ids": ids[:, past:], **dict(zip(empty, cache, strict=True))}
 
