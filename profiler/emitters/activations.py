@@ -1,6 +1,6 @@
 """erf and exp on vectors of f32, in fewer than half of the instructions that IREE spends."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import log
 
@@ -73,6 +73,7 @@ def fast_ops(code: Vectors) -> Replacements:
         ("math.erf", "f32"): partial(erf, code),
         ("math.sin", "f32"): partial(sine, code),
         ("math.exp", "f32"): partial(exp, code),
+        ("arith.truncf", "bf16"): code.rounded_to_bf16,
         ("arith.maximumf", "f32"): partial(extreme, "arith.maximumf", "olt"),
         ("arith.minimumf", "f32"): partial(extreme, "arith.minimumf", "ogt"),
     }
@@ -94,9 +95,9 @@ def exp_of_negative(code: Vectors, x: str) -> str:
     return _times_power_of_two(code, _polynomial(code, _EXP, x), biased)
 
 
-def exp2_of_negative(code: Vectors, x: str, features: Container[str]) -> str:
+def exp2_of_negative(code: Vectors, x: str) -> str:
     """Compute 2**x for x up to 0. AVX-512 splits x and scales the result in an instruction each."""
-    if code.lanes == 16 and "avx512dq" in features:
+    if code.lanes == 16 and "avx512dq" in code.features:
         floor = code.constant("floor", "9 : i32"), "i32"
         fraction = _avx512(code, "reduce", x, floor)
         return _avx512(code, "scalef", _polynomial(code, _EXP2, fraction), (x, code.type_of("f32")))

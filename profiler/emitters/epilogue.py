@@ -141,7 +141,7 @@ def emit_step(
     replacements: Replacements | None = None,
 ) -> str:
     """Emit a step on its arguments' values and types: vectors, or scalars without `lanes`."""
-    if own := (replacements or {}).get((step.op, step.element)):
+    if (own := (replacements or {}).get((step.op, step.element))) and "f64" not in elements:
         return own(*values)
     result, *types = (
         f"vector<{lanes}x{signless(each)}>" if lanes else signless(each)

@@ -1,6 +1,6 @@
 """Vector loads, stores, conversions and arithmetic."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
@@ -44,9 +44,9 @@ def vector_type(lanes: int, element: str) -> str:
 class Vectors(Loops):
     """Where `lanes` or `element` is left out, a method works on a whole register of `lane_type`."""
 
-    def __init__(self, lane_type: str, vector_bytes: int) -> None:
+    def __init__(self, lane_type: str, vector_bytes: int, features: Container[str] = ()) -> None:
         super().__init__()
-        self.lane_type = lane_type
+        self.lane_type, self.features = lane_type, features
         self.lanes = vector_bytes // BYTES[lane_type]
         self.register = vector_type(self.lanes, lane_type)
         # A target with narrower vectors may be an x86 that has no FMA.
@@ -153,10 +153,21 @@ class Vectors(Loops):
 
     def convert(self, vector: str, source: str, result: str, lanes: int = 0) -> str:
         lanes = lanes or self.lanes
+        if (source, result) == ("f32", "bf16"):
+            return self.rounded_to_bf16(vector, lanes)
         for op, element in conversion(source, result):
             vector = self.cast(op, vector, (lanes, signless(source)), (lanes, element))
             source = element
         return vector
+
+    def rounded_to_bf16(self, vector: str, lanes: int = 0) -> str:
+        """IREE takes seven instructions. AVX-512 BF16 takes one, which flushes denormals to 0."""
+        lanes = lanes or self.lanes
+        if "avx512_bf16" not in self.features or lanes not in (8, 16):
+            return self.cast("arith.truncf", vector, (lanes, "f32"), (lanes, "bf16"))
+        call = f'llvm.call_intrinsic "llvm.x86.avx512bf16.cvtneps2bf16.{32 * lanes}"({vector})'
+        types = f"({vector_type(lanes, 'f32')}) -> {vector_type(lanes, 'bf16')}"
+        return self.value("v", f"{call} : {types}")
 
     def cast(self, op: str, vector: str, source: tuple[int, str], result: tuple[int, str]) -> str:
         return self.value("v", f"{op} {vector} : {vector_type(*source)} to {vector_type(*result)}")

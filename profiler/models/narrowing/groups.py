@@ -39,7 +39,7 @@ Kind = TypeVar("Kind", bound=Operation)
 # A shorter sum is mostly the work of rounding its terms.
 _LEAST_DEPTH = 8
 # The cost model is trusted this far between two recipes.
-_CLEARLY_FASTER = 1.4
+_CLEARLY_FASTER = 1.2
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ class SlidingKernel(LoopKernel):
     def __init__(
         self, target: Target, dispatch: Dispatch[Windowed], given: Operands, element: str
     ) -> None:
-        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes)
+        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes, target.features)
         self.sliding, self._shape = _sliding_of(operation), operation.outputs[0].shape
         self.window = self.sliding.window
         sizes = (1, count_of(self._shape[:-1]), self.window.channels)

@@ -1,10 +1,11 @@
 """The `direct` recipe: `blocked` for a convolution, reading each window where it lies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import gcd
 
+from ...core.arithmetic import ceil_div, round_up
 from ...core.elements import BYTES
 from ...core.target import Target
 from ...emitters import linalg
@@ -15,6 +16,7 @@ from ..base import Candidate, Recipe
 from ..config import Dispatch
 from ..products import copies_patches, in_nhwc, with_planes_stacked
 from .gemm.base import AREA, NEST_KNOBS, STRIP, problem_of_tile
+from .gemm.cost_model import CostModel
 from .gemm.nest import emit_nest
 from .gemm.space import nest_space, space_by_strips
 from .gemm.workgroup import Workgroup
@@ -60,22 +62,28 @@ class Direct(Recipe[Conv]):
         plain, target = subpixel_conv(operation).planar, _narrowed(operation, target)
         run, copying = plain.geometry.run, _COPY_CYCLES if plain.geometry.is_padded else 0
         for micro in worth_trying(plain.input_type, target):
-            if run % micro.depth == 0:
-                is_phased = _is_phased(operation, micro)
-                of_strip = partial(nest_space, self.name, slices=1, run=run // micro.depth)
-                for each in space_by_strips(plain, micro, of_strip, copying):
-                    share = share_multiplied(operation, each.config, micro) if is_phased else 1
-                    yield Candidate(each.config, each.cost * share)
+            if run % micro.depth and not operation.constant_weights:
+                continue
+            is_phased = _is_phased(operation, micro)
+            for each in space_by_strips(plain, micro, partial(self._nests, run), copying):
+                share = share_multiplied(operation, each.config, micro) if is_phased else 1
+                yield Candidate(each.config, each.cost * share)
+
+    def _nests(self, run: int, model: CostModel) -> Iterator[Candidate]:
+        """Each run is padded to whole words."""
+        words = ceil_div(run, model.micro.depth)
+        model.k_words = model.operation.k // run * words
+        return nest_space(self.name, model, 1, words)
 
     def problem(self, dispatch: Dispatch[Conv], target: Target) -> str:
         operation, config = subpixel_conv(dispatch.operation).planar, dispatch.config
         micro, run = _micro_kernel(dispatch, target), operation.geometry.run
         if config.word("pack") != "rhs":
             return "pack must be rhs"
-        if config["kc"] % run:
-            return f"kc must be a multiple of {run}"
-        if run % micro.depth:  # A zero weight would not hide an infinity past the end of a run.
-            return f"{micro.name} needs a multiple of {micro.depth} channels"
+        if config["kc"] % round_up(run, micro.depth):
+            return f"kc must be a multiple of {round_up(run, micro.depth)}"
+        if run % micro.depth and not operation.constant_weights:
+            return f"{micro.name} needs constant weights, or a multiple of {micro.depth} channels"
         return problem_of_tile(config, micro, operation)
 
     def reads_parts(self, dispatch: Dispatch[Conv], widths: Sequence[int]) -> bool:
@@ -101,7 +109,7 @@ class Direct(Recipe[Conv]):
             inner = inner.with_tensors(
                 given.lhs, with_planes_stacked(function.weights, plain, filters)
             )
-            inner = with_weights_packed(function, matmul, micro, inner)
+            inner = with_weights_packed(function, matmul, micro, inner, plain.planar.geometry.run)
             conversion, shape = (
                 Conversion(micro, operation.input_type),
                 operation.as_matmul().result_shape,

@@ -28,7 +28,7 @@ class Halves(Recipe[Rotary]):
         self, function: Function, dispatch: Dispatch[Rotary], target: Target, given: Operands
     ) -> list[Tensor]:
         shape, length = dispatch.operation.result_shape, dispatch.operation.length
-        code = Vectors("f32", target.vector_bytes)
+        code = Vectors("f32", target.vector_bytes, target.features)
         sharing = row_sharing(dispatch.operation, target)
         kernel = LoopKernel(code, dispatch.config, sharing, given, (1, *shape), "f32")
         layouts = [given.layout(place, shape) for place in range(len(kernel.inputs))]

@@ -55,7 +55,7 @@ class Masked(Recipe[FreeMatmul]):
     def emit(
         self, function: Function, dispatch: Dispatch[FreeMatmul], target: Target, given: Operands
     ) -> list[Tensor]:
-        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes)
+        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes, target.features)
         shape, sharing = operation.outputs[0].shape, _sharing(operation, target)
         kernel = LoopKernel(code, dispatch.config, sharing, given, shape, "f32")
         _emit_loops(kernel, operation)

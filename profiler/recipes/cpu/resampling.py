@@ -34,7 +34,7 @@ class Resampling(Recipe[Resize]):
     def emit(
         self, function: Function, dispatch: Dispatch[Resize], target: Target, given: Operands
     ) -> list[Tensor]:
-        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes)
+        operation, code = dispatch.operation, Vectors("f32", target.vector_bytes, target.features)
         (images, *new_size, _), channels = operation.result_shape, operation.image[-1]
         sizes = 1, count_of([images, *new_size]), channels
         kernel = LoopKernel(code, dispatch.config, _sharing(operation, target), given, sizes, "f32")

@@ -88,7 +88,7 @@ class _Kernel(LoopKernel):
     ) -> None:
         operation, config, self._shape = dispatch.operation, dispatch.config, shape
         code, sharing = (
-            Vectors("f32", target.vector_bytes),
+            Vectors("f32", target.vector_bytes, target.features),
             _sharing(operation, target, config["vectors"]),
         )
         super().__init__(code, config, sharing, given, (1, *shape)[-3:], "f32")

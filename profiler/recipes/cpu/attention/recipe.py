@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
+from math import lcm
 
 from ....core.arithmetic import ceil_div, even_block, round_up
 from ....core.sizes import Shape, count_of, lowest
@@ -41,6 +42,7 @@ _COMMON_KNOBS = (
     ),
     Knob("gb", "{} workgroups share the key heads"),
     Knob("gm", "{} workgroups share the queries"),
+    MICRO,
 )
 
 
@@ -78,8 +80,7 @@ class _AttentionRecipe(Recipe[Attention]):
         kind = CachedKernel if isinstance(operation, CachedAttention) else AttentionKernel
 
         def kernel_of(given: Operands, shape: Shape) -> AttentionKernel:
-            is_transposed = isinstance(self, FlashTransposed)
-            micro = micro_kernel("f32" if is_transposed else operation.element, target, config)
+            micro = micro_kernel(operation.element, target, config)
             return kind(micro, dispatch, sharing, given, count_of(shape))
 
         caches: list[Tensor] = []
@@ -106,15 +107,13 @@ class Flash(_AttentionRecipe):
         replace(MR, help="the register tile has {} queries"),
         replace(NR, help="and {} keys, or values' columns"),
         *_COMMON_KNOBS,
-        MICRO,
     )
 
     def supports(self, operation: Attention, target: Target) -> bool:
         return not isinstance(operation, CachedAttention)
 
     def space(self, operation: Attention, target: Target, slices: int) -> Iterable[Candidate]:
-        lanes, micros = target.vector_bytes // 4, worth_trying(operation.element, target)
-        micros = [each for each in micros if operation.depth % each.depth == 0]
+        lanes, micros = target.vector_bytes // 4, _micro_kernels(operation, target)
         for micro, vectors, limit, kr in product(micros, (1, 2, 3, 4), (64, 128, 256, 512), (4, 8)):
             most = min(8, (target.vector_registers - vectors - micro.spare_registers) // vectors)
             mr, nr = even_block(operation.queries, most), vectors * lanes
@@ -126,10 +125,7 @@ class Flash(_AttentionRecipe):
         config = dispatch.config
         if config["nr"] * 4 % target.vector_bytes or config["kc"] % config["nr"]:
             return "nr must be a whole number of this target's vectors, and kc a multiple of nr"
-        micro = micro_kernel(dispatch.operation.element, target, config)
-        if dispatch.operation.depth % micro.depth:
-            return f"{micro.name} needs a depth that is a multiple of {micro.depth}"
-        return problem_of_unrolling(config)
+        return _problem_of_words(dispatch, target)
 
     def tile_of(self, dispatch: Dispatch[Attention]) -> int:
         return dispatch.config["mr"]
@@ -151,12 +147,12 @@ class FlashTransposed(_AttentionRecipe):
         return not operation.has_mask
 
     def space(self, operation: Attention, target: Target, slices: int) -> Iterable[Candidate]:
-        micro = micro_kernel("f32", target)
-        for vectors, limit, kr in product((1, 2, 3, 4), (64, 128, 256), (4, 8)):
+        micros = _micro_kernels(operation, target)
+        for micro, vectors, limit, kr in product(micros, (1, 2, 3, 4), (64, 128, 256), (4, 8)):
             most = min(8, (target.vector_registers - vectors - micro.spare_registers) // vectors)
             mr, nr = even_block(operation.value_depth, most), vectors * micro.code.lanes
-            kc = even_block(operation.keys, limit, mr)
-            config = Config.of(self.name, mr=mr, nr=nr, kr=kr, kc=kc)
+            kc = even_block(operation.keys, limit, lcm(mr, micro.depth))
+            config = Config.of(self.name, mr=mr, nr=nr, kr=kr, kc=kc, micro=micro.knob)
             cycles = _transposed_cycles(operation, micro, config)
             yield from self.shared(operation, target, config, cycles)
 
@@ -165,13 +161,25 @@ class FlashTransposed(_AttentionRecipe):
             return "nr must be a whole number of this target's vectors"
         if isinstance(dispatch.operation, CachedAttention) and not dispatch.config["split"]:
             return "it needs split, whose first dispatch appends to the caches"
-        return problem_of_unrolling(dispatch.config)
+        return _problem_of_words(dispatch, target)
 
     def tile_of(self, dispatch: Dispatch[Attention]) -> int:
         return ceil_div(dispatch.config["nr"], dispatch.operation.group)
 
     def emit_tiles(self, kernel: AttentionKernel) -> None:
         TransposedTiles(kernel).emit()
+
+
+def _micro_kernels(operation: Attention, target: Target) -> list[MicroKernel]:
+    micros = worth_trying(operation.element, target)
+    return [each for each in micros if operation.depth % each.depth == 0]
+
+
+def _problem_of_words(dispatch: Dispatch[Attention], target: Target) -> str:
+    micro = micro_kernel(dispatch.operation.element, target, dispatch.config)
+    if dispatch.operation.depth % micro.depth or dispatch.config["kc"] % micro.depth:
+        return f"{micro.name} needs a depth and a kc that are multiples of {micro.depth}"
+    return problem_of_unrolling(dispatch.config)
 
 
 def _products(micro: MicroKernel, mr: int, nr: int, width: int, depth: int) -> float:

@@ -12,7 +12,7 @@ for each key head, for each tile of nr queries and heads:
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from math import log
 
@@ -24,6 +24,7 @@ from ....emitters.epilogue import CONSTANT, Epilogue, Step, evaluate
 from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer
 from ..gemm.workgroup import K_GRANULE
+from ..microkernels.portable import Fma
 from ..sources.packing import transpose_lines
 from .kernel import KEY, LOWEST_FINITE, QUERY, VALUE, AttentionKernel
 
@@ -36,7 +37,7 @@ class TransposedTiles:
         self.operation = operation = kernel.operation
         self.mr, self.nr, self.kr, self.kc = (kernel.config[k] for k in ("mr", "nr", "kr", "kc"))
         self.epilogue = _in_base_two(kernel.epilogue)
-        self.exp2 = partial(exp2_of_negative, self.code, features=self.micro.target.features)
+        self.exp2 = partial(exp2_of_negative, self.code)
         self.rows = kernel.queries * operation.group
         self.depths = {KEY: operation.depth, VALUE: operation.value_depth}
         self.stride = round_up(max(self.depths.values()), self.code.lanes)
@@ -48,7 +49,7 @@ class TransposedTiles:
         self.factors = kernel.scratch(self.nr)
         self.ends = kernel.scratch(2 * self.nr, "i32")
         self.copies = {
-            operand: kernel.scratch(operation.keys * depth)
+            operand: kernel.scratch((operation.keys + self.micro.depth - 1) * depth, self.micro.lhs)
             for operand, depth in self.depths.items()
             if self._is_worth_copying(operand)
         }
@@ -57,9 +58,11 @@ class TransposedTiles:
         """Rows that lie far apart fill only some of a cache's sets."""
         strides = [stride for _, stride in self.kernel.layouts[operand].axes[1]]
         is_apart = strides != [self.depths[operand]] and highest(self.rows) > self.nr
-        return is_apart or self.kernel.inputs[operand].element != "f32"
+        needs_words = operand == VALUE and self.micro.depth > 1
+        return is_apart or needs_words or self.kernel.inputs[operand].element != self.micro.lhs
 
     def _row(self, operand: int, head: Index, key: Index) -> Buffer:
+        """The copied values of the keys that make a word are interleaved."""
         if operand in self.copies:
             return self.copies[operand] + key * self.depths[operand]
         return self.kernel.row(operand, head, key)
@@ -90,11 +93,18 @@ class TransposedTiles:
         code, kernel = self.code, self.kernel
         first, stop = kernel.seen_keys(head, 0)[0], kernel.seen_keys(head, kernel.queries - 1)[1]
         for operand in self.copies:
-            with code.loop("key", first, stop) as key:
-                row, to = kernel.row(operand, head, key), self._row(operand, head, key)
-                kernel.prefetch_later(operand, row)
+            count = self.micro.depth if operand == VALUE else 1
+            with code.loop("key", first, stop, count) as key:
+                # A last, odd key is repeated, and gets a weight of 0.
+                keys = key, *(code.minimum(key + step, stop - 1) for step in range(1, count))
+                rows, to = [kernel.row(operand, head, k) for k in keys], self._row(operand, head, key)
+                for row in rows:
+                    kernel.prefetch_later(operand, row)
                 for at, valid in code.split(self.depths[operand]):
-                    code.store(kernel.floats(row + at, valid), to + at, valid)
+                    loaded, element = [code.load(row + at, valid) for row in rows], rows[0].element
+                    vector, lanes = code.interleave(loaded, element, code.lanes), count * code.lanes
+                    vector = code.convert(vector, element, to.element, lanes)
+                    code.store(vector, to + at * count, valid * count, lanes)
 
     def _owner(self, head: Index, row: Index) -> tuple[Index, Index]:
         """Return the head and the query of one of a key head's rows."""
@@ -113,7 +123,8 @@ class TransposedTiles:
                 code.store(code.spread_index(end), self.ends + side * self.nr + lane, 1)
         with code.loop("lane", 0, vectors * lanes, lanes) as lane:
             lines = [self.staged + (lane + each) * self.stride for each in range(lanes)]
-            transpose_lines(self.micro, lines, depth, (0, depth), self.queries + lane, self.nr)
+            words = 0, depth // self.micro.depth
+            transpose_lines(self.micro, lines, depth, words, self.queries + lane, self.nr)
             with code.loop("column", 0, self.stride) as column:
                 code.store(code.zeros(), self.totals + column * self.nr + lane)
 
@@ -172,8 +183,8 @@ class TransposedTiles:
             keys = (start + code.minimum(at + row, count - 1) for row in range(self.mr))
             rows, peaks = [self._row(KEY, head, key) for key in keys], list(peaks)
             totals = self.micro.accumulate(
-                (0, self.operation.depth),
-                lambda k: [row + k for row in rows],
+                (0, self.operation.depth // self.micro.depth),
+                lambda k: [row + k * self.micro.depth for row in rows],
                 lambda k: [code.load(self.queries + k * self.nr + lane) for lane in lanes],
                 [code.zeros()] * len(places),
                 self.kr,
@@ -206,27 +217,34 @@ class TransposedTiles:
         return code.carry("key", (0, count, 1), peaks, code.register, one_key)
 
     def _exponentiate(self, count: Index, lanes: range, peaks: Values) -> Values:
-        code = self.code
+        """Replace the scores by their weights, in words, and return the sums of those."""
+        code, micro = self.code, self.micro
+        for past, lane in product(range(micro.depth - 1), lanes):
+            code.store(minus_infinity(code), self.scores + (count + past) * self.nr + lane)
 
-        def one_key(at: Index, sums: Values) -> Values:
-            places = [self.scores + at * self.nr + lane for lane in lanes]
-            lowered = map(partial(code.op, "arith.subf"), map(code.load, places), peaks)
-            powers = [self.exp2(each) for each in lowered]
-            for place, power in zip(places, powers, strict=True):
-                code.store(power, place)
-            return list(map(code.add, sums, powers))
+        def one_word(word: Index, sums: Values) -> Values:
+            added = []
+            for lane, peak, total in zip(lanes, peaks, sums, strict=True):
+                keys = (word * micro.depth + step for step in range(micro.depth))
+                scores = [code.load(self.scores + key * self.nr + lane) for key in keys]
+                powers = [self.exp2(code.op("arith.subf", each, peak)) for each in scores]
+                weights = [code.convert(each, "f32", micro.rhs) for each in powers]
+                code.store(micro.interleaved(weights, micro.rhs), self.scores + word * self.nr + lane)
+                added.append(reduce(code.add, powers, total))
+            return added
 
-        return code.carry("key", (0, count, 1), [code.zeros()] * len(lanes), code.register, one_key)
+        words, zeros = code.ceil_divide(count, micro.depth), [code.zeros()] * len(lanes)
+        return code.carry("key", (0, words, 1), zeros, code.register, one_word)
 
     def _add_values(self, head: Index, keys: Range, lanes: range, first: Index, count: int) -> None:
-        code, places = self.code, list(product(range(count), lanes))
+        code, depth, places = self.code, self.micro.depth, list(product(range(count), lanes))
 
-        def values(at: Index) -> list[Buffer]:
-            row = self._row(VALUE, head, keys[0] + at) + first
-            return [row + column for column in range(count)]
+        def values(word: Index) -> list[Buffer]:
+            row = self._row(VALUE, head, keys[0] + word * depth)
+            return [row + (first + column) * depth for column in range(count)]
 
         totals = self.micro.accumulate(
-            (0, keys[1] - keys[0]),
+            (0, code.ceil_divide(keys[1] - keys[0], depth)),
             values,
             lambda at: [code.load(self.scores + at * self.nr + lane) for lane in lanes],
             [code.zeros()] * len(places),
@@ -239,9 +257,11 @@ class TransposedTiles:
 
     def _store(self, head: Index, first: Index, height: Index) -> None:
         code, lanes, nr = self.code, self.code.lanes, self.nr
+        floats = Fma(self.micro.target, "")  # The results are not words.
+        floats.code = code
         with code.loop("column", 0, self.operation.value_depth, lanes) as column:
             lines = [self.totals + (column + each) * nr for each in range(lanes)]
-            transpose_lines(self.micro, lines, nr, (0, height), self.staged + column, self.stride)
+            transpose_lines(floats, lines, nr, (0, height), self.staged + column, self.stride)
         with code.loop("row", 0, height) as row:
             to = self.kernel.result_row(*self._owner(head, first + row))
             for at, valid in code.split(self.operation.value_depth):

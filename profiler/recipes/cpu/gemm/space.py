@@ -231,6 +231,7 @@ def _cycles(
     lhs_passes = max(ceil_div(n, blocking.nc), grid[2])
     rates = (2.5, costs.packed_lhs) if blocking.packs_lhs else (0.1, costs.lhs)
     cycles += lhs_passes * traffic(m * k / lanes, m * k * word, *rates)
-    result_bytes = m * blocking.nc * BYTES[operation.result_type]
-    rates = 0.2 if prefetch else 0, costs.result
-    return cycles + k_blocks * traffic(m * n / lanes, result_bytes, *rates)
+    # The first block of K finds the result where it was, and the others find their own columns.
+    rates, column_bytes = (0.2 if prefetch else 0, costs.result), m * BYTES[operation.result_type]
+    first, later = (traffic(m * n / lanes, w * column_bytes, *rates) for w in (n, blocking.nc))
+    return cycles + first + (k_blocks - 1) * later

@@ -5,7 +5,7 @@ Words have the accumulators' type in the IR, whatever they hold.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from ....core.elements import BYTES
@@ -22,6 +22,13 @@ Rows = Callable[[Index], Sequence[Buffer]]
 """Maps a step along K to the address of each row's word."""
 Columns = Callable[[Index], Values]
 """Loads the vectors that hold the columns' words for a step along K."""
+
+
+@dataclass(frozen=True)
+class ShortWord(Buffer):
+    """Only the first `valid` elements of this word are its row's, and the others count as 0."""
+
+    valid: int = 0
 
 
 class MicroKernel:
@@ -41,7 +48,7 @@ class MicroKernel:
         """`knob` is what a config says to get it, which is nothing for the default."""
         self.target, self.knob = target, knob
         self.lhs, self.rhs, self.accumulator = self.types
-        self.code = Vectors(self.accumulator, target.vector_bytes)
+        self.code = Vectors(self.accumulator, target.vector_bytes, target.features)
         self.bits = 8 * target.vector_bytes
         self.word_bytes = BYTES[self.accumulator]
         self.depth = self.word_bytes // BYTES[self.rhs]
@@ -91,7 +98,8 @@ class MicroKernel:
         code = self.code
         if self.depth == 1 or source.element == self.accumulator:
             return code.convert(code.broadcast(source), source.element, self.accumulator)
-        elements, kind = code.load(source, lanes=self.depth), self.accumulator
+        valid = source.valid if isinstance(source, ShortWord) else self.depth
+        elements, kind = code.load(source, valid, self.depth), self.accumulator
         cast = f"llvm.bitcast {elements} : {code.type_of(source.element, self.depth)} to {kind}"
         return code.spread(code.value("s", cast), code.lanes, kind)
 
@@ -102,9 +110,13 @@ class MicroKernel:
 
     def words_across(self, steps: Sequence[Buffer], valid: int, lanes: int = 0) -> str:
         """Load a word for each of `valid` neighbours, from an address for each of its elements."""
-        code, element, lanes = self.code, steps[0].element, lanes or self.code.lanes
-        rows = [code.load(each, valid, lanes) for each in steps]
-        rows += [code.zeros(lanes, element)] * (self.depth - len(rows))
+        rows = [self.code.load(each, valid, lanes) for each in steps]
+        return self.interleaved(rows, steps[0].element, lanes)
+
+    def interleaved(self, rows: Sequence[str], element: str, lanes: int = 0) -> str:
+        """Make a word of each lane of these vectors, which follow each other along K."""
+        code, lanes = self.code, lanes or self.code.lanes
+        rows = [*rows, *[code.zeros(lanes, element)] * (self.depth - len(rows))]
         return self._words(code.interleave(rows, element, lanes), element, lanes)
 
     def _words(self, vector: str, element: str, lanes: int) -> str:

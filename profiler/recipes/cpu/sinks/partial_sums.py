@@ -71,14 +71,26 @@ class PartialSums(Sink):
             code.branch(tile.k[1], workgroup.k_words, store, partial(super().finish, tile, totals))
 
     def prefetch(self, tile: LoopState, k: Index) -> None:
-        """Fetch a row or so of the next tile."""
+        """Fetch a row or so of the next tile, and of what the epilogue adds to it."""
         if not self.config["prefetch"]:
             return
         code, workgroup = self.code, self.workgroup
-        down, across = (tile.height, 0) if workgroup.keeps_panel else (0, self.nr)
+        down: Index = tile.height
+        across: Index = 0
+        if not workgroup.keeps_panel and workgroup.block_panels > 1:
+            is_last = code.divide(tile.panel + 1, code.maximum(tile.panels[1], 1))  # 0 or 1.
+            down = is_last * tile.height
+            across = (1 - is_last * (tile.panel + 1 - tile.panels[0])) * self.nr
         iterations = max(1, min(workgroup.kc, workgroup.k_words) // tile.unrolling)
         rows = ceil_div(tile.height, iterations)
         first = code.minimum(code.divide(k - tile.k[0], tile.unrolling) * rows, tile.height - rows)
-        for row in range(rows):
-            ahead = self._at(tile, down + first + row, across + self.sums.line_length - 1)
-            code.prefetch(ahead, level=1, count=tile.width)
+        for row, buffer in product(range(rows), [self.sums, *self._residuals()]):
+            start = self._at(tile, down + first + row, across + buffer.line_length - 1).start
+            code.prefetch(buffer + (start - self.sums.start), level=1, count=tile.width)
+
+    def _residuals(self) -> list[Buffer]:
+        """List the epilogue's operands that are as large as the result, if K is a single block."""
+        workgroup = self.workgroup
+        if workgroup.kc < workgroup.k_words:
+            return []
+        return [each for each in workgroup.fused if each.size == self.sums.size]

@@ -23,14 +23,18 @@ def reads_constant_panels(dispatch: Dispatch[Matmul], micro: MicroKernel) -> boo
 
 
 def with_weights_packed(
-    function: Function, dispatch: Dispatch[Matmul], micro: MicroKernel, given: Operands
+    function: Function, dispatch: Dispatch[Matmul], micro: MicroKernel, given: Operands, run: int = 0
 ) -> Operands:
+    """Each `run` of a convolution's K is padded to whole words."""
     if not reads_constant_panels(dispatch, micro):
         return given
     operation = dispatch.operation
     tiles = {"n": dispatch.config["nr"]} | ({"k": micro.depth} if micro.depth > 1 else {})
-    outer = "bnk" if operation.batched else "nk"
-    panels = linalg.pack(function.weights, given.rhs, operation.operand_dims[1], outer, tiles)
+    rhs, dims, outer = given.rhs, operation.operand_dims[1], "bnk" if operation.batched else "nk"
+    if run % micro.depth:
+        rhs = linalg.reshape(function.weights, rhs, (operation.k // run, run, operation.n))
+        dims, outer = "rkn", "nrk"
+    panels = linalg.pack(function.weights, rhs, dims, outer, tiles)
     return replace(given, tensors=(given.lhs, panels))
 
 

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from ....core.elements import is_float
 from ....core.sizes import Size, count_of, highest, lowest
 from ....emitters.builder import Index
 from ....emitters.loops import Values
+from ....emitters.vectors import Buffer
 from ....operations.conv import Conv
 from ..gemm.nest import LhsSource, LoopState, MultiplyStrip, Sweep
 from ..gemm.workgroup import BATCH, Workgroup
+from ..microkernels.base import ShortWord
 from .conversions import Conversion
 from .strips import Strip, each_even_strip, each_strip
 
@@ -83,12 +87,20 @@ class Windows(LhsSource):
         runs = window.kernel[0], window.depth // window.kernel[0] // window.run
         rows, columns = self.unused_taps(tile)
 
+        # A weight of 0 would not hide an infinity past the end of a run.
+        rest = window.run % self.micro.depth if is_float(self.micro.lhs) else 0
+
+        def short(starts: Sequence[Buffer], k: Index) -> list[Buffer]:
+            return [ShortWord(**vars(s + k * self.micro.depth), valid=rest) for s in starts]
+
         def one_run(run: Index, totals: Values) -> Values:
             first, depth = run * words, self.micro.depth
             offset = self._offset(code.digits(run, runs), window.dilation) - first * depth
             starts = [corner + offset for corner in corners]
-            steps = first + columns * (window.channels // depth), first + words
-            return sweep(steps, lambda k: [s + k * depth for s in starts], totals)
+            whole = first + words - min(rest, 1)
+            steps = first + columns * (window.channels // depth), whole
+            totals = sweep(steps, lambda k: [s + k * depth for s in starts], totals)
+            return sweep((whole, whole + 1), partial(short, starts), totals) if rest else totals
 
         first = code.divide(tile.k[0], words)
         stop = first + code.divide(tile.k[1] - tile.k[0], words)
