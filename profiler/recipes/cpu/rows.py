@@ -43,7 +43,10 @@ class Rows(Recipe[RowOperation]):
     def emit(
         self, function: Function, dispatch: Dispatch[RowOperation], target: Target, given: Operands
     ) -> list[Tensor]:
-        shape, code = dispatch.operation.result_shape, Vectors("f32", target.vector_bytes, target.features)
+        shape, code = (
+            dispatch.operation.result_shape,
+            Vectors("f32", target.vector_bytes, target.features),
+        )
         sizes = (1, *shape)[-3:]
         operation, sharing = dispatch.operation, row_sharing(dispatch.operation, target)
         kernel = LoopKernel(code, dispatch.config, sharing, given, sizes, given.lhs.element)

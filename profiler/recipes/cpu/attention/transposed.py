@@ -97,7 +97,10 @@ class TransposedTiles:
             with code.loop("key", first, stop, count) as key:
                 # A last, odd key is repeated, and gets a weight of 0.
                 keys = key, *(code.minimum(key + step, stop - 1) for step in range(1, count))
-                rows, to = [kernel.row(operand, head, k) for k in keys], self._row(operand, head, key)
+                rows, to = (
+                    [kernel.row(operand, head, k) for k in keys],
+                    self._row(operand, head, key),
+                )
                 for row in rows:
                     kernel.prefetch_later(operand, row)
                 for at, valid in code.split(self.depths[operand]):
@@ -229,7 +232,9 @@ class TransposedTiles:
                 scores = [code.load(self.scores + key * self.nr + lane) for key in keys]
                 powers = [self.exp2(code.op("arith.subf", each, peak)) for each in scores]
                 weights = [code.convert(each, "f32", micro.rhs) for each in powers]
-                code.store(micro.interleaved(weights, micro.rhs), self.scores + word * self.nr + lane)
+                code.store(
+                    micro.interleaved(weights, micro.rhs), self.scores + word * self.nr + lane
+                )
                 added.append(reduce(code.add, powers, total))
             return added
 

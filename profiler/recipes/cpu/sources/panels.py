@@ -23,7 +23,11 @@ def reads_constant_panels(dispatch: Dispatch[Matmul], micro: MicroKernel) -> boo
 
 
 def with_weights_packed(
-    function: Function, dispatch: Dispatch[Matmul], micro: MicroKernel, given: Operands, run: int = 0
+    function: Function,
+    dispatch: Dispatch[Matmul],
+    micro: MicroKernel,
+    given: Operands,
+    run: int = 0,
 ) -> Operands:
     """Each `run` of a convolution's K is padded to whole words."""
     if not reads_constant_panels(dispatch, micro):
