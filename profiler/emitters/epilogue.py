@@ -93,6 +93,14 @@ class EpilogueWriter:
         return Epilogue(self._operands, tuple(self._steps))
 
 
+def ending_in(epilogue: Epilogue, given: str, wanted: str) -> Epilogue:
+    """Convert the result of an epilogue whose main value has the type `given`, if need be."""
+    steps = list(epilogue.steps)
+    for op, element in conversion(epilogue.result_element(given), wanted):
+        steps.append(Step(op, (len(epilogue.operands) + len(steps) if steps else 0,), element))
+    return replace(epilogue, steps=tuple(steps))
+
+
 def with_reciprocals(epilogue: Epilogue) -> Epilogue:
     """Multiply where it divides by a constant of f32 and the quotient goes only into a function
     that is approximated anyway. Elsewhere a rounding could show, as it does in front of floor."""

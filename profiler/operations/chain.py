@@ -8,12 +8,12 @@ from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.errors import ProfilerError
+from ..core.arrays import NUMPY_TYPES, Array
+from ..core.errors import ProfilerError, unknown
 from ..core.sizes import Polynomial, Shape, count_of, crossed, largest
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
-from ..emitters.epilogue import Epilogue, Operands
+from ..emitters.epilogue import Epilogue, Operands, ending_in
 from .base import RANGE_PATTERN, SIZE_PATTERN, Fusing, Operand, parse_shape, parse_sizes_of_name
 from .cases import Case
 from .conv import Conv
@@ -21,7 +21,7 @@ from .epilogues import STEPS_PATTERN, epilogue_of
 from .matmul import Matmul
 from .window import STEPS_OF_WINDOW, Sliding, Window, steps_in_name
 
-_NAME = re.compile(f"((?:{RANGE_PATTERN}x){{1,3}}{SIZE_PATTERN})_f32_(.+)", re.ASCII)
+_NAME = re.compile(f"((?:{RANGE_PATTERN}x){{1,3}}{SIZE_PATTERN})_(f32|bf16)_(.+)", re.ASCII)
 _LAYER = re.compile(
     f"(?:pw(?P<width>{SIZE_PATTERN})|dw(?P<kernel>{SIZE_PATTERN}x{SIZE_PATTERN}){STEPS_OF_WINDOW})"
     + STEPS_PATTERN,
@@ -30,7 +30,7 @@ _LAYER = re.compile(
 ORDERS = ("pdp", "pd", "dp", "pp")
 """Pointwise and depthwise layers may come in these orders."""
 # Each layer's sums round, and the next layer adds those errors up.
-_RELATIVE_ERROR = 1e-5
+_RELATIVE_ERRORS = {"f32": 1e-5, "bf16": 2**-7}
 _Argument = TypeVar("_Argument")
 
 
@@ -63,6 +63,8 @@ class Chain(Fusing):
     count: int
     item: tuple[int, ...]
     layers: tuple[Layer, ...]
+    element: str = "f32"
+    """Each layer's input and weights have this type. Its sums, and the last's result, are f32."""
 
     kinds = ("chain",)
     example = (
@@ -81,6 +83,8 @@ class Chain(Fusing):
                 "a chain is a dw layer on an image with a pw layer on either side or both, or two "
                 "pw layers on a matrix."
             )
+        if self.element not in _RELATIVE_ERRORS:
+            raise unknown("type", self.element, _RELATIVE_ERRORS)
         if any("m" in own.dims for each in self.layers[:-1] for own in each.epilogue.operands):
             raise ProfilerError("only the last layer of a chain can have add or mul.")
         super().__post_init__()
@@ -92,7 +96,7 @@ class Chain(Fusing):
         count, *sizes = parse_sizes_of_name(name[1])
         item, layers = largest(sizes), list[Layer]()
         *size, width = item
-        for match in map(_LAYER.fullmatch, re.split("_(?=[pd]w)", name[2])):
+        for match in map(_LAYER.fullmatch, re.split("_(?=[pd]w)", name[3])):
             if not match or match["g"] or (match["kernel"] and len(size) != 2):
                 return None
             width, window = int(match["width"] or width), None
@@ -101,15 +105,15 @@ class Chain(Fusing):
                 fields |= steps_in_name(match)
                 window = Window.between(images=1, channels=width, groups=width, **fields)
             layers.append(Layer(width, window, tuple(match["steps"].split("_")[1:])))
-        return cls.of((count, *sizes), layers)
+        return cls.of((count, *sizes), layers, name[2])
 
     @classmethod
-    def of(cls, shape: Shape, layers: Sequence[Layer]) -> Self:
+    def of(cls, shape: Shape, layers: Sequence[Layer], element: str) -> Self:
         """The layers' windows are those of the largest image."""
         sizes = zip(cls.dynamic_fields, shape[:-1], strict=False)
         ranges = tuple((name, size) for name, size in sizes if isinstance(size, Polynomial))
         count, *item = largest(shape)
-        return cls(cls.kinds[0], count, tuple(item), tuple(layers), ranges=ranges)
+        return cls(cls.kinds[0], count, tuple(item), tuple(layers), element, ranges=ranges)
 
     def at(self, sizes: Mapping[str, int]) -> Self:
         names = self.dynamic_fields[: len(self.item)]
@@ -118,7 +122,7 @@ class Chain(Fusing):
             replace(each, window=each.window and replace(each.window, size=tuple(size)))
             for each in self.layers
         ]
-        return self.of((count, *size, self.item[-1]), layers)
+        return self.of((count, *size, self.item[-1]), layers, self.element)
 
     @property
     def sliding(self) -> Sliding | None:
@@ -132,7 +136,7 @@ class Chain(Fusing):
     @property
     def name(self) -> str:
         labels = (layer.label for layer in self.layers)
-        return "_".join([self.kind, crossed(self.shapes[0]), "f32", *labels])
+        return "_".join([self.kind, crossed(self.shapes[0]), self.element, *labels])
 
     @property
     def shapes(self) -> list[Shape]:
@@ -151,7 +155,7 @@ class Chain(Fusing):
         """Give each layer as an operation of its own."""
         found: list[Conv | Matmul] = []
         for layer, (*pixels, depth) in zip(self.layers, self.shapes, strict=False):
-            fields = {"constant_weights": True, "tail": layer.tail}
+            fields = {"constant_weights": True, "tail": layer.tail, "input_type": self.element}
             if layer.window and self.sliding:
                 found.append(Conv.of(self.sliding, layer.width, "depthwise_conv2d", **fields))
             else:
@@ -162,7 +166,7 @@ class Chain(Fusing):
     @property
     def inputs(self) -> list[Operand]:
         """Each layer's weights are followed by its epilogue's operands, except for the last's."""
-        products, found = self.products, [Operand("image", self.shapes[0], "f32")]
+        products, found = self.products, [Operand("image", self.shapes[0], self.element)]
         for layer, product in zip(self.layers[:-1], products, strict=False):
             fused = product.fused_inputs(layer.epilogue)
             found += [product.inputs[1], *(replace(each, is_constant=True) for each in fused)]
@@ -179,7 +183,8 @@ class Chain(Fusing):
 
     def operands_by_layer(self, given: Operands) -> Iterator[Operands]:
         """Yield each layer's operands. All have the chain's input as their lhs."""
-        epilogues = [*(layer.epilogue for layer in self.layers[:-1]), given.epilogue]
+        inner = (ending_in(layer.epilogue, "f32", self.element) for layer in self.layers[:-1])
+        epilogues = [*inner, given.epilogue]
         tensors = self.by_layer([*given.tensors, *given.fused])
         for epilogue, (weights, *fused) in zip(epilogues, tensors, strict=True):
             yield Operands((given.lhs, weights), epilogue, tuple(fused))
@@ -218,6 +223,8 @@ class Chain(Fusing):
     def reference(self, arrays: Sequence[Array]) -> list[Array]:
         value = arrays[0]
         for product, own in zip(self.products, self.by_layer(arrays), strict=True):
+            if self.rounds_to_bf16:
+                value = value.astype(NUMPY_TYPES["bf16"]).astype(value.dtype)
             (value,) = product.reference([value.reshape(largest(product.lhs_shape)), *own])
         return [value.reshape(largest(self.result_shape))]
 
@@ -225,11 +232,15 @@ class Chain(Fusing):
         """The weights keep each layer's sums in the range where its activation bends."""
         arrays = super().sample_arguments()
         for product, (weights, *_) in zip(self.products, self.by_layer(arrays), strict=True):
-            weights *= np.float32(3 / product.k**0.5)
+            weights[...] = weights * np.float32(3 / product.k**0.5)
         return arrays
 
     def cases(self) -> list[Case]:
-        return [replace(case, relative=_RELATIVE_ERROR) for case in super().cases()]
+        return [replace(case, relative=_RELATIVE_ERRORS[self.element]) for case in super().cases()]
+
+    @property
+    def rounds_to_bf16(self) -> bool:
+        return self.element == "bf16"
 
     def canonical(self) -> Self:
         layers = tuple(replace(layer, in_model=None) for layer in self.layers)
@@ -245,7 +256,7 @@ class Chain(Fusing):
     @property
     def family(self) -> Hashable:
         windows = (layer.window for layer in self.layers)
-        return self.kind, *(each and (each.kernel, each.stride) for each in windows)
+        return self.kind, self.element, *(each and (each.kernel, each.stride) for each in windows)
 
     @property
     def position(self) -> list[float]:

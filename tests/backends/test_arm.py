@@ -119,6 +119,8 @@ def test_bf16_and_the_matrix_instructions_are_right(tmp_path, on_arm):
     names = {
         "matmul_13x37x51_bf16_f32_const_bias": ("bfdot", "bfmmla"),
         "conv2d_nhwc_1x5x7x6_13x3x3_p1_bf16_f32_const": ("bfmmla",),
+        "conv2d_nhwc_1x5x7x3_13x3x3_p1_bf16_f32_const": ("bfdot", "bfmmla"),
+        "chain_1x5x6x6_bf16_pw10_bias_relu_dw3x3_p1_pw5": ("bfmmla",),
         "attention_1x2x9x13x10_bf16_f32_causal": ("bfdot", "bfmmla"),
         "quantized_matmul_13x37x51_ui8_ui8_i32_zp_const": ("smmla",),
         "quantized_conv2d_nhwc_1x9x9x3_12x3x3_p1_i8_i8_i32_const": ("smmla",),
@@ -126,8 +128,10 @@ def test_bf16_and_the_matrix_instructions_are_right(tmp_path, on_arm):
     target, dispatches = resolve_target(cpu_arch="neoverse-v1"), []
     for name, micros in names.items():
         operation = Operation.parse(name)
-        best = {c.config.word("micro"): c.config for c in reversed(candidates(operation, target))}
-        dispatches += [Dispatch(operation, best[each]) for each in micros]
+        found = [each.config for each in reversed(candidates(operation, target))]
+        best = {(c.word("micro"), c.recipe.startswith("flash_")): c for c in found}
+        assert set(micros) <= {micro for micro, _ in best}
+        dispatches += [Dispatch(operation, c) for (micro, _), c in best.items() if micro in micros]
     assert_right(tmp_path, on_arm, target, dispatches)
 
 

@@ -5,13 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from model_support import built, kinds_in, node, onnx_model, source_outputs, write_json
+from model_support import (
+    assert_close,
+    built,
+    kinds_in,
+    node,
+    onnx_model,
+    reals,
+    source_outputs,
+    write_json,
+)
 
 import profiler
 from profiler import ProfilerError
 from profiler.models.measuring.precision import trying
 from profiler.models.narrowing import groups
 from profiler.models.rewriting import pieces
+from profiler.recipes.cpu.fused import FusedLayers
 from profiler.recipes.cpu.microkernels.bfloat16 import EmulatedPairs
 from profiler.recipes.cpu.sinks.zero_points import ZeroPoints
 
@@ -259,6 +269,34 @@ def test_bf16_stays_narrow_from_the_projections_into_attention(tmp_path, emulate
     assert all("bf16" in op.name for op in result.ops)
     assert sum("elementwise" in row.name for row in result.profile.dispatches) == 1  # The input's.
     assert 5e-4 < error_of(result.load(), path, [{"x": normal(0, 1, 37, 32)}]) < 0.01
+
+
+@pytest.mark.slow
+def test_bf16_layers_are_fused_and_an_infinity_stays_in_its_windows(
+    tmp_path, emulated_bf16, monkeypatch
+):
+    monkeypatch.setattr(FusedLayers, "is_worth_guessing", lambda *_: True)
+    nodes = [
+        node("Conv", "x stem", "y", strides=[2, 2]),
+        node("Conv", "y widen", "wide"),
+        node("Relu", "wide", "bent"),
+        node("Conv", "bent taps", "slid", group=24, pads=[1] * 4),
+        node("Conv", "slid narrow", "thin"),
+        node("Add", "thin y", "z"),
+    ]
+    shapes = {"stem": (16, 3, 3, 3), "widen": (24, 16, 1, 1), "taps": (24, 1, 3, 3)}
+    weights = {name: reals(*s) for name, s in (shapes | {"narrow": (16, 24, 1, 1)}).items()}
+    x = reals(1, 3, 15, 17)
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": x}, weights, ["y", "z"])
+    result = built(path, tmp_path, precision="bf16", budget=None)
+    assert forms_in(result) == ["bf16"] * 4
+    assert {op.config.recipe for op in result.ops if op.applied} == {"direct", "fused"}
+    assert_close(list(result.load()(x)), source_outputs(path, x=x), 0.02)
+    # A row of a window has nine elements, and its last word ends in the next pixel.
+    x[0, 0, 5, 3] = np.inf
+    np.testing.assert_array_equal(
+        np.isfinite(result.load()(x)[0]), np.isfinite(source_outputs(path, x=x)[0])
+    )
 
 
 @pytest.mark.slow

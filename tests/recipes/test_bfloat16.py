@@ -17,7 +17,11 @@ NAMES = [
     "matmul_13x21x75_bf16n_bf16n_f32t",
     "batch_matmul_2x9x35x41_bf16",
     "conv2d_nhwc_1x7x9x6_21x3x3_s2_p1_bf16_f32_const_bias_relu",
+    "conv2d_nhwc_1x9x8x3_19x3x3_s2_p1_bf16_f32_const_bias",
     "attention_1x2x1..7x39x10_kv1_v19_bf16_f32_causal",
+    "attention_2x2x37x41x6_bf16_f32",
+    "chain_1..2x9x11x6_bf16_pw38_bias_relu_dw3x3_s2_p1_d1_bias_silu_pw19_bias_add",
+    "chain_1..70x10_bf16_pw50_bias_gelu_pw17",
 ]
 
 
@@ -29,7 +33,8 @@ def test_pairs_are_right_emulated_and_with_the_hosts_instruction(compiler, runne
         assert Operation.parse(operation.name) == operation
         found = [each.config for each in candidates(operation, CPU) if each.config.word("micro")]
         random.Random(0).shuffle(found)
-        configs[operation] = list({each.word("micro"): each for each in found}.values())
+        kinds = {(each.word("micro"), each.recipe.startswith("flash_")): each for each in found}
+        configs[operation] = list(kinds.values())
     assert failures(compiler, runner, configs) == {}
 
 
@@ -65,6 +70,6 @@ def test_the_emulation_is_never_proposed():
     ],
 )
 def test_a_micro_kernel_that_does_not_fit_is_refused(name, recipe, micro, cause):
-    config = Config.of(recipe, mr=2, nr=8, kr=1, nc=8, kc=18, pack="rhs", micro=micro)
+    config = Config.of(recipe, mr=2, nr=8, kr=1, nc=8, kc=30, pack="rhs", micro=micro)
     with pytest.raises(ProfilerError, match=cause):
         program_for(Dispatch(Operation.parse(name), config), resolve_target(cpu_arch="avx2"))

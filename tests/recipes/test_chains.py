@@ -22,6 +22,7 @@ NAMES = [
     "chain_2x12x7x3_f32_pw20_dw3x2_s1_p2x0x1x1_d2_scale_mul",
     "chain_1x13x8x17_f32_dw1x5_s3x1_p0x2_d1_relu_pw70_gelu",
     "chain_1..70x9_f32_pw50_bias_gelu_pw18_bias_add",
+    "chain_1x6x7x5_bf16_pw9_relu_dw3x3_s1_p1_d1_pw3",
 ]
 
 

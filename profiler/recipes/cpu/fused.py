@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import product
 
 from ...core.arithmetic import round_up
+from ...core.elements import BYTES
 from ...core.sizes import Size, count_of, highest, ranged
 from ...core.target import Target
 from ...emitters.builder import Function, Index, Tensor
@@ -27,7 +28,7 @@ from .gemm.cost_model import CostModel
 from .gemm.nest import MultiplyStrip, emit_nest
 from .gemm.workgroup import Workgroup
 from .loop_kernel import LoopKernel, Nested
-from .microkernels import micro_kernel
+from .microkernels import MICRO, micro_kernel, worth_trying
 from .microkernels.base import MicroKernel
 from .sharing import Axis, Sharing
 from .sinks.partial_sums import PartialSums
@@ -55,12 +56,18 @@ class FusedLayers(Recipe[Chain]):
         Knob("strip", "two pointwise layers take turns on {} rows"),
         Knob("prefetch", "the input and the result are fetched ahead", highest=1, is_minor=True),
         Knob("gm", "{} workgroups share the rows"),
+        MICRO,
     )
     takes_ranges = True
 
     def space(self, operation: Chain, target: Target, slices: int) -> Iterable[Candidate]:
-        micro = micro_kernel("f32", target, Config(self.name))
-        widest = 4 * max(layer.width for layer in operation.layers[:-1])
+        for micro in _micro_kernels(operation, target):
+            yield from self._space_of(operation, target, micro)
+
+    def _space_of(
+        self, operation: Chain, target: Target, micro: MicroKernel
+    ) -> Iterable[Candidate]:
+        widest = BYTES[operation.element] * max(layer.width for layer in operation.layers[:-1])
         limits = (target.cache_bytes[1] // share // widest for share in (8, 4))
         strips = [0] if operation.sliding else [round_up(max(n, 1), 24) for n in limits]
         for rank, strip in enumerate(strips):
@@ -69,15 +76,20 @@ class FusedLayers(Recipe[Chain]):
                 cycles = sum(each.cost for each in tiles) * (1 + 0.01 * rank)
                 for grid, time in _sharing(operation, target).options():
                     for prefetch in (1, 0):
-                        config = Config.of(self.name, **knobs, **grid, strip=strip)
+                        config = Config.of(
+                            self.name, **knobs, **grid, strip=strip, micro=micro.knob
+                        )
                         cost = cycles * time * (1.01 - 0.01 * prefetch)
                         yield Candidate(config.but(prefetch=prefetch), cost)
 
     def is_worth_guessing(self, operation: Chain, target: Target) -> bool:
         """Fusing pays where the weights stay in L2, and what lies between the layers would not."""
+        if all(micro.lhs != operation.element for micro in _micro_kernels(operation, target)):
+            return False  # Apart, the layers widen each operand once.
         if operation.sliding and operation.sliding.is_dynamic:
             operation = operation.at(operation.spread_sizes(3)[1])
-        first, *between, last = (highest(count_of(shape)) * 4 for shape in operation.shapes)
+        size = BYTES[operation.element]
+        first, *between, last = (highest(count_of(shape)) * size for shape in operation.shapes)
         weights, l2 = sum(each.bytes for each in operation.inputs[1:]), target.cache_bytes[1]
         rows = operation.count * (operation.sliding.window.output[0] if operation.sliding else 1)
         is_shared_well = target.threads == 1 or rows >= _FEWEST_ROWS_A_THREAD * target.threads
@@ -91,13 +103,23 @@ class FusedLayers(Recipe[Chain]):
         needed += [prefix + knob for prefix in prefixes for knob in ("mr", "nr")]
         if missing := [knob for knob in needed if not config[knob]]:
             return f"it lacks {', '.join(missing)}"
-        micro = micro_kernel("f32", target, config)
+        micro = micro_kernel(chain.element, target, config)
+        if not _takes_whole_words(micro, chain):
+            return f"{micro.name} needs depths that are multiples of {micro.depth}"
         return max(problem_of_tile(_nest(config, prefix, 1, 1), micro) for prefix in prefixes)
 
     def emit(
         self, function: Function, dispatch: Dispatch[Chain], target: Target, given: Operands
     ) -> list[Tensor]:
         return _Kernel(function, dispatch, target, given).emit(function)
+
+
+def _takes_whole_words(micro: MicroKernel, chain: Chain) -> bool:
+    return all(each.k % micro.depth == 0 for each in chain.products if isinstance(each, Matmul))
+
+
+def _micro_kernels(chain: Chain, target: Target) -> list[MicroKernel]:
+    return [m for m in worth_trying(chain.element, target) if _takes_whole_words(m, chain)]
 
 
 def _prefixes(chain: Chain) -> list[str | None]:
@@ -146,7 +168,8 @@ def _rows_of_strip(chain: Chain, strip: int, name: str = "%rows") -> Size:
 
 
 def _matmul(layer: Product, rows: Size) -> Matmul:
-    return Matmul.sized("matmul", m=rows, n=layer.n, k=layer.k, constant_weights=True)
+    sizes = {"m": rows, "n": layer.n, "k": layer.k}
+    return Matmul.sized("matmul", **sizes, input_type=layer.input_type, constant_weights=True)
 
 
 def _nest(config: Config, prefix: str, n: int, k: int) -> Config:
@@ -174,7 +197,7 @@ class _Kernel(LoopKernel):
         self, function: Function, dispatch: Dispatch[Chain], target: Target, given: Operands
     ) -> None:
         self._chain, config = dispatch.operation, dispatch.config
-        self._micro, self._target = micro_kernel("f32", target, config), target
+        self._micro, self._target = micro_kernel(self._chain.element, target, config), target
         self._layers, self._operands = self._chain.products, list[Operands]()
         for place, own in enumerate(self._chain.operands_by_layer(given)):
             if not self._chain.layers[place].window:
@@ -197,7 +220,7 @@ class _Kernel(LoopKernel):
 
     def _by_strips(self) -> None:
         code, chain, strip = self.code, self._chain, self.config["strip"]
-        hidden = self.scratch(min(strip, chain.count) * chain.layers[0].width)
+        hidden = self.scratch(min(strip, chain.count) * chain.layers[0].width, chain.element)
         start, stop = self.share(chain.size("count"))
         strips = code.ceil_divide(stop - start, strip)
         with code.loop("strip", 0, strips) as number:
@@ -212,7 +235,7 @@ class _Kernel(LoopKernel):
         expands, projects = not layers[0].window, not layers[-1].window
         source = self.inputs[0]
         if expands:
-            source = self.scratch(span * sliding.size[1] * window.channels)
+            source = self.scratch(span * sliding.size[1] * window.channels, source.element)
         start, stop = self.share(images * height)
         with code.loop("row", start, stop) as row:
             if expands:
@@ -222,7 +245,7 @@ class _Kernel(LoopKernel):
                 top = y * step - window.padding[0]
                 self._expand(sliding, image, (top + kept, top + span), source)
             line = width * window.channels
-            slid = self.scratch(line) if projects else self.result + row * line
+            slid = self.scratch(line, source.element) if projects else self.result + row * line
             config = Config.of("channelwise", mr=self.config["pixels"])
             (depthwise,) = (layer for layer in self._layers if isinstance(layer, Conv))
             dispatch = Dispatch(depthwise, config.but(vectors=self.config["vectors"]))

@@ -18,6 +18,8 @@ from ..step_functions import is_step_function
 from .conv import conv_matches
 from .matmul import matmul_matches
 
+_TYPES = ("f32", "f32", "f32"), ("bf16", "bf16", "f32")
+
 
 def is_product(graph: Graph, op: Op) -> bool:
     return is_convolution(graph, op) or is_matmul(graph, op)
@@ -49,8 +51,10 @@ def _layer_at(graph: Graph, op: Op, taken: Container[Op]) -> Match | None:
 def _is_layer(match: Match) -> bool:
     layer = match.operation
     assert isinstance(layer, Product)
-    types = {*(each.element for each in layer.inputs), layer.result_type, element_of(match.result)}
-    if types != {"f32"} or not layer.constant_weights:
+    types = layer.input_type, layer.rhs_type, layer.result_type
+    if types not in _TYPES or not layer.constant_weights:
+        return False
+    if element_of(match.result) not in ("f32", layer.input_type):
         return False
     if not isinstance(layer, Conv):
         return not layer.batched and not layer.lhs_transposed
@@ -64,8 +68,11 @@ def _is_layer(match: Match) -> bool:
 
 def _can_be_inner(graph: Graph, match: Match) -> bool:
     """Its epilogue's operands have to be constants that all pixels share. A step function would
-    turn a rounding into an error that no check could tell from a fault."""
-    steps = (step for op in match.ops if len(op.regions) for step in body_of(op))
+    turn a rounding into an error that no check could tell from a fault. Rounding to the layers'
+    own type is within the chain's tolerance."""
+    steps = [step for op in match.ops if len(op.regions) for step in body_of(op)]
+    if element_of(match.result) == "bf16":
+        steps = [s for s in steps if s.name != "arith.truncf" or element_of(s.result) != "bf16"]
     return (
         all("m" not in each.dims for each in match.epilogue.operands)
         and all(graph.is_constant(view.base) for view in match.operands[1:])
@@ -91,6 +98,8 @@ def _feeds(graph: Graph, first: Match, second: Match) -> bool:
     given, taken = first.operation.outputs[0].shape, second.operation.inputs[0].shape
     if (count_of(given), given[-1]) != (count_of(taken), taken[-1]):
         return False
+    if {each.operation.inputs[0].element for each in (first, second)} != {element_of(first.result)}:
+        return False
     views = (view for view in graph.origins(second.operands[0]) if view.base == first.result)
     layouts = (view.layout.through(first.result_layout) for view in views)
     return any(layout and layout.is_dense for layout in layouts)
@@ -112,7 +121,7 @@ def _joined(matches: Sequence[Match]) -> Match | None:
         operands += weights, *fused
     if "".join("d" if each.window else "p" for each in layers) not in ORDERS:
         return None
-    chain = Chain.of(shape, layers)
+    chain = Chain.of(shape, layers, last.operation.inputs[0].element)
     ops = frozenset(op for match in matches for op in match.ops)
     result = last.result, last.result_layout
     return Match(chain, last.epilogue, tuple(operands), *result, ops, is_as_written=False)
