@@ -17,53 +17,53 @@ from subjects import Inputs
 SAMPLES = 24
 _SENTENCES = """\
 The ferry left an hour late because of the fog.
-She planted tomatoes along the southern wall.
+The tenants complained about the damp in the cellar.
 Interest rates rose for the third time this year.
-A heron stood in the shallows, waiting for fish.
+An otter slid down the bank and vanished.
 Please restart the router before you call us again.
-The goalkeeper saved two penalties in the final.
+Check the oil before you set off for the coast.
 Bread needs time, warmth and very little else.
-His second novel sold better abroad than at home.
+Her lecture on glaciers drew a large crowd.
 The bridge will be closed to lorries until March.
-Most of the patients recovered within a week.
+The striker was sent off just before half time.
 We could see Jupiter's moons through the small telescope.
-The committee postponed its vote on the new school.
+Copper prices slipped after the mine reopened.
 Snow is expected above eight hundred metres tonight.
-I left my umbrella on the train again.
+We painted the fence and then it rained.
 The compiler warns about the unused variable.
-They rehearsed the last movement until midnight.
+The surgeon explained every step of the operation.
 Wolves have returned to the valley after a century.
-Your parcel should arrive on Thursday morning.
+A comet will be visible shortly before dawn.
 The museum bought three drawings at the auction.
-Salt lowers the temperature at which water freezes.
+The council plans to plant five thousand trees.
 Nobody told the driver that the road was flooded.
-Rents in the old town have doubled in ten years.
+This query is slow because the index is missing.
 My grandfather repaired clocks for a living.
-The battery lasts about nine hours with the screen dimmed.
+Pickled herring is not to everyone's taste.
 Fry the onions slowly until they turn golden.
-The judge dismissed the case for lack of evidence.
+The choir sang in Latin and then in Welsh.
 Bees find their way home by the position of the sun.
-Our flight to Lisbon was cancelled without warning.
+Trains to the airport run every twelve minutes.
 He ran the marathon in just under three hours.
-The library now lends tools as well as books.
+His apology came three years too late.
 A backup is only useful if you can restore it.
-Farmers fear that the drought will ruin the barley.
+Termites had eaten through most of the beams.
 Could you turn the music down a little?
-The volcano last erupted in the seventeenth century.
+The witness could not remember the colour of the van.
 Two of the engines were replaced during the winter.
-Children learn languages faster than their parents do.
+Whisk the egg whites until they form soft peaks.
 The shop on the corner sells nothing but cheese.
-Exports of steel fell sharply in the autumn.
+Unemployment is lowest in the northern provinces.
 She painted the kitchen a pale shade of green.
-The vaccine has to be kept in a refrigerator.
+Did anyone feed the goldfish while we were away?
 At low tide you can walk out to the island.
-The election was decided by fewer than a hundred votes.
+The manuscript was found behind a monastery wall.
 My cat sleeps on the keyboard whenever I work.
-Lightning struck the church tower twice that summer.
+Strong winds kept the fishing boats in the harbour.
 The orchestra is looking for a new conductor.
-Passwords should never be sent by email.
+She teaches chemistry to adults in the evenings.
 We camped beside a lake and woke to the sound of geese.
-The exam covers everything from the first six chapters.
+The update fixes a crash in the camera app.
 """.splitlines()
 _PHOTOGRAPHS = {
     "skimage/data": (

@@ -81,7 +81,7 @@ def test_masked_values_must_match_and_add_no_size():
 def test_each_output_is_bounded_with_a_margin_for_other_samples():
     losses = Losses.of([[0.01, 0.02], [0.01, 0.04]])
     assert losses.mean == pytest.approx(0.03)
-    assert losses.upper == pytest.approx(0.065)
+    assert losses.upper == pytest.approx(0.068)
 
 
 def test_a_metric_may_count_agreement_or_error():

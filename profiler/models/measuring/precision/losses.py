@@ -9,10 +9,12 @@ import numpy as np
 from ....core.arrays import Array
 from ....core.errors import ProfilerError, quoted
 from ...planning.precision import Metric
+from ...samples import MASKED
 
-_MASKED = 1e30
 # Two sets of samples have means that differ by √2 standard errors, and seldom by 2.5 times that.
 _STANDARD_ERRORS = 3.5
+# Samples that were gathered together are more alike than later inputs are like them.
+_DRIFT = 0.1
 _MARGIN_OF_ONE_SAMPLE = 0.25
 
 
@@ -24,7 +26,7 @@ def relative_l2(output: Array, expected: Array) -> float:
     is_same = (own == wanted) | (np.isnan(own) & np.isnan(wanted))
     with np.errstate(invalid="ignore", over="ignore"):
         apart = np.linalg.norm(np.where(is_same, 0, own - wanted))
-    size = np.linalg.norm(wanted[abs(wanted) < _MASKED])
+    size = np.linalg.norm(wanted[abs(wanted) < MASKED])
     return float(np.nan_to_num(apart / (size or 1), nan=inf, posinf=inf))
 
 
@@ -49,7 +51,7 @@ class Losses:
         if count < 2 or self.mean == inf:
             return self.mean * (1 + _MARGIN_OF_ONE_SAMPLE)
         margins = _STANDARD_ERRORS * self.table.std(0, ddof=1) / count**0.5
-        return float((self.table.mean(0) + margins).max())
+        return float((self.table.mean(0) * (1 + _DRIFT) + margins).max())
 
 
 def losses_of(outputs: list[Array], expected: list[Array], metric: Metric | None) -> list[float]:
