@@ -27,6 +27,7 @@ from profiler.measure.runner import Runner
 from profiler.measure.timer import race
 from profiler.measure.timing import Timing
 from profiler.models.checking.references import expecting, with_sensitivity
+from profiler.models.dataflow import Probe
 from profiler.models.samples import ModelWorkload, nudged
 from profiler.models.sources import Source
 from profiler.operations.cases import Case
@@ -58,8 +59,7 @@ def builds_for(
     subject: Subject, call: str, folder: Path, options: argparse.Namespace
 ) -> dict[str, Path]:
     common = [f"--threads={options.threads}"]
-    budget = 0 if subject.compare else options.budget
-    common += [f"--budget={budget}"] if budget is not None else []
+    common += [f"--budget={options.budget}"] if options.budget is not None else []
     ranged = [*common, *(f"--dim={name}={size}" for name, size in subject.ranges.items())]
     calls = list(subject.calls)
     folders = {"ours": build(subject, calls[-1], folder / "ours", _COMMAND, ranged)}
@@ -94,7 +94,7 @@ def side_by_side(
             problem = runner.verify(rivals["ours"])
         if problem and subject.is_sensitive:  # The command allows for that in the same way.
             with Source(subject.path) as source:
-                moved = source.nudged_outputs([list(map(nudged, arrays))])
+                moved = source.probed([list(map(nudged, arrays))], Probe(is_nudged=True))
             (case,) = with_sensitivity(workload.checks, moved)
             print(f"{call}: the reference's rounding allows {case.relative:.1e}", file=sys.stderr)
             runner.use(ModelWorkload([arrays], [case]))

@@ -191,7 +191,7 @@ def key_of(case: Case) -> str:
     of all that its outcome depends on."""
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(case.model, path := Path(folder, "model.onnx"))
-        imported = import_model(path, path.parent, Sizes(case.dims), None, False, ())
+        imported = import_model(path, path.parent, Sizes(case.dims), None, (), ())
         files = [imported.path, *(file for _, file in imported.parameters)]
         arrays = [each.tobytes() for each in (*case.inputs, *case.expected)]
         return sha256(b"".join([_builder(), *map(Path.read_bytes, files), *arrays])).hexdigest()

@@ -29,8 +29,7 @@ class Subject:
     """Inputs to time it on, each with a label."""
     ranges: dict[str, str] = field(default_factory=dict)
     compare: Callable[[np.ndarray, np.ndarray], str] | None = None
-    """A model whose output cannot be checked value by value is built with `--budget=0`, and this
-    says what is wrong with it."""
+    """This says what is wrong with an output that no two runtimes share value by value."""
     is_sensitive: bool = False
     """If so, it is held to what rounding does to the reference, where that is more than usual."""
 

@@ -25,3 +25,17 @@ def compiler(tmp_path_factory):
 def runner():
     with Runner(runtime_for(CPU, None)) as runner:
         yield runner
+
+
+@pytest.fixture
+def faulty(monkeypatch):
+    """Give the ONNX importer a wrong rule. It runs in this process, so that it sees the rule."""
+    from profiler.models import sources
+    from profiler.models.importers.onnx.writer import RULES
+
+    monkeypatch.setattr(
+        sources.Source,
+        "_call",
+        lambda own, _, name, *rest: sources._perform("onnx", name, own._given, *rest),
+    )
+    return lambda op, rule: monkeypatch.setitem(RULES, op, [rule])

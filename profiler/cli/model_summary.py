@@ -132,11 +132,9 @@ def _checks(result: "ModelResult") -> list[str]:
         whole += ", with both ends of each range"
     parts = f"{counted(checks.replacements, 'replaced op')}, one by one; "
     error = f"{checks.error:.1e} of the largest output" if checks.error else "none"
-    match = "match"
-    if checks.roughly:
-        match = "only roughly match"
-        whole += f", but only roughly: to within {checks.roughly:.0%}"
-    lines = _wrapped("Error", f"{error}; outputs {match} {checks.reference}")
+    if checks.cuts:
+        whole += f", cut at {counted(len(checks.cuts), 'value')} where rounding errors leap"
+    lines = _wrapped("Error", f"{error}; outputs match {checks.reference}")
     if result.precision and result.precision.narrowed:
         lines = _wrapped("Error", _loss(result.precision, error))
     return [

@@ -67,7 +67,7 @@ def tune_model(session: Session, job: Job) -> TunedModel:
             contest.enter_tuned(ours.program)
             source_run.result()
         job.listener.step("Checking the model")
-        check_builds(contest)
+        check_builds(contest, partial(rewritten, planner=contest.planner(), checker=checker))
         stage = None
         if job.narrows and contest.tuned:
             stage = PrecisionStage(
@@ -79,7 +79,9 @@ def tune_model(session: Session, job: Job) -> TunedModel:
             ours = stage.run()
         elif job.narrows:
             contest.notes.append("nothing is narrowed, since the model has no build of ours")
-        if job.search and contest.tuned:
+        if job.search and contest.checker.cuts:
+            contest.notes.append("nothing is searched, since other kernels give other outputs")
+        elif job.search and contest.tuned:
             ours, findings = _searched(contest, checker, ours)
         job.listener.step("Racing")
         return deliver(contest, ours, findings, stage)

@@ -125,8 +125,8 @@ class ModelChecks:
     """So many replaced ops were each checked against the ops that they replace."""
     unchecked: Mapping[str, str]
     """Each replaced op that only the whole model's check covers has the reason here."""
-    roughly: float | None = None
-    """An unstable model's outputs were held only to this share of their size."""
+    cuts: tuple[str, ...] = ()
+    """In an unstable model, the reference checked these values, and went on from the build's."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from math import prod
+from math import inf, prod
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..core.errors import ProfilerError, summary_of
 from ..core.files import describe_os_error
 from ..core.limits import usable_memory
 from ..core.sizes import fits, shape_label
+from ..measure.verify import widened
 from ..operations.cases import Case, random_array
 from ..runtime.inputs import converted
 from ..runtime.positions import CACHE_POSITION
@@ -23,7 +24,9 @@ from .signature import Input, Point, is_variable, sample_keys
 RELATIVE_ERROR = {"bf16": 2**-4, "f16": 2**-7, "f32": 1e-4, "f64": 1e-10}
 # An input with so few floats may hold settings, such as scales, whose order matters.
 _MOST_SETTINGS = 16
-_NUDGE, _FACTORS = 2.0**-20, 65_537
+NUDGE, _FACTORS = 2.0**-20, 65_537
+MASKED = 1e30
+"""Masks leave values of this size, which say nothing of the scale that a model computes at."""
 
 
 def read_npz(path: Path) -> dict[str, Array]:
@@ -109,9 +112,23 @@ def nudged(array: Array) -> Array:
     Whole numbers stay, since they may be masks or counts."""
     if array.dtype != np.float32:
         return array
-    factors = 1 + _NUDGE * (2 * np.random.default_rng(array.size).random(_FACTORS, np.float32) - 1)
+    factors = 1 + NUDGE * (2 * np.random.default_rng(array.size).random(_FACTORS, np.float32) - 1)
     moved = array * np.resize(factors, array.shape)
     return np.where(array == np.rint(array), array, moved)
+
+
+def movement(output: Array, expected: Array) -> float:
+    """Return the relative tolerance at which an output would just pass."""
+    if output.shape != expected.shape:
+        return inf
+    if expected.dtype.kind in "biu":
+        return 0.0 if np.array_equal(output, expected) else inf
+    output, expected = widened(output), widened(expected)
+    is_ordinary = abs(expected) < MASKED
+    sizes = abs(expected[is_ordinary])
+    typical = np.percentile(sizes[sizes > 0], 90) if sizes.any() else 1
+    apart = abs(output[is_ordinary] - expected[is_ordinary]) / (sizes + typical)
+    return float(np.nan_to_num(apart, nan=np.inf).max(initial=0))
 
 
 def _is_mask(wanted: Input) -> bool:

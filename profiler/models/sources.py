@@ -15,6 +15,7 @@ from ..core.child import ChildError
 from ..core.errors import ProfilerError, error_context, require_extra, summary_of
 from ..core.helper import Helper
 from ..runtime.session import state_pairs
+from .dataflow import Dataflow, Probe
 from .model import Model, format_of, logits_of
 from .samples import ModelWorkload, Reference
 from .signature import Sizes
@@ -52,6 +53,7 @@ class Source:
             require_extra(self._kind, *_PACKAGES[self._kind])
         self._wanted, self._places = outputs, list[int]()
         self._last_logits, self._logits = last_logits, 0
+        self._sizes = Sizes()
         self._helper = Helper("importer") if is_file else None
 
     def __enter__(self) -> Self:
@@ -65,24 +67,23 @@ class Source:
         if self._helper:
             self._helper.close()
 
-    def model(
-        self,
-        folder: Path,
-        sizes: Sizes,
-        function: str | None = None,
-        *,
-        exposes_nodes: bool = False,
-    ) -> Model:
-        """Import the model. With `exposes_nodes`, it returns what `node_values` does."""
-        folder.mkdir(exist_ok=True)
-        chosen = ((), False) if exposes_nodes else (self._wanted, self._last_logits)
-        arguments = folder, sizes, function, exposes_nodes, *chosen
-        with error_context(self.name):
-            model: Model = self._call("cannot be read as a model", "import_model", *arguments)
-        if self._wanted and not exposes_nodes:
+    def model(self, folder: Path, sizes: Sizes, function: str | None = None) -> Model:
+        self._sizes = sizes
+        model = self._imported(folder, sizes, function, (), self._wanted, self._last_logits)
+        if self._wanted:
             self._places = list(model.outputs.values())
-        if self._last_logits and not exposes_nodes:
+        if self._last_logits:
             self._logits = list(model.outputs).index(logits_of(model.outputs))
+        return model
+
+    def showing(self, values: Sequence[str], folder: Path, sizes: Sizes | None = None) -> Model:
+        """Import a model that returns these values, by default for the sizes that `model` got."""
+        return self._imported(folder, sizes or self._sizes, None, values, (), False)
+
+    def _imported(self, folder: Path, *choices: Any) -> Model:
+        folder.mkdir(exist_ok=True)
+        with error_context(self.name):
+            model: Model = self._call("cannot be read as a model", "import_model", folder, *choices)
         return replace(model, name=self.name)
 
     def with_primed_examples(self, model: Model) -> Model:
@@ -104,18 +105,25 @@ class Source:
             return None
         return self._as_built(self._call("it does not run", "reference", calls))
 
-    def nudged_outputs(self, calls: Sequence[Sequence[Array]]) -> Sequence[Sequence[Array]]:
-        """Run the model with its weights moved by a few of their last places."""
-        whole = Reference("", self._call("it does not run", "nudged_outputs", calls))
-        return self._as_built(whole).outputs
+    def probed(self, calls: Sequence[Sequence[Array]], probe: Probe) -> list[list[Array]]:
+        """Return each call's outputs, and then the values that the probe shows."""
+        found = self._call("it does not run", "probed", calls, probe)
+        count = len(found[0]) - len(probe.shown)
+        outputs = self._as_built(Reference("", [call[:count] for call in found])).outputs
+        return [[*own, *call[count:]] for own, call in zip(outputs, found, strict=True)]
+
+    def dataflow(self) -> Dataflow:
+        flow: Dataflow = self._call("it does not run", "dataflow")
+        return flow
+
+    def cuts_for(self, arrays: Sequence[Array]) -> list[str]:
+        """Name the values in front of the places where rounding errors leap on these inputs."""
+        return list(self._call("it does not run", "cuts_for", arrays))
 
     def _as_built(self, whole: Reference) -> Reference:
         """Keep those of the source's outputs that the build has."""
         kept = whole.only(self._places) if self._places else whole
         return kept.at_last_position(self._logits) if self._last_logits else kept
-
-    def node_values(self, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-        return list(self._call("it does not run", "node_values", arrays))
 
     @property
     def runtime(self) -> str:

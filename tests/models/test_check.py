@@ -6,25 +6,13 @@ import torch
 from model_support import builds_of, built, node, onnx_model, reals
 
 from profiler import ProfilerError
-from profiler.models import sources
 from profiler.models.checking import pieces
-from profiler.models.checking.references import with_instability, with_sensitivity
-from profiler.models.importers.onnx.writer import RULES
+from profiler.models.checking.references import with_sensitivity
+from profiler.models.dataflow import Probe
 from profiler.models.samples import relative_error, varied
 from profiler.models.signature import Input
 from profiler.models.sources import Source
 from profiler.operations.cases import Case
-
-
-@pytest.fixture
-def faulty(monkeypatch):
-    """Give the importer a wrong rule. It runs in this process, so that it sees the rule."""
-    monkeypatch.setattr(
-        Source,
-        "_call",
-        lambda own, _, name, *rest: sources._perform("onnx", name, own._given, *rest),
-    )
-    return lambda op, rule: monkeypatch.setitem(RULES, op, [rule])
 
 
 @pytest.mark.slow
@@ -100,17 +88,6 @@ def test_only_a_reference_that_rounding_moves_widens_the_tolerance(movements, to
     assert [case.relative for case in widened] == pytest.approx(tolerances, rel=0.01)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("movements", "spread"), [([0.2, 0, 1e-6], None), ([0.2, 0.1, 0], 0.4), ([1, 1, 1], 0.75)]
-)
-def test_only_a_reference_that_jumps_on_most_calls_is_checked_roughly(movements, spread):
-    ones = np.ones(8, np.float32)
-    cases = [Case("", [], [ones, ones], relative=1e-4) for _ in movements]
-    found = with_instability(cases, [[ones + each, ones] for each in movements])
-    assert (found and found[0].spread) == (spread and pytest.approx([spread, 1e-4]))
-
-
 def test_a_piece_that_cannot_be_checked_alone_is_reported(tmp_path, monkeypatch):
     def refuse(*_):
         raise NotImplementedError("a reduction")
@@ -142,6 +119,6 @@ def test_a_nudge_moves_each_source_a_little_and_leaves_its_weights_alone(tmp_pat
     for given in (path, torch.export.export(module, (torch.from_numpy(x),))):
         with Source(given) as source:
             ((before,),) = source.reference([[x]]).outputs
-            ((moved,),) = source.nudged_outputs([[x]])
+            ((moved,),) = source.probed([[x]], Probe(is_nudged=True))
             assert 0 < abs(moved - before).max() < 1e-5
             np.testing.assert_array_equal(source.reference([[x]]).outputs[0][0], before)

@@ -179,7 +179,7 @@ def test_what_is_not_known_to_be_right_is_refused_by_its_cause(tmp_path):
     ]:
         path = onnx_model(tmp_path / "model.onnx", nodes, inputs, opset=21)
         with pytest.raises(ProfilerError, match=cause):
-            import_model(path, tmp_path, Sizes({}), None, False, ())
+            import_model(path, tmp_path, Sizes({}), None, (), ())
 
 
 @pytest.mark.slow

@@ -12,13 +12,23 @@ from ...core.arrays import Array
 from ...core.errors import ProfilerError
 from ...measure.evaluation import Evaluator
 from ...measure.runner import KernelError
-from ...measure.verify import distance, mismatch, widened
+from ...measure.verify import mismatch, widened
 from ...operations.cases import Case
 from ...runtime.description import IN_PLACE_STEP
+from ..dataflow import Probe
 from ..model import MAIN, Model
 from ..rewriting.builds import DEFAULT, ModelBuilds
 from ..rewriting.packaging import Packaging
-from ..samples import ModelWorkload, Reference, relative_error, sample_inputs, sample_point, varied
+from ..samples import (
+    MASKED,
+    ModelWorkload,
+    Reference,
+    movement,
+    relative_error,
+    sample_inputs,
+    sample_point,
+    varied,
+)
 from ..signature import (
     Input,
     Point,
@@ -31,10 +41,7 @@ from ..signature import (
 )
 from ..sources import Source
 
-_MASKED = 1e30
 _SENSITIVITIES_ALLOWED, _LOOSEST_TOLERANCE, _JUMP = 5, 1e-2, 0.05
-# Zeros are at a distance of 1 from anything, so they never pass.
-_JUMPS_ALLOWED, _WIDEST_SPREAD = 2, 0.75
 # Errors under this share of the tolerance are rounding. A node is blamed for at least this growth.
 _NOISE_SHARE, _LEAST_GROWTH, _CLEAR_GROWTH = 0.01, 4.0, 10.0
 
@@ -117,7 +124,9 @@ def with_sensitivity(cases: Sequence[Case], moved: Sequence[Sequence[Array]]) ->
     `moved` has its outputs after a nudge. One run may move little by chance, so each case's figure
     is averaged with the largest. A jump comes from a step function, and says nothing of rounding.
     """
-    found = [max(map(_movement, own, c.expected)) for c, own in zip(cases, moved, strict=True)]
+    found = [
+        max(map(_movement_of_f32, own, c.expected)) for c, own in zip(cases, moved, strict=True)
+    ]
     found = [each if each < _JUMP else 0 for each in found]
     needed = [_SENSITIVITIES_ALLOWED * sqrt(each * max(found)) for each in found]
     return [
@@ -126,29 +135,15 @@ def with_sensitivity(cases: Sequence[Case], moved: Sequence[Sequence[Array]]) ->
     ]
 
 
-def with_instability(cases: Sequence[Case], moved: Sequence[Sequence[Array]]) -> list[Case] | None:
-    """Hold each output to a spread, if a nudge makes the reference's outputs jump on most cases.
-    No build could then agree with it more closely than it does with itself."""
-    apart = [
-        [distance(own, wanted) for own, wanted in zip(outputs, case.expected, strict=True)]
-        for case, outputs in zip(cases, moved, strict=True)
-        if [each.shape for each in outputs] == [each.shape for each in case.expected]
-    ]
-    if 2 * sum(max(each) >= _JUMP for each in apart) <= len(cases):
-        return None
-    spread = np.clip(_JUMPS_ALLOWED * np.max(apart, 0), cases[0].relative, _WIDEST_SPREAD).tolist()
-    return [replace(case, spread=spread) for case in cases]
+def jumping(cases: Sequence[Case], moved: Sequence[Sequence[Array]]) -> list[Case]:
+    """List the cases whose outputs a nudge moves by more than any tolerance allows for."""
+    pairs = zip(cases, moved, strict=True)
+    return [c for c, own in pairs if max(map(movement, own, c.expected)) > _LOOSEST_TOLERANCE]
 
 
-def _movement(output: Array, expected: Array) -> float:
-    """Return the relative tolerance at which an f32 output would just pass."""
-    if expected.dtype != np.float32 or output.shape != expected.shape:
-        return 0.0
-    is_ordinary = abs(expected) < _MASKED
-    sizes = abs(expected[is_ordinary])
-    typical = np.percentile(sizes[sizes > 0], 90) if sizes.any() else 1
-    apart = abs(output[is_ordinary] - expected[is_ordinary]) / (sizes + typical)
-    return float(np.nan_to_num(apart, nan=np.inf).max(initial=0))
+def _movement_of_f32(output: Array, expected: Array) -> float:
+    is_comparable = expected.dtype == np.float32 and output.shape == expected.shape
+    return movement(output, expected) if is_comparable else 0.0
 
 
 def largest_error(outputs: Sequence[Array], expected: Sequence[Array]) -> float:
@@ -158,7 +153,7 @@ def largest_error(outputs: Sequence[Array], expected: Sequence[Array]) -> float:
         if wanted.dtype.kind in "ub" and output.itemsize == wanted.itemsize:
             output = output.view(wanted.dtype)  # IREE's integers have no sign.
         own, theirs = output.astype(np.float64), wanted.astype(np.float64)
-        is_ordinary = abs(theirs) < _MASKED
+        is_ordinary = abs(theirs) < MASKED
         apart = abs(own[is_ordinary] - theirs[is_ordinary]).max(initial=0)
         errors.append(apart / (abs(theirs[is_ordinary]).max(initial=0) or 1))
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
@@ -181,18 +176,20 @@ def source_of_error(
     shapes = {each.name: array.shape for each, array in zip(model.inputs, case.inputs, strict=True)}
     culprit, largest_growth = "", _LEAST_GROWTH
     with suppress(ProfilerError, KernelError):
-        exposing = source.model(folder, Sizes(samples=shapes), exposes_nodes=True)
+        flow = source.dataflow()
+        exposing = source.showing(flow.tensors, folder, Sizes(samples=shapes))
         builds = ModelBuilds(exposing, folder, evaluator.compiler, Packaging(can_read_files=False))
         (trial,) = evaluator.build({DEFAULT: builds.stock()[DEFAULT]})
         outputs = evaluator.runner.call(trial.kernel, list(case.inputs)) if trial.is_running else []
         error_so_far = _NOISE_SHARE * relative_error(builds.elements) or 1e-12
         spread = [max(case.spread)] if case.spread else ()
-        for (node, expected), output in zip(source.node_values(case.inputs), outputs, strict=False):
+        values = source.probed([case.inputs], Probe(flow.tensors))[0][len(case.expected) :]
+        for name, expected, output in zip(flow.tensors, values, outputs, strict=False):
             is_wrong = bool(mismatch(replace(case, expected=[expected], spread=spread), [output]))
             error = largest_error([output], [expected]) if output.shape == expected.shape else inf
             # A NaN that should not be there, or is missing, is wrong with no error to measure.
             if error / error_so_far > largest_growth or (is_wrong and not culprit):
-                culprit, largest_growth = node, error / error_so_far
+                culprit, largest_growth = flow.steps[name].node, error / error_so_far
             if is_wrong or largest_growth > _CLEAR_GROWTH:
                 break
             error_so_far = max(error_so_far, error)

@@ -14,11 +14,12 @@ from ...measure.trial import Trial
 from ...measure.verify import mismatch
 from ...operations.cases import Case
 from ...runtime.description import IN_PLACE_STEP
+from ..dataflow import Probe
 from ..model import MAIN, Model
 from ..samples import ModelWorkload, Reference, nudged
 from ..sources import Source
 from .in_place import in_place_workload
-from .references import expecting, largest_error, with_instability, with_reference, with_sensitivity
+from .references import expecting, jumping, largest_error, with_reference, with_sensitivity
 
 
 class ModelChecker:
@@ -36,8 +37,10 @@ class ModelChecker:
         """`reference` names the source's runtime, once that has given the outputs of `main`."""
         self.seconds = 0.0
         """The last check took this long."""
-        self.is_unstable = False
-        """If so, the reference's own outputs jump with the last bits of its weights."""
+        self.unstable: Sequence[Case] = ()
+        """On these cases, the reference's own outputs jump with the last bits of its weights."""
+        self.cuts: Sequence[str] = ()
+        """The reference took these values from our build, to give the expected outputs."""
         self._stock_reference: Kernel | None = None
         self._knows_sensitivity = False
 
@@ -118,30 +121,38 @@ class ModelChecker:
         try:
             if self._source and self.reference:
                 with self._source as source:
-                    moved = source.nudged_outputs(calls)
+                    moved = source.probed(calls, Probe(is_nudged=True))
             else:
                 assert self._stock_reference
                 moved = [self._evaluator.runner.call(self._stock_reference, each) for each in calls]
         except (ProfilerError, KernelError):
             return False
-        if unstable := with_instability(workload.checks, moved):
-            self.workloads[MAIN], self.is_unstable = replace(workload, checks=unstable), True
-            self._note(
-                "the whole model is checked only roughly, to within "
-                f"{max(unstable[0].spread):.0%} of an output's size, since the reference's own "
-                "outputs jump when its weights move by a few of their last places"
-            )
-            return True
-        checks = with_sensitivity(workload.checks, moved)
-        usual, needed = workload.checks[0].relative, max(case.relative for case in checks)
-        if needed <= usual:
+        self.unstable = jumping(workload.checks, moved)
+        if self.is_mostly_unstable:
             return False
+        return self._expect(with_sensitivity(workload.checks, moved))
+
+    @property
+    def is_mostly_unstable(self) -> bool:
+        return 2 * len(self.unstable) > len(self.workloads[MAIN].checks)
+
+    def _expect(self, checks: Sequence[Case]) -> bool:
+        """Take these cases for `main`, and tell whether they have a wider tolerance."""
+        workload = self.workloads[MAIN]
+        usual, needed = (max(c.relative for c in each) for each in (workload.checks, checks))
         self.workloads[MAIN] = replace(workload, checks=checks)
-        self._note(
-            f"the tolerance is up to {needed:.0e}, not {usual:.0e}, since the reference's own "
-            "outputs are that sensitive to rounding on these inputs"
-        )
-        return True
+        if needed > usual:
+            self._note(
+                f"the tolerance is up to {needed:.0e}, not {usual:.0e}, since the reference's own "
+                "outputs are that sensitive to rounding on these inputs"
+            )
+        return needed > usual
+
+    def check_again(self, trial: Trial[str], checks: Sequence[Case], cuts: Sequence[str]) -> None:
+        """Check a build against the outputs that the reference gives from its values at `cuts`."""
+        self._expect(checks)
+        self.cuts, trial.finding = cuts, Status.UNVERIFIED
+        self.check([trial])
 
     def is_right(self, trial: Trial[str]) -> bool:
         self.check([trial])

@@ -137,9 +137,7 @@ def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:
         else max(case.relative for case in contest.checker.workloads[MAIN].checks),
         replacements=sum(not part.unchecked for part in replaced),
         unchecked={part.name: part.unchecked for part in replaced if part.unchecked},
-        roughly=max(contest.checker.workloads[MAIN].checks[0].spread)
-        if contest.checker.is_unstable
-        else None,
+        cuts=tuple(contest.checker.cuts),
     )
 
 

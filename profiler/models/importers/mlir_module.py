@@ -41,7 +41,7 @@ def import_model(
     folder: Path,
     sizes: Sizes,
     wanted: str | None,
-    exposes_nodes: bool,
+    shown: Sequence[str],
     kept: Sequence[str],
     last_logits: bool = False,
 ) -> Model:

@@ -6,6 +6,7 @@ from ..checking.references import WrongModelError, check_informative, source_of_
 from ..model import MAIN, refusal
 from ..rewriting.builds import DEFAULT
 from .contest import TUNED, Contest
+from .unstable import Rewrite, check_at_cuts
 
 # A search gives stock modes up to this share of its time. IREE's default may always take a few
 # seconds, so that a small model's result has it.
@@ -16,16 +17,12 @@ _DEFAULT_SLOWDOWN = 8
 _FAR_AHEAD = 1.5
 
 
-def check_builds(contest: Contest) -> None:
+def check_builds(contest: Contest, rewrite: Rewrite) -> None:
     """Leave at least one build that is right in the contest, or raise an error that says why."""
     if contest.checker.reference:
         contest.checker.check(contest.running())
-        if contest.checker.is_unstable and not contest.running():
-            raise WrongModelError(
-                f"it cannot be checked on these inputs, since {contest.checker.reference}'s own "
-                "outputs jump when its weights move by a few of their last places. Give it real "
-                "inputs with --inputs, or build it unchecked with --budget=0."
-            )
+        if contest.checker.unstable and not contest.running():
+            check_at_cuts(contest, rewrite)
     if _wants_default(contest):
         stock, began = contest.builds.stock(), contest.job.stopwatch.seconds
         contest.job.listener.step("Compiling IREE's default")
@@ -40,6 +37,8 @@ def check_builds(contest: Contest) -> None:
 
 def _wants_default(contest: Contest) -> bool:
     job, tuned = contest.job, contest.tuned
+    if contest.checker.cuts:  # The expected outputs follow from our own build's last bits.
+        return False
     if not tuned or not contest.can_race_source or job.races_stock:
         return True
     running = contest.checker.seconds + contest.seconds_to_race

@@ -1,5 +1,6 @@
 """Reading an ONNX file, with its external data."""
 
+from collections.abc import Sequence
 from math import prod
 from pathlib import Path
 
@@ -76,15 +77,12 @@ def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
     return [value for value in graph.inputs if value.const_value is None]
 
 
-def expose_nodes(graph: ir.Graph) -> list[str]:
-    """Make an output of each node's first result, if it is a tensor, and describe each node."""
-    nodes = [
-        node
-        for node in graph
-        if node.op_type != "Constant"
-        and "Sequence" not in node.op_type.removesuffix("At")
-        and node.outputs[0].name
-    ]
+def show_values(graph: ir.Graph, names: Sequence[str]) -> None:
+    """Make these values the graph's outputs. Each gets a copy, since a name may come twice."""
+    values = ir.convenience.create_value_mapping(graph)
     graph.outputs.clear()
-    graph.outputs.extend(node.outputs[0] for node in nodes)
-    return [f"{quoted(node.name)}, a {node.op_type}" for node in nodes]
+    for place, name in enumerate(names):
+        graph.append(copy := ir.node("Identity", [values[name]], name=f"shown/{place}"))
+        result = copy.outputs[0]
+        result.name, result.type = copy.name, values[name].type
+        graph.outputs.append(result)

@@ -13,7 +13,7 @@ from ....core.errors import ProfilerError, quoted
 from ...model import Model, chosen_outputs, logits_of
 from ...signature import Input, Sizes, axis_name, ranges_of
 from .decoders import is_decoder, mark_fixed_caches, with_total_length
-from .files import expose_nodes, fed_inputs, load
+from .files import fed_inputs, load, show_values
 from .hidden_sizes.following import spell_out_sizes
 from .implied import implied_sizes
 from .inference import forget_sizes
@@ -23,14 +23,14 @@ from .lowering import is_weight, lower
 from .priming import primed_inputs
 from .projections import join_projections
 from .random_ops import fresh_draws, replace_random_ops
-from .reference import node_values, nudged_outputs, reference
+from .reference import cuts_for, dataflow, probed, reference
 from .rules.broadcasting import mark_dynamic_broadcasts
 from .rules.quantizing import NIBBLES
 from .symbolic import follow_sizes
 from .to_mlir import saved_as_mlir
 from .writer import MICROSOFT
 
-__all__ = ["import_model", "node_values", "nudged_outputs", "primed_inputs", "reference"]
+__all__ = ["cuts_for", "dataflow", "import_model", "primed_inputs", "probed", "reference"]
 
 # IREE lowers the ops of this opset and later ones.
 _OLDEST_OPSET = 17
@@ -41,15 +41,15 @@ def import_model(
     folder: Path,
     sizes: Sizes,
     function: str | None,
-    exposes_nodes: bool,
+    shown: Sequence[str],
     wanted: Sequence[str],
     last_logits: bool = False,
 ) -> Model:
     model, files = load(path)
     _refuse_other_types("input", fed_inputs(model.graph))
     inputs = _fix_shapes(model, sizes)
-    if exposes_nodes:
-        expose_nodes(model.graph)
+    if shown:
+        show_values(model.graph, shown)
     results = list(model.graph.outputs)
     outputs = chosen_outputs([each.name or "" for each in results], wanted)
     model.graph.outputs.clear()

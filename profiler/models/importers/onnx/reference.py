@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,13 +12,13 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from ....core.arrays import Array
-from ....core.errors import ProfilerError, summary_of
+from ....core.errors import ProfilerError, quoted, summary_of
 from ....measure.verify import distance
+from ...dataflow import Dataflow, Probe, Step, stabilizing_cuts
 from ...samples import Reference, nudged
-from .files import expose_nodes, fed_inputs, load
-from .phases import order_sums_as_builds_do
+from .files import fed_inputs, load, show_values
 from .random_ops import draws_as_held, replace_random_ops
-from .writer import array_of
+from .writer import array_of, nodes_within
 
 _QUANTIZING = re.compile("Quantize|QLinear|QGemm|NBits")
 # A quantised model's floats are moved by a few of their last places, as another order of summing
@@ -60,26 +61,42 @@ def plain_outputs(path: Path, arrays: Sequence[Array]) -> list[Array]:
     return _run(_loaded(path)[0], [arrays])[1][0]
 
 
-def nudged_outputs(path: Path, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
-    """Run the model with its weights moved by a few of their last places."""
+def dataflow(path: Path) -> Dataflow:
+    graph, steps = load(path)[0].graph, dict[str, Step]()
+    for node in (each for each in graph if each.op_type != "Constant"):
+        read = (value for each in (node, *nodes_within(node)) for value in each.inputs)
+        step = Step(
+            f"{quoted(node.name)}, a {node.op_type}",
+            [value.name for value in read if value and value.name],
+            is_tensor="Sequence" not in node.op_type.removesuffix("At"),
+        )
+        steps |= {value.name: step for value in node.outputs if value.name}
+    return Dataflow(steps, [value.name or "" for value in graph.outputs])
+
+
+def probed(path: Path, calls: Sequence[Sequence[Array]], probe: Probe) -> list[list[Array]]:
     model = _loaded(path)[0]
-    for value in model.graph.initializers.values():
+    graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
+    for value in graph.initializers.values() if probe.is_nudged else ():
         if (array := array_of(value)) is not None and array.size > 4:
             value.const_value = ir.tensor(nudged(array), value.dtype)
+    for name in probe.cuts:
+        graph.inputs.append(given := ir.val(f"{name}/given", ir.DataType.FLOAT))
+        for reader, place in values[name].uses():
+            reader.replace_input_with(place, given)
+    if probe.shown:
+        show_values(graph, [*(value.name or "" for value in graph.outputs), *probe.shown])
     return _run(model, calls)[1]
 
 
-def node_values(path: Path, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-    model = _loaded(path)[0]
-    nodes = expose_nodes(model.graph)
-    return list(zip(nodes, _run(model, [arrays])[1][0], strict=True))
+def cuts_for(path: Path, arrays: Sequence[Array]) -> list[str]:
+    return stabilizing_cuts(dataflow(path), partial(probed, path), arrays)
 
 
 def _loaded(path: Path) -> tuple[ir.Model, bool]:
     """Return the model as it is to be run, and whether it is too large to run several times."""
     model, files = load(path)
     replace_random_ops(model, draws_as_held)
-    order_sums_as_builds_do(model)
     for graph in model.graphs():
         _make_weights_unsigned(graph)
     return model, sum(file.stat().st_size for file in files) > _MOST_JITTERED_BYTES

@@ -24,12 +24,12 @@ from .last_logits import keep_last_logits
 from .recurrent import write_recurrences
 from .reference import (
     call_of,
+    cuts_for,
+    dataflow,
     module_of,
-    node_values,
-    nudged_outputs,
+    probed,
     program_of,
     reference,
-    shown_nodes,
     to_numpy,
     to_tensor,
     user_inputs,
@@ -40,11 +40,12 @@ from .widening import with_wider_types
 from .windows import write_grouped_convolutions
 
 __all__ = [
+    "cuts_for",
+    "dataflow",
     "declared_inputs",
     "exported",
     "import_model",
-    "node_values",
-    "nudged_outputs",
+    "probed",
     "reference",
     "to_mlir",
     "to_numpy",
@@ -76,7 +77,7 @@ def import_model(
     folder: Path,
     sizes: Sizes,
     function: str | None = None,
-    exposes_nodes: bool = False,
+    shown: Sequence[str] = (),
     wanted: Sequence[str] = (),
     last_logits: bool = False,
 ) -> Model:
@@ -84,7 +85,6 @@ def import_model(
     program = program_of(source)
     nodes, fixed = _tensor_inputs(program), sizes.fix(declared_inputs(program))
     examples = examples_of(program)
-    shown = [node.name for node in shown_nodes(program)] if exposes_nodes else []
     outputs = chosen_outputs(shown or output_names(program), wanted)
     state = {name: output for name, output in lifted_state(program).items() if output in outputs}
     if (

@@ -1,7 +1,7 @@
 """Running a torch program as its users do."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from ....core.arrays import NUMPY_TYPES, Array
 from ....core.errors import quoted
+from ...dataflow import Dataflow, Probe, Step, stabilizing_cuts
 from ...samples import Reference, nudged
 from .state import with_state_lifted
 
@@ -51,58 +52,72 @@ def _loaded(path: Path) -> ExportedProgram:
 
 
 def reference(source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]) -> Reference:
-    program = program_of(source)
-    return Reference("PyTorch", _outputs(program, program.module(check_guards=False), calls))
-
-
-def nudged_outputs(
-    source: Path | ExportedProgram, calls: Sequence[Sequence[Array]]
-) -> list[list[Array]]:
-    """Run the program with its weights moved by a few of their last places."""
-    program = program_of(source)
+    program, outputs = program_of(source), []
     module = program.module(check_guards=False)
-    moved = {name: to_tensor(nudged(to_numpy(each))) for name, each in module.named_parameters()}
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        return torch.func.functional_call(module, moved, arguments, keywords)
-
-    return _outputs(program, call, calls)
-
-
-def _outputs(
-    program: ExportedProgram, module: Any, calls: Sequence[Sequence[Array]]
-) -> list[list[Array]]:
-    outputs = []
     for arrays in calls:
         arguments, keywords = call_of(program, [to_tensor(array.copy()) for array in arrays])
         with torch.no_grad():
-            leaves = tree_leaves(module(*arguments, **keywords))
-        outputs.append([to_numpy(torch.as_tensor(leaf)) for leaf in leaves if leaf is not None])
-    return outputs
+            outputs.append(_arrays_in(module(*arguments, **keywords)))
+    return Reference("PyTorch", outputs)
 
 
-def node_values(source: Path | ExportedProgram, arrays: Sequence[Array]) -> list[tuple[str, Array]]:
-    program = program_of(source)
-    nodes = shown_nodes(program)
-    arguments, keywords = call_of(program, list(map(to_tensor, arrays)))
-    with torch.no_grad():
-        values = module_of(program, [node.name for node in nodes])(*arguments, **keywords)
-    return [
-        (f"{quoted(n.name)}, an {n.target}", to_numpy(v))
-        for n, v in zip(nodes, values, strict=True)
-    ]
+def _arrays_in(results: Any) -> list[Array]:
+    return [to_numpy(torch.as_tensor(leaf)) for leaf in tree_leaves(results) if leaf is not None]
 
 
-def shown_nodes(program: ExportedProgram) -> list[Any]:
-    nodes = program.module(check_guards=False).graph.nodes
-    return [n for n in nodes if n.op == "call_function" and torch.is_tensor(n.meta.get("val"))]
+def dataflow(source: Path | ExportedProgram) -> Dataflow:
+    graph = program_of(source).module(check_guards=False).graph
+    steps = {
+        node.name: Step(
+            f"{quoted(node.name)}, an {node.target}",
+            [each.name for each in node.all_input_nodes],
+            torch.is_tensor(node.meta.get("val")),
+        )
+        for node in graph.nodes
+        if node.op == "call_function"
+    }
+    return Dataflow(steps, [each.name for each in graph.output_node().all_input_nodes])
+
+
+class _Probing(torch.fx.Interpreter):  # type: ignore[misc]
+    def __init__(self, module: Any, probe: Probe, at_cuts: Sequence[Any]) -> None:
+        super().__init__(module)
+        self._is_nudged, self._given = probe.is_nudged, dict(zip(probe.cuts, at_cuts, strict=True))
+        self.shown: dict[str, Any] = dict.fromkeys(probe.shown)
+
+    def run_node(self, n: Any) -> Any:
+        value = super().run_node(n)
+        if self._is_nudged and n.op == "get_attr" and isinstance(value, torch.nn.Parameter):
+            value = to_tensor(nudged(to_numpy(value)))
+        if n.name in self.shown:
+            self.shown[n.name] = value.clone()  # A later node may work in place.
+        return self._given.get(n.name, value)
+
+
+def probed(
+    source: Path | ExportedProgram, calls: Sequence[Sequence[Array]], probe: Probe
+) -> list[list[Array]]:
+    program, found = program_of(source), []
+    module = program.module(check_guards=False)
+    for arrays in calls:
+        tensors, count = [to_tensor(each.copy()) for each in arrays], len(arrays) - len(probe.cuts)
+        probing = _Probing(module, probe, tensors[count:])
+        with torch.no_grad():
+            results = probing.run(*_leaves(program, tensors[:count]), enable_io_processing=False)
+        found.append(_arrays_in([results, [probing.shown[name] for name in probe.shown]]))
+    return found
+
+
+def cuts_for(source: Path | ExportedProgram, arrays: Sequence[Array]) -> list[str]:
+    return stabilizing_cuts(dataflow(source), partial(probed, source), arrays)
 
 
 def module_of(program: ExportedProgram, shown: Sequence[str]) -> Any:
     """If `shown` names any nodes, the module returns their values in place of its results."""
     module = program.module(check_guards=False)
     if shown:
-        values = [node for node in module.graph.nodes if node.name in shown]
+        nodes = {node.name: node for node in module.graph.nodes}
+        values = [nodes[name] for name in shown]
         module.graph.output_node().args = (tuple(values),)
         spec = torch.utils._pytree.tree_structure(tuple(range(len(values))))
         codegen = module.graph._codegen
@@ -112,10 +127,13 @@ def module_of(program: ExportedProgram, shown: Sequence[str]) -> Any:
 
 
 def call_of(program: ExportedProgram, tensors: Sequence[Any]) -> tuple[Any, Any]:
-    given, values = iter(tensors), (node.meta.get("val") for node in user_inputs(program))
-    leaves = [next(given) if torch.is_tensor(value) else value for value in values]
-    arguments, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
+    arguments, keywords = tree_unflatten(_leaves(program, tensors), program.call_spec.in_spec)
     return arguments, keywords
+
+
+def _leaves(program: ExportedProgram, tensors: Sequence[Any]) -> list[Any]:
+    given, values = iter(tensors), (node.meta.get("val") for node in user_inputs(program))
+    return [next(given) if torch.is_tensor(value) else value for value in values]
 
 
 def user_inputs(program: ExportedProgram) -> list[Any]:
