@@ -45,6 +45,8 @@ class Model:
     """Each output of `main` has its name, and its place among all that the source has."""
     state: Mapping[str, str] = field(default_factory=dict)
     """Each input that is state, whatever its name, has the output that is its next value."""
+    cuts: int = 0
+    """So many of the last results of `main` are for the check alone."""
 
     @property
     def named_examples(self) -> dict[str, Array]:

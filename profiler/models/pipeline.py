@@ -23,6 +23,7 @@ from .measuring.profiling import profile_in
 from .measuring.readings import with_best_readings
 from .measuring.search import Findings, search
 from .measuring.stock import check_builds
+from .measuring.unstable import rebuilt_with_witness
 from .model import refusal
 from .narrowing.edits import narrow
 from .narrowing.groups import groups_in
@@ -67,7 +68,11 @@ def tune_model(session: Session, job: Job) -> TunedModel:
             contest.enter_tuned(ours.program)
             source_run.result()
         job.listener.step("Checking the model")
-        check_builds(contest, partial(rewritten, planner=contest.planner(), checker=checker))
+        if contest.checker.reference:
+            contest.checker.check(contest.running())
+            rewrite = partial(rewritten, planner=contest.planner(), checker=checker)
+            ours = rebuilt_with_witness(contest, rewrite) or ours
+        check_builds(contest)
         stage = None
         if job.narrows and contest.tuned:
             stage = PrecisionStage(

@@ -76,9 +76,16 @@ class Source:
             self._logits = list(model.outputs).index(logits_of(model.outputs))
         return model
 
-    def showing(self, values: Sequence[str], folder: Path, sizes: Sizes | None = None) -> Model:
-        """Import a model that returns these values, by default for the sizes that `model` got."""
-        return self._imported(folder, sizes or self._sizes, None, values, (), False)
+    def showing(self, values: Sequence[str], folder: Path, sizes: Sizes) -> Model:
+        """Import a model that returns these values."""
+        return self._imported(folder, sizes, None, values, (), False)
+
+    def with_cuts(self, cuts: Sequence[str], folder: Path) -> Model:
+        """Import what `model` did, with these values after its outputs."""
+        outputs = self.dataflow().outputs
+        shown = [*([outputs[place] for place in self._places] or outputs), *cuts]
+        model = self._imported(folder, self._sizes, None, shown, (), self._last_logits)
+        return replace(model, cuts=len(cuts))
 
     def _imported(self, folder: Path, *choices: Any) -> Model:
         folder.mkdir(exist_ok=True)

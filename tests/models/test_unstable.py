@@ -52,6 +52,7 @@ def test_a_right_build_passes_at_the_usual_tolerance_and_is_not_searched(tmp_pat
     assert result.checks.error < result.checks.tolerance == 1e-4
     assert any("nothing is searched" in note for note in result.notes)
     assert json.loads((tmp_path / "out/model.json").read_text())["checked"]["cuts"] == ["angles"]
+    assert [each.shape for each in result.load().run({"x": X}).values()] == [(16, 32)]
 
 
 @pytest.mark.slow

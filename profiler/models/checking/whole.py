@@ -148,11 +148,10 @@ class ModelChecker:
             )
         return needed > usual
 
-    def check_again(self, trial: Trial[str], checks: Sequence[Case], cuts: Sequence[str]) -> None:
-        """Check a build against the outputs that the reference gives from its values at `cuts`."""
+    def expect_at_cuts(self, checks: Sequence[Case], cuts: Sequence[str]) -> None:
+        """Take the outputs that the reference gives from our build's values at `cuts`."""
         self._expect(checks)
-        self.cuts, trial.finding = cuts, Status.UNVERIFIED
-        self.check([trial])
+        self.cuts = cuts
 
     def is_right(self, trial: Trial[str]) -> bool:
         self.check([trial])

@@ -6,7 +6,6 @@ from ..checking.references import WrongModelError, check_informative, source_of_
 from ..model import MAIN, refusal
 from ..rewriting.builds import DEFAULT
 from .contest import TUNED, Contest
-from .unstable import Rewrite, check_at_cuts
 
 # A search gives stock modes up to this share of its time. IREE's default may always take a few
 # seconds, so that a small model's result has it.
@@ -17,12 +16,8 @@ _DEFAULT_SLOWDOWN = 8
 _FAR_AHEAD = 1.5
 
 
-def check_builds(contest: Contest, rewrite: Rewrite) -> None:
+def check_builds(contest: Contest) -> None:
     """Leave at least one build that is right in the contest, or raise an error that says why."""
-    if contest.checker.reference:
-        contest.checker.check(contest.running())
-        if contest.checker.unstable and not contest.running():
-            check_at_cuts(contest, rewrite)
     if _wants_default(contest):
         stock, began = contest.builds.stock(), contest.job.stopwatch.seconds
         contest.job.listener.step("Compiling IREE's default")

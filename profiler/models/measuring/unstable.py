@@ -1,66 +1,60 @@
-"""Building the witness that an unstable model's check needs."""
+"""Building an unstable model again, with the witness that its check needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from ...core.errors import ProfilerError
 from ...core.program import Status
-from ...measure.kernel import Kernel
 from ...measure.runner import KernelError
-from ...measure.verify import mismatch
-from ..checking.cuts import DisagreementError, continued
+from ..checking.cuts import continued
 from ..checking.references import WrongModelError
 from ..model import MAIN
 from ..rewriting.builds import ModelBuilds, Rewritten
+from ..rewriting.witness import WITNESS
 from ..sources import Source
 from .contest import TUNED, Contest
 
 Rewrite = Callable[[ModelBuilds], Rewritten]
 
 
-def check_at_cuts(contest: Contest, rewrite: Rewrite) -> None:
-    """Give our build a second check, if it failed where the reference's own outputs jump."""
+def rebuilt_with_witness(contest: Contest, rewrite: Rewrite) -> Rewritten | None:
+    """Give our build a second check, if it failed where the reference's own outputs jump. Return
+    the program that passes it, which is then the contest's tuned build."""
     job, checker, ours = contest.job, contest.checker, contest.trials.get(TUNED)
-    if not ours or ours.status != Status.WRONG or not job.source:
-        return
+    if not ours or ours.status != Status.WRONG or not job.source or not checker.unstable:
+        return None
     job.listener.step("Checking the model on both sides of its jumps")
     try:
         with job.source as source:
-            problem = _problem_at_cuts(contest, source, rewrite)
-    except (ProfilerError, KernelError, DisagreementError) as error:
-        problem = str(error).rstrip(".")
-    if problem and checker.is_mostly_unstable:
+            return _checked_at_cuts(contest, source, rewrite)
+    except (ProfilerError, KernelError) as error:
+        if not checker.is_mostly_unstable:
+            return None
         raise WrongModelError(
             f"it cannot be shown to be right. {checker.reference}'s own outputs jump when its "
             f"weights move by a few of their last places, and a check on both sides of the jumps "
-            f"fails: {problem}. Give it real inputs with --inputs, or build it unchecked with "
-            "--budget=0."
-        )
+            f"fails: {str(error).rstrip('.')}. Give it real inputs with --inputs, or build it "
+            "unchecked with --budget=0."
+        ) from None
 
 
-def _problem_at_cuts(contest: Contest, source: Source, rewrite: Rewrite) -> str:
-    checker, ours, runner = contest.checker, contest.trials[TUNED], contest.session.runner
+def _checked_at_cuts(contest: Contest, source: Source, rewrite: Rewrite) -> Rewritten:
+    job, checker, session = contest.job, contest.checker, contest.session
+    if len(job.model.entries) > 1:
+        raise ProfilerError("it cannot follow a cache that is kept in place")
     # The search holds all of a call's values at once.
     smallest = min(checker.unstable, key=lambda c: sum(a.size for a in (*c.inputs, *c.expected)))
     if not (cuts := source.cuts_for(smallest.inputs)):
-        return "no float in front of them was found"
-    build, problem = partial(runner.call, ours.kernel), ""
-    # A witness that ends at the cuts is quick to build, but its kernels may be fused otherwise.
-    for kept in ((), source.dataflow().outputs):
-        witness = partial(runner.call, _witness(contest, source, [*kept, *cuts], rewrite))
-        cases = continued(checker.workloads[MAIN].checks, source, cuts, witness, build)
-        problems = (mismatch(case, build(list(case.inputs))) for case in cases)
-        if not (problem := next(filter(None, problems), "")):
-            checker.check_again(ours, cases, cuts)
-            return "" if ours.is_running else ours.reason
-    return problem
-
-
-def _witness(contest: Contest, source: Source, shown: Sequence[str], rewrite: Rewrite) -> Kernel:
-    folder = contest.job.folder / f"witness{len(shown)}"
-    packaging = replace(contest.job.packaging, can_read_files=contest.session.runner.is_local)
-    builds = ModelBuilds(source.showing(shown, folder), folder, contest.session.compiler, packaging)
-    if not (trial := contest.built(rewrite(builds).program)).is_running:
+        raise ProfilerError("no float in front of them was found")
+    folder = job.folder / WITNESS
+    packaging = replace(job.packaging, can_read_files=session.runner.is_local)
+    ours = rewrite(ModelBuilds(source.with_cuts(cuts, folder), folder, session.compiler, packaging))
+    if not (trial := contest.built(ours.program)).is_running:
         raise ProfilerError(f"the build that shows the values there fails: {trial.reason}")
-    return trial.kernel
+    witness = partial(session.runner.call, replace(trial.kernel, function=WITNESS))
+    checker.expect_at_cuts(continued(checker.workloads[MAIN].checks, source, cuts, witness), cuts)
+    if not checker.is_right(trial):
+        raise WrongModelError(trial.reason)
+    contest.trials[TUNED] = trial
+    return ours

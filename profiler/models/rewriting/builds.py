@@ -46,6 +46,7 @@ from .ranges import drop_repeated_guards, guard_ranges, with_known_sizes, with_p
 from .tables import narrow_tables
 from .tied_tables import share_tied_tables
 from .whole_ops import expand_whole_ops
+from .witness import add_witness
 
 DEFAULT = "default"
 _HOIST = "--iree-opt-const-expr-hoisting"
@@ -196,6 +197,8 @@ class ModelBuilds:
         if draws.IS_HELD in ir.SymbolTable(module.operation):
             parsed = ir.Module.parse(draws.HOLD, module.context)
             parsed.body.operations[0].clone(ir.InsertionPoint(module.body))
+        if self.model.cuts:
+            add_witness(module, self.model.cuts)
         if self.model.alias:
             twin = functions_of(module)[MAIN].clone(ir.InsertionPoint(module.body))
             ir.SymbolTable.set_symbol_name(twin, self.model.alias)
