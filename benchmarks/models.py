@@ -12,6 +12,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -21,13 +22,15 @@ from rivals import Loaded, OnnxRuntime, OpenVino
 from sequence_subjects import SEQUENCES
 from subjects import GROUPS, SUBJECTS, Subject
 
-import profiler
 from profiler.backends.registry import resolve_target, runtime_for
+from profiler.measure.kernel import Kernel
 from profiler.measure.runner import Runner
 from profiler.measure.timer import race
 from profiler.measure.timing import Timing
+from profiler.models.checking.cuts import continued
 from profiler.models.checking.references import expecting, with_sensitivity
 from profiler.models.dataflow import Probe
+from profiler.models.rewriting.witness import WITNESS
 from profiler.models.samples import ModelWorkload, nudged
 from profiler.models.sources import Source
 from profiler.operations.cases import Case
@@ -71,6 +74,12 @@ def builds_for(
     return folders
 
 
+def cuts_of(folder: Path) -> list[str]:
+    """An unstable model shares no outputs with its source, so it is checked as the command does."""
+    checked = json.loads((folder / "model.json").read_text())["checked"]
+    return checked["cuts"] if checked else []
+
+
 def side_by_side(
     subject: Subject, call: str, folders: dict[str, Path], options: argparse.Namespace
 ) -> dict[str, Timing]:
@@ -85,13 +94,15 @@ def side_by_side(
         reference = source.reference([arrays])
     with Runner(runtime_for(resolve_target("cpu", threads=threads), None)) as runner:
         workload = ModelWorkload([arrays], [Case(call, arrays, (), relative=1e-4)])
-        runner.use(workload := expecting(workload, reference))
-        if subject.compare:
-            problem = subject.compare(
-                profiler.load(folders["ours"])(*arrays), *reference.outputs[0]
-            )
-        else:
-            problem = runner.verify(rivals["ours"])
+        workload = expecting(workload, reference)
+        if cuts := cuts_of(folders["ours"]):
+            witness = partial(runner.call, Kernel(folders["ours"] / "model.vmfb", WITNESS))
+            with Source(subject.path) as source:
+                workload = ModelWorkload(
+                    [arrays], continued(workload.checks, source, cuts, witness)
+                )
+        runner.use(workload)
+        problem = runner.verify(rivals["ours"])
         if problem and subject.is_sensitive:  # The command allows for that in the same way.
             with Source(subject.path) as source:
                 moved = source.probed([list(map(nudged, arrays))], Probe(is_nudged=True))

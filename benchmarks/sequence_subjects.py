@@ -120,15 +120,6 @@ def piper(folder: Path) -> Subject:
     )
 
 
-def _compare_loudness(ours: np.ndarray, theirs: np.ndarray) -> str:
-    """ONNX Runtime's own samples change wholly when the style moves in its last place."""
-    if ours.shape != theirs.shape:
-        return f"it has {ours.size} samples, not {theirs.size}"
-    own, wanted = (each.reshape(-1, 600).std(1) for each in (ours, theirs))
-    apart = np.median(abs(np.log(own / wanted)))
-    return "" if apart < 0.15 else f"its frames' loudness is typically off by {apart:.0%}"
-
-
 def kokoro(folder: Path) -> Subject:
     """Its style is drawn at random, in place of a voice's."""
     tokenizer = json.loads(Path(hf_hub_download(_KOKORO, "tokenizer.json")).read_text())
@@ -141,7 +132,7 @@ def kokoro(folder: Path) -> Subject:
 
     calls = {label: call(text) for label, text in _SENTENCES.items()}
     path = Path(hf_hub_download(_KOKORO, "onnx/model.onnx"))
-    return Subject(path, calls, {"sequence_length": "3..512"}, _compare_loudness)
+    return Subject(path, calls, {"sequence_length": "3..512"})
 
 
 SEQUENCES = {each.__name__: each for each in (recogniser, detector, piper, kokoro)}

@@ -28,8 +28,6 @@ class Subject:
     calls: dict[str, Inputs]
     """Inputs to time it on, each with a label."""
     ranges: dict[str, str] = field(default_factory=dict)
-    compare: Callable[[np.ndarray, np.ndarray], str] | None = None
-    """This says what is wrong with an output that no two runtimes share value by value."""
     is_sensitive: bool = False
     """If so, it is held to what rounding does to the reference, where that is more than usual."""
 
