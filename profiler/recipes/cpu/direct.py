@@ -18,7 +18,7 @@ from ..products import copies_patches, in_nhwc, with_planes_stacked
 from .gemm.base import AREA, NEST_KNOBS, STRIP, problem_of_tile
 from .gemm.cost_model import CostModel
 from .gemm.nest import emit_nest
-from .gemm.space import nest_space, space_by_strips
+from .gemm.space import COPY_CYCLES, nest_space, space_by_strips
 from .gemm.workgroup import Workgroup
 from .microkernels import micro_kernel, worth_trying
 from .microkernels.base import MicroKernel
@@ -36,9 +36,6 @@ from .subpixel import (
     subpixel_conv,
     subpixel_filters,
 )
-
-# It takes this many cycles to copy one vector into a strip.
-_COPY_CYCLES = 1.5
 
 
 class Direct(Recipe[Conv]):
@@ -60,7 +57,7 @@ class Direct(Recipe[Conv]):
         if not copies_patches(operation) and operation.is_plain:
             return  # `blocked` is the same, with simpler addresses.
         plain, target = subpixel_conv(operation).planar, _narrowed(operation, target)
-        run, copying = plain.geometry.run, _COPY_CYCLES if plain.geometry.is_padded else 0
+        run, copying = plain.geometry.run, COPY_CYCLES if plain.geometry.is_padded else 0
         for micro in worth_trying(plain.input_type, target):
             if run % micro.depth and not operation.constant_weights:
                 continue

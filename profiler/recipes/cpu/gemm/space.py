@@ -17,6 +17,8 @@ from .cost_model import FIXED_CYCLES, CostModel, Grid
 from .workgroup import K_GRANULE, TILES_THAT_PREFETCH, packs_ahead, reads_in_place
 
 _LONGEST_UNROLLED_RUN = 24
+COPY_CYCLES = 1.5
+"""It takes this long to copy one vector into a strip."""
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,10 @@ def space_by_strips(
     l2, rows = target.cache_bytes[1], window.output[0]
     # Each strip reads all the weights again.
     limits = (2 * l2,) if one_image.inputs[1].bytes > l2 // 2 else (l2 // 4, l2 // 16)
-    heights = {
-        max(limit // row_bytes, 1) if is_dynamic else strip_height(rows, limit // row_bytes): None
-        for limit in limits
-    }
+    # A dilated window's strips overlap by this many more rows, which each of them copies.
+    overlap = window.span[0] - window.kernel[0]
+    wanted = (max(limit // row_bytes, overlap, 1) for limit in limits)
+    heights = dict.fromkeys(each if is_dynamic else strip_height(rows, each) for each in wanted)
     for rank, tallest in enumerate(heights):
         height = min(tallest, rows)
         strips = ceil_div(rows, height) * lowest(operation.size("images"))
@@ -120,7 +122,7 @@ def space_by_strips(
         model = CostModel(strip, micro.on_threads(threads // gb))
         if window.groups > 1:
             model.group_width = operation.n // window.groups
-        copying = copy_cycles * height * row_bytes / target.vector_bytes
+        copying = copy_cycles * (height + overlap) * row_bytes / target.vector_bytes
         for each in of_strip(model):
             config = each.config.but(strip=height if height < rows else 0, gb=gb if gb > 1 else 0)
             if is_dynamic:
