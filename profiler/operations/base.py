@@ -300,6 +300,10 @@ class Operation(ABC):
         this far off, as the distance of quantised models measures it."""
         return 0
 
+    def away_from_ties(self, first: Array) -> Array:
+        """Return its first operand with no element that a last bit could round to either side."""
+        return first
+
     def numpy_rival(self) -> Callable[[], object]:
         return partial(self.reference, self.sample_arguments())
 

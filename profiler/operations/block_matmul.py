@@ -290,6 +290,11 @@ class BlockMatmul(Fusing):
         cases = self.case_of("the types' ends", ends), self.case_of("random inputs", arrays)
         return [replace(case, relative=case.relative * (5 + self.k / 256)) for case in cases]
 
+    def away_from_ties(self, first: Array) -> Array:
+        if self.rounds_lhs and not self.norm:
+            self._move_from_ties([first := first.copy()])
+        return first
+
     def _move_from_ties(self, arrays: list[Array]) -> None:
         """Change the elements of lhs that a last bit could round to either side."""
         for _ in range(_MOST_NUDGES):

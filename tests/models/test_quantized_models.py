@@ -145,6 +145,22 @@ def test_dynamic_and_weight_only_forms_are_tuned_over_a_range(tmp_path):
         assert_like_source(result, path, x=reals(1, rows, 64))
 
 
+@pytest.mark.slow
+def test_a_product_of_long_rounded_rows_passes_its_check(tmp_path):
+    """Among so many elements, some are within a last bit of a tie."""
+    bits = {"K": 8192, "N": 64, "bits": 4, "block_size": 32, "domain": "com.microsoft"}
+    nodes = [
+        node("MatMulNBits", "x nibbles scales", "product", accuracy_level=4, **bits),
+        node("Add", "product residual"),
+    ]
+    weights = {"nibbles": integers(np.uint8, 64, 256, 16), "scales": reals(64, 256)}
+    arrays = {"x": reals(1, 512, 8192), "residual": reals(1, 512, 64)}
+    path = onnx_model(tmp_path / "model.onnx", nodes, arrays, weights, opset=21)
+    result = built(path, tmp_path, budget=None)
+    assert kinds_in(result) == {"block_matmul"}
+    assert_like_source(result, path, **arrays)
+
+
 def test_linalg_s_quantized_ops_and_packed_nibbles_are_read(tmp_path):
     nibbles, scales = integers(np.uint8, 8, 2, 32) >> 4, reals(8, 2)
     all_three, by_block = "affine_map<(n, b, k) -> (n, b, k)>", "affine_map<(n, b, k) -> (n, b)>"

@@ -103,7 +103,7 @@ def _cases(graph: Graph, match: Match, piece: Piece, point: Point) -> list[Case]
                 array = random_array(random, shape, element_of(base))
                 if is_whole and is_float(element_of(base)):
                     array = np.asarray(np.rint(8 * array), array.dtype)
-                given[base] = array
+                given[base] = piece.operation.away_from_ties(array) if base == bases[0] else array
         interpreter = Interpreter(graph, given, point)
         inputs = [
             *map(interpreter.array, bases),
