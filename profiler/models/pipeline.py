@@ -62,6 +62,9 @@ def tune_model(session: Session, job: Job) -> TunedModel:
     with error_context(job.model.name):
         with ThreadPoolExecutor(1) as pool:
             source_run = pool.submit(contest.checker.run_source)
+            if contest.is_large:
+                job.listener.step("Running the source")
+                source_run.result()
             job.listener.step("Checking each replacement")
             ours = rewritten(contest.builds, contest.planner(), checker)
             job.listener.step("Compiling the model")

@@ -22,6 +22,7 @@ from .job import Job
 
 TUNED, NARROWED = "tuned", "narrowed"
 _MAX_ROUNDS = 30
+_LARGE_BYTES = 512 << 20
 _DELIVERED_BYTES_A_SECOND = 100e6
 # The race with the baseline and the profile take about this long, besides their longest calls.
 _SECONDS_TO_REPORT = 3
@@ -67,6 +68,11 @@ class Contest:
     def tuned(self) -> Trial[str] | None:
         """Return our own build, unless there is none or it has failed."""
         return next((trial for trial in self.running() if trial.label == TUNED), None)
+
+    @property
+    def is_large(self) -> bool:
+        """If so, steps that each hold the weights take turns, which saves memory and costs time."""
+        return self.builds.weight_bytes >= _LARGE_BYTES
 
     @property
     def can_race_source(self) -> bool:

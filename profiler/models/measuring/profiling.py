@@ -92,6 +92,8 @@ def profile_in(
     ceilings = best_ceilings(session.store.workloads(session.run.setting))
     arrays = [*contest.checker.workloads[MAIN].timed[-1], *further]
     seconds = min(1.0, job.budget / 100)
+    if contest.is_large:
+        session.runner.close()
     with suppress(ProfilerError), session.exclusive():
         return profile_of(trial.kernel, arrays, runtime, known, sizes, ceilings, seconds)
     return None

@@ -1,11 +1,12 @@
 """Running an ONNX model as its users do."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -49,8 +50,8 @@ def reference(path: Path, calls: Sequence[Sequence[Array]]) -> Reference:
         for value in model.graph.initializers.values():
             if (array := array_of(value)) is not None and array.size > 4:
                 value.const_value = ir.tensor(jittered(array))
-        moved = _run(model, [list(map(jittered, arrays)) for arrays in calls])[1]
-        apart = [list(map(distance, *pair)) for pair in zip(moved, outputs, strict=True)]
+        moved = [list(map(jittered, arrays)) for arrays in calls]
+        apart = _run(model, moved, lambda place, own: list(map(distance, own, outputs[place])))[1]
         spreads = np.fmax(spreads, apart)
     # A short call may see no rounding flip by chance, so the calls share what they saw.
     allowed = np.maximum(_SPREADS_ALLOWED * spreads.max(0), _LEAST_SPREAD).tolist()
@@ -122,10 +123,18 @@ def _make_weights_unsigned(graph: ir.Graph) -> None:
                 node.replace_input_with(place, value)
 
 
-def _run(model: ir.Model, calls: Sequence[Sequence[Array]]) -> tuple[str, list[list[Array]]]:
-    """Return the name of the runtime that ran the model, and each call's outputs."""
+def _run(
+    model: ir.Model,
+    calls: Sequence[Sequence[Array]],
+    kept: Callable[[int, list[Array]], list[Any]] = lambda place, outputs: outputs,
+) -> tuple[str, list[list[Any]]]:
+    """Return the name of the runtime that ran the model, and what is `kept` of each call."""
     names, problem = [each.name for each in fed_inputs(model.graph)], None
-    feeds = [dict(zip(names, arrays, strict=True)) for arrays in calls]
+
+    def each_call(runtime: Any) -> list[list[Any]]:
+        feeds = enumerate(dict(zip(names, arrays, strict=True)) for arrays in calls)
+        return [kept(at, list(map(np.asarray, runtime.run(None, feed)))) for at, feed in feeds]
+
     if find_spec("onnxruntime"):
         import onnxruntime
 
@@ -133,19 +142,18 @@ def _run(model: ir.Model, calls: Sequence[Sequence[Array]]) -> tuple[str, list[l
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False  # An output would keep all of its arena.
         try:
             with TemporaryDirectory() as folder:
                 source = Path(folder, "model.onnx")
                 # Weights inside the file would be copied three times on their way.
                 ir.save(model, source, external_data="weights", size_threshold_bytes=_LARGE_TENSOR)
                 session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
-                outputs = [list(map(np.asarray, session.run(None, feed))) for feed in feeds]
-            return "ONNX Runtime", outputs
+                return "ONNX Runtime", each_call(session)
         except Exception as error:  # Its errors have no type in common.
             problem = error
     try:  # ONNX Runtime lacks some types and the newest opsets.
-        evaluator = ReferenceEvaluator(ir.to_proto(model))
-        outputs = [list(map(np.asarray, evaluator.run(None, feed))) for feed in feeds]
+        outputs = each_call(ReferenceEvaluator(ir.to_proto(model)))
     except Exception as error:
         raise ProfilerError(
             f"its own runtime does not run it: {summary_of(problem or error)}"
