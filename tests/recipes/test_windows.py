@@ -51,6 +51,23 @@ def test_kernels_are_right_at_every_size_and_stay_in_their_buffers(tmp_path, run
     assert failures(Compiler(tmp_path, target, CompileOptions(jobs=1)), runner, configs) == {}
 
 
+@pytest.mark.slow
+def test_taps_in_the_padding_are_left_out_of_small_images(tmp_path, runner, monkeypatch):
+    check_bounds(monkeypatch)
+    target = replace(CPU, cache_bytes=(2 << 10, 16 << 10, 128 << 10), threads=2)
+    names = (
+        "conv2d_nhwc_1..2x7x7x16_40x3x3_p1_f32_const_bias_add_relu",
+        "conv2d_nhwc_2x5x12x8_16x5x5_p2_f32",
+        "conv2d_nchw_1x24x8x8_19x3x3_s2_p1_bf16_f32_const",
+        "conv2d_nhwc_1x2x3x8_16x2x4_p3x0x2x2_f32_const",
+    )
+    configs = {}
+    for operation in map(Operation.parse, names):
+        trimming = (each.config for each in candidates(operation, target)[::-1])
+        configs[operation] = list({each["mr"]: each for each in trimming if each["trim"]}.values())
+    assert failures(Compiler(tmp_path, target, CompileOptions(jobs=1)), runner, configs) == {}
+
+
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_name_reads_back_as_the_same_operation(name):
     operation = Operation.parse(name)

@@ -25,6 +25,7 @@ from .microkernels.base import MicroKernel
 from .sinks.partial_sums import PartialSums, can_fuse
 from .sources.conversions import Conversion
 from .sources.panels import rhs_source, with_weights_packed
+from .sources.trimmed_windows import TRIM, TrimmedWindows, can_trim, share_kept
 from .sources.windows import Windows
 from .subpixel import (
     PhasedSums,
@@ -37,13 +38,16 @@ from .subpixel import (
     subpixel_filters,
 )
 
+# Leaving taps out costs more loops, so it is not tried where more than this share is kept.
+_MOST_KEPT = 0.96
+
 
 class Direct(Recipe[Conv]):
     name = "direct"
     help = "explicit loops that read each window of the image where it lies"
     backend = "cpu"
     operation_type = Conv
-    knobs = (*NEST_KNOBS, STRIP, AREA)
+    knobs = (*NEST_KNOBS, STRIP, AREA, TRIM)
     takes_ranges = reads_layouts = True
 
     def supports(self, operation: Conv, target: Target) -> bool:
@@ -65,11 +69,15 @@ class Direct(Recipe[Conv]):
             for each in space_by_strips(plain, micro, partial(self._nests, run), copying):
                 share = share_multiplied(operation, each.config, micro) if is_phased else 1
                 yield Candidate(each.config, each.cost * share)
+            if can_trim(operation, micro) and (share := share_kept(operation)) < _MOST_KEPT:
+                nests = partial(self._nests, run, image_width=plain.geometry.output[1])
+                for each in space_by_strips(plain, micro, nests, copying):
+                    yield Candidate(each.config.but(trim=1), each.cost * share)
 
-    def _nests(self, run: int, model: CostModel) -> Iterator[Candidate]:
+    def _nests(self, run: int, model: CostModel, image_width: int = 0) -> Iterator[Candidate]:
         """Each run is padded to whole words."""
         words = ceil_div(run, model.micro.depth)
-        model.k_words = model.operation.k // run * words
+        model.k_words, model.image_width = model.operation.k // run * words, image_width
         return nest_space(self.name, model, 1, words)
 
     def problem(self, dispatch: Dispatch[Conv], target: Target) -> str:
@@ -81,6 +89,10 @@ class Direct(Recipe[Conv]):
             return f"kc must be a multiple of {round_up(run, micro.depth)}"
         if run % micro.depth and not operation.constant_weights:
             return f"{micro.name} needs constant weights, or a multiple of {micro.depth} channels"
+        if config["trim"] and not can_trim(dispatch.operation, micro):
+            return "trim needs a plain convolution of a static image with zeros around it"
+        if config["trim"] and (config["mr"] < 2 or operation.geometry.output[1] % config["mr"]):
+            return "with trim, mr must be above 1 and divide the result's width"
         return problem_of_tile(config, micro, operation)
 
     def reads_parts(self, dispatch: Dispatch[Conv], widths: Sequence[int]) -> bool:
@@ -121,7 +133,8 @@ class Direct(Recipe[Conv]):
                 result = phased.product(function, shape)
             else:
                 workgroup = Workgroup(micro, matmul, inner, plain.planar)
-                windows = Windows(workgroup, plain, conversion)
+                source = TrimmedWindows if config["trim"] else Windows
+                windows = source(workgroup, plain, conversion)
                 emit_nest(windows, rhs_source(matmul, workgroup), PartialSums(workgroup))
                 result = workgroup.product(function, matmul.operation.result_shape)
             if not is_in_order:

@@ -66,6 +66,7 @@ class CostModel:
         self.k_words = ceil_div(operation.k, micro.depth)
         self.widens = operation.input_type != micro.lhs
         self.group_width = 0  # If it is not 0, a tile's width has to divide it.
+        self.image_width = 0  # Likewise for a tile's height.
         self.has_wide_vectors = target.vector_bytes > 32
         self.costs, self.prefetched = _WIDE_VECTORS if self.has_wide_vectors else _NARROW_VECTORS
 
@@ -79,7 +80,10 @@ class CostModel:
             rows = min(14, (registers - vectors - self.micro.spare_registers) // vectors)
             # More accumulators gain nothing, and their rows need more pointers than there are.
             rows = min(rows, max(14, registers * 3 // 4) // vectors)
-            if isinstance(self.rows, int) and rows:
+            if self.image_width:
+                heights = [each for each in range(2, rows + 1) if self.image_width % each == 0]
+                tiles |= {(each, vectors * self.lanes) for each in heights[-1:]}
+            elif isinstance(self.rows, int) and rows:
                 tiles.add((even_block(operation.m, rows), vectors * self.lanes))
             elif rows:
                 rows = min(rows, _TALLEST_DYNAMIC_TILE, highest(self.rows))

@@ -7,12 +7,12 @@ from functools import partial
 from ....core.elements import is_float
 from ....core.sizes import Size, count_of, highest, lowest
 from ....emitters.builder import Index
-from ....emitters.loops import Values
+from ....emitters.loops import Range, Values
 from ....emitters.vectors import Buffer
 from ....operations.conv import Conv
 from ..gemm.nest import LhsSource, LoopState, MultiplyStrip, Sweep
 from ..gemm.workgroup import BATCH, Workgroup
-from ..microkernels.base import ShortWord
+from ..microkernels.base import Rows, ShortWord
 from .conversions import Conversion
 from .strips import Strip, each_even_strip, each_strip
 
@@ -23,7 +23,7 @@ class Windows(LhsSource):
     def __init__(self, workgroup: Workgroup, conv: Conv, conversion: Conversion) -> None:
         super().__init__(workgroup)
         self.source, self.sliding, self.conversion = conv.sliding, conv.sliding.planar, conversion
-        self.window = self.sliding.window
+        self.conv, self.window = conv, self.sliding.window
 
     def each_strip(self, multiply: MultiplyStrip) -> None:
         workgroup, window, sliding = self.workgroup, self.window, self.sliding
@@ -76,6 +76,15 @@ class Windows(LhsSource):
         """Count the window's first rows, and first columns, whose weights the tile need not add."""
         return 0, 0
 
+    def used_rows(self, tile: LoopState) -> Range | None:
+        """Return bounds on the window's rows that the tile has to add, if it has any."""
+        return None
+
+    def over_run(
+        self, tile: LoopState, sweep: Sweep, steps: Range, rows: Rows, totals: Values
+    ) -> Values:
+        return sweep(steps, rows, totals)
+
     def over_k(self, tile: LoopState, sweep: Sweep, totals: Values) -> Values:
         code, window, words = self.code, self.window, self.workgroup.run_words
         image, output = tile.lhs.buffer, self.sliding.output
@@ -99,10 +108,14 @@ class Windows(LhsSource):
             starts = [corner + offset for corner in corners]
             whole = first + words - min(rest, 1)
             steps = first + columns * (window.channels // depth), whole
-            totals = sweep(steps, lambda k: [s + k * depth for s in starts], totals)
+            totals = self.over_run(
+                tile, sweep, steps, lambda k: [s + k * depth for s in starts], totals
+            )
             return sweep((whole, whole + 1), partial(short, starts), totals) if rest else totals
 
         first = code.divide(tile.k[0], words)
         stop = first + code.divide(tile.k[1] - tile.k[0], words)
         first = first if rows == 0 else code.maximum(first, rows * runs[1])
+        if used := self.used_rows(tile):
+            first, stop = code.maximum(first, used[0]), code.minimum(stop, used[1])
         return code.carry("run", (first, stop, 1), totals, code.register, one_run)
