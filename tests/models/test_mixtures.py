@@ -116,6 +116,7 @@ def test_a_few_positions_may_be_thrown_off_by_chance_but_not_most():
         ("znver3", "matmul_64x64x64_f32_const", "--precision=auto"),
         ("cortex-a53", "matmul_64x64x64_f32_const", ""),
         ("znver4", "matmul_64x64x64_f32", ""),
+        ("znver4", "block_matmul_64x64x64_f32_ui4_b32", ""),
     ],
 )
 def test_the_hint_follows_the_cpu_and_the_model(arch, name, advice):

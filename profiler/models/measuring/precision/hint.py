@@ -23,5 +23,7 @@ def hint_for(plan: Plan, profile: ModelProfile, target: Target) -> str:
 
 
 def _has_f32_weights(part: Part) -> bool:
+    """The scales of quantised weights are floats too, so the largest constant counts."""
     inputs = part.operation.inputs if part.operation else ()
-    return part.precision == "f32" and any(e.is_constant and "f" in e.element for e in inputs)
+    weights = max((e for e in inputs if e.is_constant), key=lambda e: e.bytes, default=None)
+    return part.precision == "f32" and weights is not None and "f" in weights.element
