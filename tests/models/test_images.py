@@ -73,6 +73,33 @@ def test_one_build_of_a_decoder_serves_every_size_and_copies_nothing_between_lay
     assert "tensor.pad" not in text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_onnx", [True, False])
+def test_transposed_convolutions_in_groups_multiply_no_zeros(tmp_path, is_onnx):
+    module = nn.Sequential(
+        nn.ConvTranspose2d(6, 24, 4, 2, 1, groups=3),
+        nn.ConvTranspose2d(24, 24, (3, 8), (2, 4), (1, 2), (1, 0), groups=24),
+    ).eval()
+    sample, shapes = torch.zeros(1, 6, 4, 5), ({3: torch.export.Dim("w", min=2, max=9)},)
+    source = torch.export.export(module, (sample,), dynamic_shapes=shapes)
+    if is_onnx:
+        first, second = ({k: v.numpy() for k, v in each.state_dict().items()} for each in module)
+        weights = dict(zip("abcd", [*first.values(), *second.values()], strict=True))
+        window = {"strides": [2, 4], "pads": [1, 2, 1, 2], "output_padding": [1, 0]}
+        nodes = [
+            node("ConvTranspose", "x a b", "grown", strides=[2, 2], pads=[1] * 4, group=3),
+            node("ConvTranspose", "grown c d", group=24, **window),
+        ]
+        inputs = {"x": (np.float32, [1, 6, 4, "w"])}
+        source = onnx_model(tmp_path / "model.onnx", nodes, inputs, weights)
+    result = built(source, tmp_path, dims={"w" if is_onnx else "input.3": "2..9"})
+    assert kinds_in(result) == {"conv2d_transpose"}
+    assert len(result.ops) == 2
+    for width in (2, 5, 9):
+        x = reals(1, 6, 4, width)
+        assert_close([result.load()(x)], [module(torch.tensor(x)).detach().numpy()], 1e-4)
+
+
 class Volumes(nn.Module):
     def __init__(self):
         super().__init__()

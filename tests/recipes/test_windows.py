@@ -26,6 +26,13 @@ KERNELS = {
     "conv2d_transpose_nhwc_1x1..9x1..9x16_64x3x3_s2_p1x1x0x0_f32_const_bias": "direct",
     "conv1d_transpose_nwc_1x1..40x5_1x20_s5_f32_const": "direct",
     "conv3d_transpose_ndhwc_2x2x3x4x8_16x2x3x2_s2_f32_const_add": "direct",
+    "conv2d_transpose_nhwc_1x1..9x5x6_48x4x3_s2_p1_g3_f32_const_bias_add": "direct",
+    "conv1d_transpose_nwc_2x9x10_8x7_s3_p2_g2_f32": "direct",
+    "conv3d_transpose_ndhwc_1x2x3x4x8_16x3x3x2_s2_g2_f32_const": "direct",
+    "conv2d_transpose_nhwc_1..2x1..5x1..9x19_19x4x5_s2x3_p1_g19_f32_const_add": "channelwise",
+    "conv2d_transpose_nhwc_1x3x4x8_8x2x2_s3_p0x0x-1x-2_g8_f32": "channelwise",
+    "conv1d_transpose_nwc_1x2..30x16_16x12_s2_p5_g16_f32_const": "channelwise",
+    "conv3d_transpose_ndhwc_1x2x3x4x8_8x3x3x3_s2_p1_g8_f32_const": "channelwise",
     "depthwise_conv2d_nhwc_1x1..9x1..20x19_3x3_s2_p1_f32_const": "channelwise",
     "max_pool3d_ndhwc_1x2..5x4x2..9x16_3x3x3_s2_p1_f32": "channelwise stock",
     "chain_1x1..9x2..11x8_f32_pw32_bias_relu_dw3x3_s2_p1_pw16_bias": "fused",
@@ -59,6 +66,9 @@ def test_taps_in_the_padding_are_left_out_of_small_images(tmp_path, runner, monk
         "conv2d_nhwc_1..2x7x7x16_40x3x3_p1_f32_const_bias_add_relu",
         "conv2d_nhwc_2x5x12x8_16x5x5_p2_f32",
         "conv2d_nchw_1x24x8x8_19x3x3_s2_p1_bf16_f32_const",
+        "conv2d_nhwc_2x9x11x8_32x3x3_p6_d6_f32_const",
+        "conv2d_nhwc_3x1x1x8_16x4x4_p3_f32_const",
+        "conv1d_nwc_1x30x8_16x5_p24_d12_f32_const",
         "conv2d_nhwc_1x2x3x8_16x2x4_p3x0x2x2_f32_const",
     )
     configs = {}

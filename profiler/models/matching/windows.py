@@ -17,6 +17,8 @@ from .images import without_border
 
 # An image with so few channels is read where it lies, and not transposed first.
 _FEW_CHANNELS = 4
+# A transposed convolution's groups have to fill vectors of at least so many filters.
+_NARROWEST_VECTOR = 4
 # A loop's role follows from whether it indexes the result, and whether it indexes the filter.
 _ROLES = {
     (True, False): "image",
@@ -83,8 +85,15 @@ def window_operands(
     groups = [dims["image"], *spatial, dims["group"] + dims["channel"]]
     padded = View(op.operands[0], graph.dense_view(op.operands[0]).layout.grouped(groups))
     image, before, after, spread = _unpadded(graph, padded, padding)
-    if max(spread) > 1 and count("group") != 1:  # No recipe skips the zeros of groups.
+    filters_of_group = highest(count_of(nest.sizes[loop] for loop in own))
+    is_depthwise = filters_of_group == count("channel") == 1 and is_sum_of_products(graph, op)
+    fits_vectors = is_depthwise or filters_of_group % _NARROWEST_VECTOR == 0
+    skips_zeros = fits_vectors and {*steps["tap"], *steps["pixel"]} == {1}
+    if max(spread) > 1 and count("group") != 1 and not skips_zeros:
         image, before, after, spread = padded, [0] * rank, [0] * rank, [1] * rank
+    elif max(spread) == 1 and skips_zeros and (cells := _from_cells(graph, image, padding)):
+        image, spread = cells
+        after = [margin + stride - 1 for margin, stride in zip(after, spread, strict=True)]
     border = ""
     bordered = (
         takes_borders
@@ -174,3 +183,28 @@ def _unpadded(
             return View(op.operands[0], Layout.dense(inner).grouped(dims)), before, after, spread
     rank = len(padded.layout.axes) - 2
     return padded, [0] * rank, [0] * rank, [1] * rank
+
+
+def _from_cells(graph: Graph, image: View, padding: float) -> tuple[View, list[int]] | None:
+    """See through `spread_image`, and return the image that it was given and its strides."""
+    rank = len(image.layout.axes) - 2
+    for view in graph.origins(image):
+        op, shape = producer(view.base), graph.shape(view.base) or ()
+        if not op or op.name != "tensor.pad" or len(shape) < 4 or len(shape) % 2:
+            continue
+        inner = graph.shape(op.operands[0]) or ()
+        pixels = [[dim, dim + 1] for dim in range(2, len(shape), 2)]
+        dims = [[0], *[*pixels, []][:rank], [1]]
+        lows, strides = graph.sizes.mixed(op, "static_low"), [*shape[3::2], 1][:rank]
+        has_cells = set(inner[3::2]) == {1} and inner[:2] + inner[2::2] == shape[:2] + shape[2::2]
+        if (
+            has_cells
+            and len(pixels) <= rank
+            and lows
+            and not any(lows[0])
+            and not variables_of(strides)
+            and view.layout == Layout.dense(shape).grouped(dims)
+            and graph.is_filled_with(body_of(op)[-1].operands[0], padding)
+        ):
+            return View(op.operands[0], Layout.dense(inner).grouped(dims)), list(largest(strides))
+    return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from math import gcd
 
 from ...core.arithmetic import ceil_div, round_up
@@ -52,7 +52,7 @@ class Direct(Recipe[Conv]):
 
     def supports(self, operation: Conv, target: Target) -> bool:
         window = operation.geometry
-        is_simple = max(window.groups, *window.dilation, *window.stride) == 1
+        is_simple = max(*window.dilation, *window.stride) == 1
         if window.is_spread and (not is_simple or min(cropped(window)) < 0):
             return False
         return operation.input_type != "i8" and _narrowed(operation, target).vector_bytes >= 16
@@ -69,10 +69,19 @@ class Direct(Recipe[Conv]):
             for each in space_by_strips(plain, micro, partial(self._nests, run), copying):
                 share = share_multiplied(operation, each.config, micro) if is_phased else 1
                 yield Candidate(each.config, each.cost * share)
-            if can_trim(operation, micro) and (share := share_kept(operation)) < _MOST_KEPT:
-                nests = partial(self._nests, run, image_width=plain.geometry.output[1])
-                for each in space_by_strips(plain, micro, nests, copying):
-                    yield Candidate(each.config.but(trim=1), each.cost * share)
+            if can_trim(operation, micro):
+                yield from self._trimmed(plain, micro)
+
+    def _trimmed(self, operation: Conv, micro: MicroKernel) -> Iterator[Candidate]:
+        window = operation.geometry
+        share = cache(partial(share_kept, window))
+        if share(1) > _MOST_KEPT:
+            return
+        for width in (0, window.output[1]):
+            nests = partial(self._nests, window.run, image_width=width)
+            for each in space_by_strips(operation, micro, nests, COPY_CYCLES):
+                if (kept := share(each.config["mr"])) <= _MOST_KEPT:
+                    yield Candidate(each.config.but(trim=1), each.cost * kept)
 
     def _nests(self, run: int, model: CostModel, image_width: int = 0) -> Iterator[Candidate]:
         """Each run is padded to whole words."""
@@ -91,8 +100,6 @@ class Direct(Recipe[Conv]):
             return f"{micro.name} needs constant weights, or a multiple of {micro.depth} channels"
         if config["trim"] and not can_trim(dispatch.operation, micro):
             return "trim needs a plain convolution of a static image with zeros around it"
-        if config["trim"] and (config["mr"] < 2 or operation.geometry.output[1] % config["mr"]):
-            return "with trim, mr must be above 1 and divide the result's width"
         return problem_of_tile(config, micro, operation)
 
     def reads_parts(self, dispatch: Dispatch[Conv], widths: Sequence[int]) -> bool:
@@ -145,7 +152,7 @@ class Direct(Recipe[Conv]):
 
 
 def _is_phased(operation: Conv, micro: MicroKernel) -> bool:
-    return operation.geometry.is_spread and operation.n % micro.code.lanes == 0
+    return operation.geometry.is_spread and operation.n // operation.groups % micro.code.lanes == 0
 
 
 def _micro_kernel(dispatch: Dispatch[Conv], target: Target) -> MicroKernel:

@@ -22,7 +22,8 @@ from ...operations.product import Product
 from ...operations.window import Sliding
 from ..base import Candidate, Knob, Recipe
 from ..config import Config, Dispatch
-from .channelwise import Channelwise, SlidingKernel
+from .channelwise.kernel import SlidingKernel
+from .channelwise.recipe import Channelwise
 from .gemm.base import problem_of_tile
 from .gemm.cost_model import CostModel
 from .gemm.nest import MultiplyStrip, emit_nest

@@ -51,13 +51,15 @@ def subpixel_conv(operation: Conv) -> Conv:
         after=[n // stride for n, stride in zip(window.after, window.spread, strict=True)],
         channels=window.channels,
         kernel=taps,
+        groups=window.groups,
     )
     return operation.over(sliding, operation.n * prod(window.spread))
 
 
 def subpixel_filters(weights: Function, operation: Conv, filters: Tensor) -> Tensor:
+    """The plain convolution's filters are in order of group, phase and filter."""
     window, plain, rank = operation.geometry, subpixel_conv(operation), operation.geometry.rank
-    inner = window.channels, operation.n
+    inner = window.channels, operation.n // window.groups
     filters = linalg.reshape(weights, filters, (*window.kernel, *inner))
     filters = linalg.surround(weights, filters, [*_missing_taps(window), 0, 0], [0] * (rank + 2))
     split = chain(*zip(plain.geometry.kernel, window.spread, strict=True))
@@ -93,7 +95,7 @@ def _skips_taps(operation: Conv, config: Config, micro: MicroKernel) -> bool:
     """That takes panels that are of one phase, and taps that unrolled loops divide."""
     window = operation.geometry
     fits = operation.n % config["nr"] == window.channels % (K_GRANULE * micro.depth) == 0
-    return fits and any(_missing_taps(window)[-2:])
+    return fits and window.groups == 1 and any(_missing_taps(window)[-2:])
 
 
 class PhasedWorkgroup(Workgroup):
@@ -112,7 +114,10 @@ class PhasedWorkgroup(Workgroup):
 
     def phase_of(self, column: Index) -> list[Index]:
         """Return a column's phase along each axis, and then its filter."""
-        return self.code.digits(column, [*self.transposed.geometry.spread, self.transposed.n])
+        window = self.transposed.geometry
+        width = self.transposed.n // window.groups
+        group, *phases, own = self.code.digits(column, [window.groups, *window.spread, width])
+        return [*phases, own if window.groups == 1 else group * width + own]
 
     def finisher(self, batch: Index, column: Index, valid: int) -> Callable[[Index, str], None]:
         code, window, plain = self.code, self.transposed.geometry, self.plain.sliding

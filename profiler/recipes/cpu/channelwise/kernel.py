@@ -1,97 +1,49 @@
-"""The `channelwise` recipe, for depthwise convolutions and pooling: vectors run along the channels.
+"""The loops of `channelwise`.
 
 A register tile is a few neighbouring pixels of one row. Taps that fall in the padding are left out.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import product
 from math import prod
 from operator import add, mul
 
-from ...core.arithmetic import ceil_div, even_block
-from ...core.elements import is_float
-from ...core.sizes import count_of
-from ...core.target import Target
-from ...emitters.activations import bounded, larger, minus_infinity
-from ...emitters.builder import Function, Index, Tensor
-from ...emitters.epilogue import Operands, centred, taking_floats
-from ...emitters.layouts import dense_strides
-from ...emitters.loops import Values
-from ...emitters.vectors import CACHE_LINE_BYTES, Buffer, Vectors
-from ...operations.base import Operation
-from ...operations.conv import Conv
-from ...operations.pool import Pool
-from ...operations.quantized import QuantizedProduct
-from ...operations.window import Sliding, Window
-from ..base import Candidate, Knob, Recipe
-from ..config import Config, Dispatch
-from .gemm.tiles import Tiles
-from .loop_kernel import LoopKernel
-from .sharing import Axis, Sharing
-from .sources.conversions import zero_point
+from ....core.arithmetic import ceil_div
+from ....core.elements import is_float
+from ....core.sizes import count_of
+from ....core.target import Target
+from ....emitters.activations import bounded, larger, minus_infinity
+from ....emitters.builder import Function, Index, Tensor
+from ....emitters.epilogue import Operands
+from ....emitters.layouts import dense_strides
+from ....emitters.loops import Values
+from ....emitters.vectors import Buffer, Vectors
+from ....operations.conv import Conv
+from ....operations.pool import Pool
+from ....operations.quantized import QuantizedProduct
+from ....operations.window import Sliding, Window
+from ...config import Dispatch
+from ..gemm.tiles import Tiles
+from ..loop_kernel import LoopKernel
+from ..sharing import Axis, Sharing
 
 # Wider windows are a loop, unless a part of them is padding.
-_WIDEST_UNROLLED = 11
-# A width that is known only at run time needs code for every narrower tile.
-_WIDEST_DYNAMIC_TILE = 7
+WIDEST_UNROLLED = 11
 # A window with more taps sums each row by itself, which keeps its rounding error small.
 _LONGEST_SUM = 128
-# Sums of so many products of centred bytes are exact in f32.
-_MOST_QUANTIZED_TAPS = 2**24 // 255**2
 Windowed = Conv | Pool | QuantizedProduct
 _Step = Callable[[Index, Values], Values]
 
 
-class Channelwise(Recipe[Windowed]):
-    name = "channelwise"
-    help = "explicit loops with vectors along the channels, and no padded copy"
-    backend = "cpu"
-    operation_type = Operation
-    knobs = (
-        Knob("mr", "the register tile has {} pixels", is_required=True, highest=32),
-        Knob("vectors", "and {} vectors of channels", is_required=True, highest=16),
-        Knob("gm", "{} workgroups share the rows"),
-        Knob("gn", "{} workgroups share the channels"),
-    )
-    takes_ranges = True
-
-    def supports(self, operation: Windowed, target: Target) -> bool:
-        if isinstance(operation, QuantizedProduct):
-            conv = operation.product
-            return isinstance(conv, Conv) and conv.is_depthwise and conv.k <= _MOST_QUANTIZED_TAPS
-        if isinstance(operation, Conv):
-            return operation.is_depthwise and operation.input_type in ("f32", "f16", "bf16")
-        return isinstance(operation, Pool)
-
-    def space(self, operation: Windowed, target: Target, slices: int) -> Iterable[Candidate]:
-        return _space(operation, target)
-
-    def emit(
-        self, function: Function, dispatch: Dispatch[Windowed], target: Target, given: Operands
-    ) -> list[Tensor]:
-        operation = dispatch.operation
-        if not isinstance(operation, QuantizedProduct):
-            return SlidingKernel(target, dispatch, given, operation.outputs[0].element).slide(
-                function
-            )
-        lhs, zero, rhs, rhs_zero = operation.split(given.tensors)
-        given = given.with_tensors(lhs, centred(function.weights, rhs, rhs_zero, "f32"), zero)
-        given = replace(given, epilogue=taking_floats(given.epilogue))
-        kernel = SlidingKernel(target, dispatch, given, "f32")
-        kernel.zero = zero_point(kernel.code, kernel.bound(zero), lhs.element)
-        return kernel.slide(function)
-
-
-def _sliding_of(operation: Windowed) -> Sliding:
+def sliding_of(operation: Windowed) -> Sliding:
     plain = operation.product if isinstance(operation, QuantizedProduct) else operation
     assert isinstance(plain, Conv | Pool)
     return plain.sliding
 
 
-def _sharing(operation: Windowed, target: Target, vectors: int) -> Sharing:
-    sliding = _sliding_of(operation)
+def channelwise_sharing(operation: Windowed, target: Target, vectors: int) -> Sharing:
+    sliding = sliding_of(operation)
     window, rows = sliding.window, count_of([sliding.images, *sliding.output[:-1]])
     # Whole rows are read in order, so they are cut only where that evens the shares out.
     channels = Axis("gn", window.channels, vectors * target.vector_bytes // 4, 0.05)
@@ -99,41 +51,15 @@ def _sharing(operation: Windowed, target: Target, vectors: int) -> Sharing:
     return Sharing(target, work, Axis("gm", rows), channels)
 
 
-def _space(operation: Windowed, target: Target) -> Iterator[Candidate]:
-    sliding = _sliding_of(operation)
-    window, is_dynamic = sliding.window, not isinstance(sliding.output[-1], int)
-    width, lanes = window.output[-1], target.vector_bytes // 4
-    rows, columns = prod(window.kernel[:-1]), window.kernel[-1]
-    channels = ceil_div(window.channels, lanes)
-    weights = columns if columns <= _WIDEST_UNROLLED else 1
-    for limit, vectors in product((1, 2, 4, 6, 7, 8, 12, 14), (1, 2, 4, 8)):
-        mr = min(limit, width, _WIDEST_DYNAMIC_TILE) if is_dynamic else even_block(width, limit)
-        if vectors * mr + min(weights, mr) + 1 > target.vector_registers or vectors > channels:
-            continue
-        pixels = min((mr - 1) * window.stride[-1] + window.span[-1], mr * columns)
-        # Two loads or FMAs in a cycle, and four cycles from one tap of a sum to the next.
-        step = max(vectors * (pixels + columns) / 2, vectors * mr * columns / 2, 4 * columns)
-        tile = rows * (step + 2) + 2 * mr * vectors + 6
-        cycles = window.pixels / mr * channels / vectors * tile
-        # Half a cache line at a time is slower from beyond L1.
-        cycles *= 1.05 if vectors * target.vector_bytes < CACHE_LINE_BYTES else 1
-        cycles *= (
-            1 + (0.02 if width % mr and not is_dynamic else 0) + (0.02 if channels % vectors else 0)
-        )
-        for knobs, time in _sharing(operation, target, vectors).options():
-            config = Config.of(Channelwise.name, mr=mr, vectors=vectors, **knobs)
-            yield Candidate(config, cycles * time)
-
-
 class SlidingKernel(LoopKernel):
     def __init__(
         self, target: Target, dispatch: Dispatch[Windowed], given: Operands, element: str
     ) -> None:
         operation, code = dispatch.operation, Vectors("f32", target.vector_bytes, target.features)
-        self.sliding, self._shape = _sliding_of(operation), operation.outputs[0].shape
+        self.sliding, self._shape = sliding_of(operation), operation.outputs[0].shape
         self.window = self.sliding.window
         sizes = (1, count_of(self._shape[:-1]), self.window.channels)
-        sharing = _sharing(operation, target, dispatch.config["vectors"])
+        sharing = channelwise_sharing(operation, target, dispatch.config["vectors"])
         super().__init__(code, dispatch.config, sharing, given, sizes, element)
         self.has_weights = not isinstance(operation, Pool)
         self.takes_maximum = isinstance(operation, Pool) and operation.takes_maximum
@@ -247,7 +173,7 @@ class SlidingKernel(LoopKernel):
 
             if len(kys) < len(rows):
                 return loop(bounds[len(kys)], rows[len(kys)], step, totals)
-            if columns <= _WIDEST_UNROLLED or window.padding[-1] or window.after[-1]:
+            if columns <= WIDEST_UNROLLED or window.padded[-1] != window.size[-1]:
                 return taps(kys, range(columns), totals)
             return loop((0, columns, 1), columns, lambda kx, own: taps(kys, [kx], own), totals)
 
@@ -279,7 +205,12 @@ class SlidingKernel(LoopKernel):
         if isinstance(at, int) and not isinstance(length, int):
             nearest = code.maximum(nearest, 0) if at < window.padding[-1] else nearest
             nearest = code.minimum(nearest, length - 1) if at >= reach else nearest
-        loaded = self._load(line + nearest * window.channels, self.given.lhs.element, valid)
+        return self._unless_moved(line, valid, x, nearest)
+
+    def _unless_moved(self, line: Buffer, valid: int, x: Index, nearest: Index) -> str:
+        """Load the image's pixel that is nearest to column `x`, which counts only if it is that."""
+        code = self.code
+        loaded = self._load(line + nearest * self.window.channels, self.given.lhs.element, valid)
         if nearest == x:
             return loaded
         inside = code.value(

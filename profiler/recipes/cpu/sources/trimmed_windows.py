@@ -1,9 +1,12 @@
 """Windows whose taps in the padding are left out, which on a 7×7 image is a sixth of them."""
 
+from itertools import product
+
 from ....core.sizes import highest
 from ....emitters.builder import Index
 from ....emitters.loops import Range, Values
 from ....operations.conv import Conv
+from ....operations.window import Window
 from ...base import Knob
 from ..gemm.nest import LoopState, Sweep
 from ..gemm.workgroup import K_GRANULE
@@ -16,58 +19,87 @@ TRIM = Knob("trim", "taps in the padding are left out", highest=1)
 def can_trim(operation: Conv, micro: MicroKernel) -> bool:
     """That takes zeros around a static image, and taps that unrolled loops divide."""
     window = operation.geometry
-    is_plain = window.rank == 2 and max(window.groups, *window.dilation, *window.spread) == 1
+    is_plain = window.rank == 2 and max(window.groups, *window.spread) == 1
     has_zeros = window.is_padded and not window.border
-    is_inside = sum(_side_taps(operation)) <= window.kernel[-1]
     is_whole = window.channels % (K_GRANULE * micro.depth) == 0
-    return is_plain and has_zeros and is_inside and is_whole and not operation.sliding.is_dynamic
+    return is_plain and has_zeros and is_whole and not operation.sliding.is_dynamic
 
 
-def share_kept(operation: Conv) -> float:
-    """Return the share of the taps that are still multiplied."""
-    window = operation.geometry
-    (height, width), (rows, columns) = window.output, window.kernel
-    tops = (y * window.stride[0] - window.padding[0] for y in range(height))
-    inside = sum(0 <= top + row < window.size[0] for top in tops for row in range(rows))
-    return inside / (height * rows) * (1 - sum(_side_taps(operation)) / (width * columns))
+def share_kept(window: Window, mr: int) -> float:
+    """Estimate the share of the taps that tiles of `mr` pixels still multiply."""
+
+    def along(axis: int, count: int) -> float:
+        size, taps = window.output[axis], window.kernel[axis]
+        kept = 0
+        for first, tap in product(range(0, size, count), range(taps)):
+            start = first * window.stride[axis] + tap * window.dilation[axis] - window.padding[axis]
+            kept += -(count - 1) * window.stride[axis] <= start < window.size[axis]
+        return kept / (taps * len(range(0, size, count)))
+
+    width, columns = window.output[1], window.kernel[1]
+    at_ends = sum(_taps_at_ends(window, mr)) / (width * columns)
+    return along(0, (mr - 1) // width + 1) * (along(1, mr) - at_ends if mr <= width else 1)
 
 
-def _side_taps(operation: Conv) -> tuple[int, int]:
-    """Count the taps that a row's first window has in the padding, and those that its last has."""
-    window = operation.geometry
-    reach = (window.output[-1] - 1) * window.stride[-1] + window.kernel[-1]
-    return window.padding[-1], max(0, reach - window.padding[-1] - window.size[-1])
+def _taps_at_ends(window: Window, height: int) -> tuple[int, int]:
+    """Count the taps that a row's first window leaves out by itself, and those that its last does.
+
+    That takes tiles that divide the row, and whose other windows need those taps.
+    """
+    width, stride, columns = window.output[1], window.stride[1], window.kernel[1]
+    before = window.padding[1]
+    after = max(0, (width - 1) * stride + columns - before - window.size[1])
+    is_aligned = height > 1 and width % height == 0 and window.dilation[1] == 1
+    fits = before + after <= columns and max(before, after) <= (height - 1) * stride
+    return (before, after) if is_aligned and fits else (0, 0)
 
 
 class TrimmedWindows(Windows):
-    """Each register tile lies within one row of the result."""
+    """A tile leaves out the taps that are padding for all of its pixels."""
 
     def used_rows(self, tile: LoopState) -> Range:
-        window = self.window
-        top = self._corner(tile)[0] * window.stride[0] - window.padding[0]
-        return -top, window.size[0] - top
+        (top, _), (bottom, _) = self._ends(tile)
+        return self._used(0, top, bottom)
 
     def over_run(
-        self, tile: LoopState, sweep: Sweep, steps: Range, rows: Rows, totals: Values
+        self, tile: LoopState, column: Index, sweep: Sweep, steps: Range, rows: Rows, totals: Values
     ) -> Values:
-        code, width = self.code, highest(self.sliding.output[1])
-        words, vectors = self.window.channels // self.micro.depth, len(totals) // tile.height
-        x = self._corner(tile)[1]
-        is_first, is_last = (code.divide(each, width) for each in (width - x, x + tile.height))
-        if tile.height == width:
-            is_first = is_last = 1
-        before, after = _side_taps(self.conv)
-        start, stop = steps[0] + is_first * before * words, steps[1] - is_last * after * words
-        if before:
+        code, window, width = self.code, self.window, highest(self.sliding.output[1])
+        words, ((top, left), (bottom, right)) = (
+            window.channels // self.micro.depth,
+            self._ends(tile),
+        )
+        is_even = tile.row_tiling.tallest == self.mr and width % self.mr == 0
+        if is_even and any(ends := _taps_at_ends(window, self.mr)):
+            is_first, is_last = (code.divide(each, width) for each in (width - left, right + 1))
+            if self.mr == width:
+                is_first = is_last = 1
+            start, stop = (
+                steps[0] + is_first * ends[0] * words,
+                steps[1] - is_last * ends[1] * words,
+            )
+            vectors = len(totals) // tile.height
             others = sweep((steps[0], start), lambda k: rows(k)[1:], totals[vectors:])
-            totals = [*totals[:vectors], *others]
-        totals = sweep((start, stop), rows, totals)
-        if after:
+            totals = sweep((start, stop), rows, [*totals[:vectors], *others])
             others = sweep((stop, steps[1]), lambda k: rows(k)[:-1], totals[:-vectors])
-            totals = [*others, *totals[-vectors:]]
-        return totals
+            return [*others, *totals[-vectors:]]
+        wrapped = (bottom - top) * width
+        used = self._used(
+            1, code.maximum(left - wrapped, 0), code.minimum(right + wrapped, width - 1)
+        )
+        start, stop = (steps[0] + (each - column) * words for each in used)
+        start = code.maximum(start, steps[0])
+        return sweep((start, code.maximum(code.minimum(stop, steps[1]), start)), rows, totals)
 
-    def _corner(self, tile: LoopState) -> list[Index]:
-        """Return the row and the column of the tile's first pixel."""
-        sizes = [self.sliding.images, *self.sliding.output]
-        return self.code.digits(tile.origin + tile.first_row, sizes)[1:]
+    def _ends(self, tile: LoopState) -> list[list[Index]]:
+        """Return the row and the column of the tile's first pixel, and of its last."""
+        sizes, first = [self.sliding.images, *self.sliding.output], tile.origin + tile.first_row
+        return [self.code.digits(at, sizes)[1:] for at in (first, first + tile.height - 1)]
+
+    def _used(self, axis: int, first: Index, last: Index) -> Range:
+        """Bound the taps along an axis that are inside the image for any of these pixels."""
+        code, window = self.code, self.window
+        before, stride = window.padding[axis], window.stride[axis]
+        ends = before - last * stride, before + window.size[axis] - first * stride
+        start, stop = (code.ceil_divide(code.maximum(at, 0), window.dilation[axis]) for at in ends)
+        return start, stop

@@ -81,8 +81,9 @@ class Windows(LhsSource):
         return None
 
     def over_run(
-        self, tile: LoopState, sweep: Sweep, steps: Range, rows: Rows, totals: Values
+        self, tile: LoopState, column: Index, sweep: Sweep, steps: Range, rows: Rows, totals: Values
     ) -> Values:
+        """Add the run that starts at this column of the window."""
         return sweep(steps, rows, totals)
 
     def over_k(self, tile: LoopState, sweep: Sweep, totals: Values) -> Values:
@@ -104,12 +105,13 @@ class Windows(LhsSource):
 
         def one_run(run: Index, totals: Values) -> Values:
             first, depth = run * words, self.micro.depth
-            offset = self._offset(code.digits(run, runs), window.dilation) - first * depth
+            tap = code.digits(run, runs)
+            offset = self._offset(tap, window.dilation) - first * depth
             starts = [corner + offset for corner in corners]
             whole = first + words - min(rest, 1)
             steps = first + columns * (window.channels // depth), whole
             totals = self.over_run(
-                tile, sweep, steps, lambda k: [s + k * depth for s in starts], totals
+                tile, tap[1], sweep, steps, lambda k: [s + k * depth for s in starts], totals
             )
             return sweep((whole, whole + 1), partial(short, starts), totals) if rest else totals
 
@@ -117,5 +119,6 @@ class Windows(LhsSource):
         stop = first + code.divide(tile.k[1] - tile.k[0], words)
         first = first if rows == 0 else code.maximum(first, rows * runs[1])
         if used := self.used_rows(tile):
-            first, stop = code.maximum(first, used[0]), code.minimum(stop, used[1])
+            first = code.maximum(first, used[0] * runs[1])
+            stop = code.minimum(stop, used[1] * runs[1])
         return code.carry("run", (first, stop, 1), totals, code.register, one_run)

@@ -1,0 +1,1 @@
+"""The recipe for depthwise convolutions and pooling, whose vectors run along the channels."""
