@@ -128,6 +128,31 @@ def test_reflected_and_wrapped_margins_and_depthwise_upsampling(tmp_path):
     assert_imported_rightly(tmp_path, nodes, {"x": reals(1, 4, 5, 6)}, weights, 19)
 
 
+MERGED = [(1, -1), (-1, 4), (1, -1, 2), (2, 2, -1)]
+
+
+def test_onnx_s_reshape_merges_dynamic_axes(tmp_path):
+    shapes = {f"shape{place}": np.array(each) for place, each in enumerate(MERGED)}
+    nodes = [node("Reshape", f"x {name}", f"in_{name}") for name in shapes]
+    outputs, inputs = [f"in_{name}" for name in shapes], {"x": (np.float32, ["n", 4, "w"])}
+    path, x = onnx_model(tmp_path / "model.onnx", nodes, inputs, shapes, outputs), reals(3, 4, 5)
+    model = built(path, tmp_path, dims={"n": "1..3", "w": "2..9"}).load()
+    assert_close(model(x), [x.reshape(each) for each in MERGED])
+
+
+@pytest.mark.slow
+def test_torch_s_view_merges_dynamic_axes(tmp_path):
+    class Views(torch.nn.Module):
+        def forward(self, x):
+            return [x.view(each) for each in MERGED[:3]]
+
+    free, x = torch.export.Dim.DYNAMIC, reals(3, 4, 5)
+    shapes = ({0: free, 2: free},)
+    program = torch.export.export(Views(), (torch.zeros(7, 4, 6),), dynamic_shapes=shapes)
+    model = built(program, tmp_path, dims={"x.0": "2..7", "x.2": "2..9"}).load()
+    assert_close(model(x), [x.reshape(each) for each in MERGED[:3]])
+
+
 @pytest.mark.slow
 def test_torch_s_depthwise_upsampling(tmp_path):
     model = torch.nn.Sequential(

@@ -1,6 +1,6 @@
 """Workarounds for IREE's lowerings that both the ONNX and the torch importer need."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -62,3 +62,17 @@ def spread_image(
     before = [axis.span - 1 - axis.before for axis in axes]
     after = [axis.span - axis.stride - axis.after for axis in axes]
     return with_margins(ops, spread, before, after)
+
+
+def shape_by_way_of_a_vector(old: Iterable[object], new: Iterable[object]) -> list[int] | None:
+    """Return the new shape, with -1 for its dynamic size, if the tensor has to be flattened first.
+
+    Where several dynamic axes become one, IREE takes the first to keep its size, unless all the
+    other axes stay as they are.
+    """
+    had, wanted = ([n if isinstance(n, int) else -1 for n in shape] for shape in (old, new))
+    if had.count(-1) < 2 or wanted.count(-1) != 1 or 0 in wanted:
+        return None
+    place = wanted.index(-1)
+    before, after = wanted[:place], wanted[place + 1 :]
+    return None if had[:place] == before and had[len(had) - len(after) :] == after else wanted

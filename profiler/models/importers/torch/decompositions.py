@@ -6,9 +6,12 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch._prims_common import infer_size
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
+from ..workarounds import shape_by_way_of_a_vector
 from . import reductions, windows
 from .recurrent import WHOLE_LAYERS
 from .resampling import RESAMPLING
@@ -30,6 +33,14 @@ def _squeeze(tensor: Any, dims: Sequence[int]) -> Any:
     return tensor.view(
         [size for axis, size in enumerate(tensor.shape) if size != 1 or axis not in axes]
     )
+
+
+def _view(tensor: Any, shape: Sequence[Any]) -> Any:
+    if sum(not isinstance(size, int) for size in tensor.shape) < 2:
+        return NotImplemented
+    sizes = [int(n) if is_concrete_int(n) else n for n in infer_size(shape, tensor.numel())]
+    own = shape_by_way_of_a_vector(tensor.shape, sizes)
+    return tensor.reshape(-1).view(own) if own else NotImplemented
 
 
 def _prelu(x: Any, slopes: Any) -> Any:
@@ -83,6 +94,7 @@ def decomposed(program: ExportedProgram, keeps_recurrences: bool) -> ExportedPro
     table.update(
         {
             aten.squeeze.dims: _squeeze,
+            aten.view.default: _view,
             aten.roll.default: _roll,
             aten.constant_pad_nd.default: windows.constant_pad,
             aten._transformer_encoder_layer_fwd.default: _encoder_layer,

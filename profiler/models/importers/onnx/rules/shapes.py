@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType, Value
 
-from ...workarounds import with_margins
+from ...workarounds import shape_by_way_of_a_vector, with_margins
 from ..hidden_sizes.following import NEVER_CROPS
 from ..writer import (
     INT64,
@@ -50,6 +50,12 @@ def upgraded_softmax(w: Writer, rows: Value, shape: Value, **form: Any) -> Value
     if axis not in (-1, rank_of(x) - 1) or softmax.attributes.get_int("axis", -1) not in (-1, 1):
         return None
     return w.Reshape(w.Softmax(x, axis=-1), shape, **form)
+
+
+@rule("Reshape")
+def merging_reshape(w: Writer, x: Value, *_: Value, **form: Any) -> Value | None:
+    shape = shape_by_way_of_a_vector(x.shape or (), w.node.outputs[0].shape or ())
+    return w.Reshape(w.Reshape(x, [-1]), shape) if shape else None
 
 
 @rule("Flatten")
