@@ -100,6 +100,25 @@ def test_transposed_convolutions_in_groups_multiply_no_zeros(tmp_path, is_onnx):
         assert_close([result.load()(x)], [module(torch.tensor(x)).detach().numpy()], 1e-4)
 
 
+@pytest.mark.slow
+def test_a_grid_samples_each_image_of_a_batch_in_one_operation(tmp_path):
+    nodes = [
+        node("GridSample", "x grid", "a"),
+        node("GridSample", "x grid", "b", mode="cubic", padding_mode="reflection"),
+        node("GridSample", "x grid", "c", mode="nearest"),
+        node("GridSample", "volumes cloud", "d", padding_mode="border", align_corners=1),
+    ]
+    inputs = {"x": (np.float32, ["n", 19, 5, "w"]), "grid": (np.float32, ["n", "h", 4, 2])}
+    fixed = {"volumes": reals(2, 3, 4, 3, 5), "cloud": reals(2, 2, 3, 4, 3)}
+    path = onnx_model(tmp_path / "model.onnx", nodes, inputs | fixed, (), "abcd", opset=20)
+    result = built(path, tmp_path, dims={"n": "1..3", "w": "2..9", "h": "1..7"})
+    assert kinds_in(result) == {"resize"}
+    assert len(result.ops) == len(nodes)
+    for n, w, h in [(1, 2, 1), (3, 9, 6)]:
+        feed = {"x": reals(n, 19, 5, w), "grid": reals(n, h, 4, 2), **fixed}
+        assert_close(list(result.load().run(feed).values()), source_outputs(path, **feed), 1e-4)
+
+
 class Volumes(nn.Module):
     def __init__(self):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Resize and GridSample, as weighted sums of gathered pixels."""
+"""Resize and GridSample, as weighted sums of pixels that tables point to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -188,17 +188,20 @@ Taps = Sequence[tuple[Value, Value]]
 """The pixels that are read along one axis, each with its weight."""
 
 
-def interpolated(w: Writer, x: Value, taps: Sequence[Taps]) -> list[Value]:
-    """Return the weighted values of each corner. `x` is [batch, channel, ...], and the taps and
-    the results are [batch, 1 or channel, point]."""
-    pixels, terms = w.reshape(x, 0, 0, -1), []
+def _sampled(w: Writer, x: Value, taps: Sequence[Taps]) -> Value:
+    """Resample all the images' pixels as one row, with a tap for each corner. `x` is [batch,
+    channel, ...], the taps are [batch, point], and the result is [1, all points, channel]."""
+    pixels = w.Reshape(w.moved(x, 1, -1), w.sizes(1, -1, w.size(x, 1)))
+    indices, weights = [], []
     for corner in product(*taps):
-        offsets = corner[0][0]
-        for axis, (place, _) in enumerate(corner[1:], 3):
+        offsets = w.along(w.count_to(w.size(x, 0)), 0, 2)
+        for axis, (place, _) in enumerate(corner, 2):
             offsets = offsets * w.size(x, axis) + place
-        values = w.GatherElements(pixels, w.Expand(offsets, w.sizes(1, w.size(x, 1), 1)), axis=2)
-        terms.append(reduce(w.Mul, (weight for _, weight in corner)) * values)
-    return terms
+        indices.append(w.reshape(offsets, 1, -1))
+        weights.append(w.reshape(reduce(w.Mul, (weight for _, weight in corner)), 1, -1))
+    if len(indices) == 1:
+        return w.Interpolate(pixels, indices[0], axis=1) * w.Unsqueeze(weights[0], [2])
+    return w.Interpolate(pixels, w.Concat(*indices, axis=0), w.Concat(*weights, axis=0), axis=1)
 
 
 def taps_at(
@@ -233,7 +236,7 @@ def grid_sample(
     """IREE is wrong past the image's edges, and between two nearest pixels."""
     mode, count, dtype = mode.removeprefix("bi"), rank_of(x) - 2, dtype_of(x)
     wide = dtype if dtype.is_floating_point() else dtype_of(grid)
-    points, half = w.reshape(w.cast(grid, wide), 0, 1, -1, count), (1 - align_corners) / 2
+    points, half = w.reshape(w.cast(grid, wide), 0, -1, count), (1 - align_corners) / 2
 
     def taps(axis: int) -> Taps:
         last = w.cast(w.size(x, 2 + axis) - 1, wide)
@@ -246,7 +249,7 @@ def grid_sample(
                 place = extent - w.Abs(turn - extent) - half
             return place if padding_mode == "zeros" else w.clamp(place, 0, last)
 
-        place = (w.at(points, count - 1 - axis, 3) + 1) * (extent / 2) - half
+        place = (w.at(points, count - 1 - axis, 2) + 1) * (extent / 2) - half
         if mode != "cubic":
             return taps_at(w, padded(place), last, mode)
         return [
@@ -254,10 +257,9 @@ def grid_sample(
             for pixel, weight in _around(w, place, mode)
         ]
 
-    total = reduce(w.Add, interpolated(w, w.cast(x, wide), list(map(taps, range(count)))))
-    return w.cast(
-        w.Reshape(total, w.sizes(w.Shape(x, end=2), w.Shape(grid, start=1, end=-1))), dtype
-    )
+    total = _sampled(w, w.cast(x, wide), list(map(taps, range(count))))
+    total = w.Reshape(total, w.sizes(w.Shape(grid, end=-1), w.size(x, 1)))
+    return w.cast(w.moved(total, -1, 1), dtype)
 
 
 @rule("AffineGrid")
