@@ -43,6 +43,7 @@ NAMES = [
     "matmul_3x37x50_f32_const_bias_gelu",
     "conv2d_nhwc_1x9x9x8_12x3x3_p1_f32_const_bias_relu",
     "depthwise_conv2d_nhwc_1x9x9x10_3x3_s2_p1_f32",
+    "conv2d_nhwc_1x5x7x9_2x3x3_p1_f32_const",
     "attention_1x2x9x13x8_f32_causal",
     "layer_norm_5x37_f32",
     "rotary_5x22_f32",

@@ -50,6 +50,8 @@ except ProfilerError as error:
     print(error)
 """
     oldest = Path(__file__).parents[1] / "formats/version_1/tuned_model"
-    printed = in_new_process(script, arrowlake, oldest, launcher=["qemu-x86_64", "-cpu", "Nehalem"])
+    # That variable would make NumPy use the host's instructions.
+    launcher = ["qemu-x86_64", "-cpu", "Nehalem", "-U", "OPENBLAS_CORETYPE"]
+    printed = in_new_process(script, arrowlake, oldest, launcher=launcher)
     assert printed.startswith("[1 2]")
     assert "this CPU lacks adx, avx, avx2, avxifma" in printed
