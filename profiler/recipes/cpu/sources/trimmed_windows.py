@@ -1,7 +1,8 @@
 """Windows whose taps in the padding are left out, which on a 7×7 image is a sixth of them."""
 
-from itertools import product
+import numpy as np
 
+from ....core.arrays import Array
 from ....core.sizes import highest
 from ....emitters.builder import Index
 from ....emitters.loops import Range, Values
@@ -27,18 +28,19 @@ def can_trim(operation: Conv, micro: MicroKernel) -> bool:
 
 def share_kept(window: Window, mr: int) -> float:
     """Estimate the share of the taps that tiles of `mr` pixels still multiply."""
+    height, width = window.output
+    firsts = np.arange(0, height * width, mr)
+    top, left = np.divmod(firsts, width)
+    bottom, right = np.divmod(np.minimum(firsts + mr, height * width) - 1, width)
+    left, right = np.where(top == bottom, left, 0), np.where(top == bottom, right, width - 1)
 
-    def along(axis: int, count: int) -> float:
-        size, taps = window.output[axis], window.kernel[axis]
-        kept = 0
-        for first, tap in product(range(0, size, count), range(taps)):
-            start = first * window.stride[axis] + tap * window.dilation[axis] - window.padding[axis]
-            kept += -(count - 1) * window.stride[axis] <= start < window.size[axis]
-        return kept / (taps * len(range(0, size, count)))
+    def along(axis: int, first: Array, last: Array) -> Array:
+        taps = np.arange(window.kernel[axis])[:, None] * window.dilation[axis]
+        low, high = (at * window.stride[axis] + taps - window.padding[axis] for at in (first, last))
+        return np.asarray(((high >= 0) & (low < window.size[axis])).mean(0))
 
-    width, columns = window.output[1], window.kernel[1]
-    at_ends = sum(_taps_at_ends(window, mr)) / (width * columns)
-    return along(0, (mr - 1) // width + 1) * (along(1, mr) - at_ends if mr <= width else 1)
+    at_ends = sum(_taps_at_ends(window, mr)) / (width * window.kernel[1])
+    return float((along(0, top, bottom) * (along(1, left, right) - at_ends)).mean())
 
 
 def _taps_at_ends(window: Window, height: int) -> tuple[int, int]:
