@@ -24,6 +24,7 @@ from .transposed import SpreadKernel
 _WIDEST_TRANSPOSED = 64
 # A width that is known only at run time needs code for every narrower tile.
 _WIDEST_DYNAMIC_TILE = 7
+_DYNAMIC_SHARE = 0.7
 # Sums of so many products of centred bytes are exact in f32.
 _MOST_QUANTIZED_TAPS = 2**24 // 255**2
 
@@ -89,7 +90,9 @@ def _space(operation: Windowed, target: Target) -> Iterator[Candidate]:
     weights = columns if columns <= WIDEST_UNROLLED else 1
     for limit, vectors in product((1, 2, 4, 6, 7, 8, 12, 14), (1, 2, 4, 8)):
         mr = min(limit, width, _WIDEST_DYNAMIC_TILE) if is_dynamic else even_block(width, limit)
-        if vectors * mr + min(weights, mr) + 1 > target.vector_registers or vectors > channels:
+        # Pixels that may be padding take registers for their masks and their selections.
+        room = target.vector_registers * (_DYNAMIC_SHARE if is_dynamic else 1)
+        if vectors * mr + min(weights, mr) + 1 > room or vectors > channels:
             continue
         pixels = min((mr - 1) * window.stride[-1] + window.span[-1], mr * columns)
         # Two loads or FMAs in a cycle, and four cycles from one tap of a sum to the next.
