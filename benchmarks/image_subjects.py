@@ -1,6 +1,7 @@
 """The models of benchmarks/models.py whose images have any size, or three dimensions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,9 @@ def cnn_any_size(folder: Path) -> Subject:
 
 def detr_any_size(folder: Path) -> Subject:
     shapes = [(1, 3, *s) for s in [(256, 256), (333, 500), (480, 640), (641, 427), (600, 800)]]
-    return _subject(folder / "detr_any_size.onnx", detr_module, shapes, "224..800")
+    subject = _subject(folder / "detr_any_size.onnx", detr_module, shapes, "224..800")
+    # On noise, both peers are further than 1e-3 from PyTorch's f64.
+    return replace(subject, is_sensitive=True)
 
 
 def unet3d(folder: Path) -> Subject:
