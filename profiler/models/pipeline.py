@@ -17,6 +17,7 @@ from .delivery.tuned import TunedModel, deliver, deliver_unchecked
 from .matching.sites import find_sites
 from .measuring.contest import TUNED, Contest
 from .measuring.job import Job
+from .measuring.modes import with_best_mode
 from .measuring.precision.bench import Edit
 from .measuring.precision.stage import PrecisionStage, unmeasured_plan
 from .measuring.profiling import profile_in
@@ -76,6 +77,12 @@ def tune_model(session: Session, job: Job) -> TunedModel:
             rewrite = partial(rewritten, planner=contest.planner(), checker=checker)
             ours = rebuilt_with_witness(contest, rewrite) or ours
         check_builds(contest)
+        if contest.tuned and not contest.checker.cuts:
+            ours = with_best_mode(
+                contest,
+                ours,
+                lambda name: rewritten(contest.builds, contest.planner(), checker, name),
+            )
         stage = None
         if job.narrows and contest.tuned:
             stage = PrecisionStage(

@@ -94,6 +94,11 @@ class TunedDocument(BaseModel):
     read_otherwise: list[str] = Field(
         default=[], description="Operations that were faster in their model when direct, or apart."
     )
+    stock_mode: str = Field(
+        default="default",
+        pattern="^(default|o3|data_tiling)$",
+        description="The mode of IREE's in which the rest of the model was fastest.",
+    )
 
 
 def described_target(target: Target) -> TunedTarget:
@@ -110,6 +115,7 @@ def tuned_json(
     entries: Sequence[TunedEntry],
     precision: TunedPrecision | None = None,
     read_otherwise: Collection[str] = (),
+    stock_mode: str = "default",
 ) -> str:
     target = setting.target
     document = TunedDocument(
@@ -123,6 +129,8 @@ def tuned_json(
         document.precision = precision
     if read_otherwise:
         document.read_otherwise = sorted(read_otherwise)
+    if stock_mode != "default":
+        document.stock_mode = stock_mode
     return json.dumps(document.model_dump(mode="json", exclude_unset=True), indent=2) + "\n"
 
 

@@ -213,7 +213,12 @@ def tune_model_job(
     if not (defers_stock and measures) or DEFAULT in (*result.builds_ms, *result.problems):
         return result
     plan = Known(
-        shown.entries, result.target, tuning.allows_winograd, shown.precision, shown.read_otherwise
+        shown.entries,
+        result.target,
+        tuning.allows_winograd,
+        shown.precision,
+        shown.read_otherwise,
+        shown.stock_mode,
     )
     if isinstance(request.source, Path):
         request = replace(request, source=request.source.absolute())

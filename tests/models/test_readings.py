@@ -1,5 +1,6 @@
 """Other readings of a part, tried in the model."""
 
+import numpy as np
 import pytest
 from model_support import assert_close, built, node, onnx_model, reals, source_outputs
 
@@ -43,3 +44,23 @@ def test_a_direct_convolution_that_wins_in_the_model_is_kept_with_the_plan(tmp_p
     assert_close(list(result.load().run({"x": x}).values()), source_outputs(path, x=x))
     again = built(path, tmp_path, tuned=tmp_path / "out/tuned.json")
     assert [op.config.recipe for op in again.ops] == ["direct"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ratio", "wins"), [(0.5, True), (2, False)])
+def test_the_rest_of_a_model_gets_the_mode_that_wins(tmp_path, monkeypatch, ratio, wins):
+    nodes = [
+        node("MatMul", "x weights", "points"),
+        node("Unsqueeze", "points one", "column"),
+        node("Sub", "points column", "apart"),
+        node("ReduceL1", "apart", axes=[2]),
+    ]
+    x, weights = reals(512, 16), {"weights": reals(16, 128), "one": np.array([1])}
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": x}, weights)
+    monkeypatch.setattr(Contest, "speedup_of", lambda *_: Speedup(ratio, ratio, ratio))
+    first = built(path, tmp_path, budget=None)
+    again = built(path, tmp_path, tuned=tmp_path / "out/tuned.json")
+    for result in (first, again):
+        assert ("--iree-opt-level=O3" in result.compile_flags) == wins
+        assert [op.applied for op in result.ops] == [True]
+    assert_close([again.load()(x)], source_outputs(path, x=x))

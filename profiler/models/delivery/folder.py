@@ -44,7 +44,9 @@ def write_folder(
         contents[module] = loaded[module] = tuned.kernel.module
         contents[mlir], contents[flags] = program.file, flag_file(program.flags)
         precision = tuned.precision.to_json() if tuned.precision else None
-        contents[configs] = tuned_json(setting, tuned.entries, precision, tuned.read_otherwise)
+        contents[configs] = tuned_json(
+            setting, tuned.entries, precision, tuned.read_otherwise, tuned.stock_mode
+        )
         loaded |= {_parameter_name(scope, path): path for scope, path in program.parameters}
         prepared += [path for scope, path in program.parameters if scope == PREPARED_SCOPE]
         described.append(_described_build(tuned, module))

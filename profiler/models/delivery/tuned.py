@@ -45,6 +45,7 @@ class TunedModel:
     entries: Sequence[TunedEntry]
     precision: PrecisionPlan | None = None
     read_otherwise: frozenset[str] = frozenset()
+    stock_mode: str = DEFAULT
 
 
 def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Build) -> TunedModel:
@@ -67,7 +68,16 @@ def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Buil
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
     dispatches = described_dispatches(job.model, build, ours)
     entries = job.known.worth_keeping(ours.plan, compiler.target)
-    return TunedModel(result, kernel, program, dispatches, entries, plan, ours.plan.read_otherwise)
+    return TunedModel(
+        result,
+        kernel,
+        program,
+        dispatches,
+        entries,
+        plan,
+        ours.plan.read_otherwise,
+        ours.plan.stock_mode,
+    )
 
 
 def deliver(
@@ -83,7 +93,7 @@ def deliver(
     baseline, timings = race_baseline(contest, final) if job.races_baseline else ("", [])
     if timings and timings[0].sizes:
         sizes_ms.setdefault(winner.label, {each.sizes: each.runtime_ms for each in timings})
-    profile = profile_in(contest, final, ours)
+    profile = contest.profiles.get(final.kernel) or profile_in(contest, final, ours)
     entries = job.known.updated(findings.entries).worth_keeping(ours.plan, contest.session.target)
     ops = ours.outcomes(trials[TUNED].build if TUNED in trials else None)
     checks = _checks(contest, final, ours.plan)
@@ -120,7 +130,14 @@ def deliver(
     dispatches = described_dispatches(job.model, final.build, ours)
     plan = ours.plan.precision if final.label == TUNED else None
     return TunedModel(
-        result, final.kernel, final.program, dispatches, entries, plan, ours.plan.read_otherwise
+        result,
+        final.kernel,
+        final.program,
+        dispatches,
+        entries,
+        plan,
+        ours.plan.read_otherwise,
+        ours.plan.stock_mode,
     )
 
 

@@ -8,6 +8,7 @@ from ...core.errors import ProfilerError, error_context
 from ...core.program import Program
 from ...executors.session import Session
 from ...measure.evaluation import Rounds
+from ...measure.kernel import Kernel
 from ...measure.statistics import MIN_ROUNDS, Speedup
 from ...measure.trial import Trial
 from ...measure.verdict import Verdict, allowance_for, decide
@@ -16,6 +17,7 @@ from ..checking.references import workloads_for
 from ..checking.whole import ModelChecker
 from ..model import MAIN
 from ..planning.planner import Planner
+from ..result import ModelProfile
 from ..rewriting.builds import DEFAULT, ModelBuilds
 from ..signature import point_label, timed_points
 from .job import Job
@@ -61,6 +63,10 @@ class Contest:
         """This may find a challenger wrong that the checker passed."""
         self.further_seconds = 0.0
         """That check, and describing a new build's precision, take this long."""
+        self.stock_mode = job.known.stock_mode
+        """Plans leave to this mode of IREE's what no recipe takes."""
+        self.profiles: dict[Kernel, ModelProfile] = {}
+        """These builds need not be profiled again when they are delivered."""
         self._building_seconds = 0.0
         self._began = job.stopwatch.seconds
 
@@ -87,7 +93,7 @@ class Contest:
     ) -> Planner:
         """Plan with these entries too, for the operations that there is the memory to verify."""
         memory = self.session.runner.runtime.memory_bytes
-        known = self.job.known.updated(entries)
+        known = replace(self.job.known.updated(entries), stock_mode=self.stock_mode)
         known = replace(known, read_otherwise=known.read_otherwise | read_otherwise)
         return known.planner(self.session.target, memory)
 
@@ -104,16 +110,18 @@ class Contest:
             (trial,) = self.session.build({TUNED: program})
         return replace(trial, program=program)
 
-    def challenge(self, program: Program, *, must_win: bool = False) -> bool:
+    def challenge(
+        self, program: Program, *, must_win: bool = False, what: str = "the search's build"
+    ) -> bool:
         """Make this program the tuned build, unless it is wrong or is shown to be slower, or is not
         shown to be faster where it `must_win`."""
         if self.checker.is_right(challenger := self.built(program)):
             self.further_check(challenger)
         if not challenger.is_running:
-            self.notes.append(f"the search's build is left out: {challenger.reason}")
+            self.notes.append(f"{what} is left out: {challenger.reason}")
             return False
         gain = self.speedup_of(self.trials[TUNED], challenger)
-        if must_win and gain and (gain.is_faster or gain.is_tie):
+        if must_win and (not gain or gain.is_faster or gain.is_tie):
             return False
         if not gain or gain.is_faster:
             self.notes.append("the search's winners were slower in the model, and are not used")

@@ -80,7 +80,9 @@ def read_tuned(path: Path, flags: Mapping[str, Any]) -> tuple[Known, Target]:
     document = tuned_document(data)
     with error_context(str(path)):
         precision = PrecisionPlan.from_json(document.precision) if document.precision else None
-    known = Known(document.entries, file.measured_on, precision=precision)
+    known = Known(
+        document.entries, file.measured_on, precision=precision, stock_mode=document.stock_mode
+    )
     return replace(known, read_otherwise=frozenset(document.read_otherwise)), file.target
 
 

@@ -28,6 +28,7 @@ class Known:
     allows_winograd: bool = True
     precision: PrecisionPlan | None = None
     read_otherwise: frozenset[str] = frozenset()
+    stock_mode: str = "default"
 
     def updated(self, newer: Iterable[TunedEntry]) -> Self:
         by_name = {entry.operation: entry for entry in (*self.entries, *newer)}
@@ -46,7 +47,7 @@ class Known:
             only_exact=not self.allows_winograd,
             read_otherwise=self.read_otherwise,
         )
-        return Planner.of(configs)
+        return Planner.of(configs, self.stock_mode)
 
     def worth_keeping(self, plan: Plan, target: Target) -> list[TunedEntry]:
         """Select the entries of the plan's shapes. A file of the user's is kept whole."""

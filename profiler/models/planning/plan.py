@@ -76,6 +76,8 @@ class Plan:
     """The sites are those of the model after it was narrowed like this."""
     read_otherwise: frozenset[str] = frozenset()
     """These operations were faster in the model when direct and not Winograd's, or apart."""
+    stock_mode: str = "default"
+    """What no recipe takes was fastest in this mode of IREE's."""
 
     def __post_init__(self) -> None:
         # The planner applies this rule last. Checking it here keeps any later step from undoing it.

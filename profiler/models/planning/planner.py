@@ -31,13 +31,18 @@ class Planner:
     selects: Callable[[Site], bool] = lambda site: True
 
     @classmethod
-    def of(cls, configs: Configs) -> Self:
-        return cls(configs.fit, partial(plan_for, configs=configs))
+    def of(cls, configs: Configs, stock_mode: str = "default") -> Self:
+        return cls(configs.fit, partial(plan_for, configs=configs, stock_mode=stock_mode))
 
 
-def plan_for(sites: Sequence[Site], configs: Configs) -> Plan:
+def plan_for(sites: Sequence[Site], configs: Configs, stock_mode: str = "default") -> Plan:
+    """A `stock_mode` other than the default gives the flags, if the target has it."""
     parts = [Part.at(site) for site in sites]
-    flags = _best_flags([part.operation for part in parts if part.operation], configs)
+    modes = backend_of(configs.target).stock_flags(configs.target)
+    if stock_mode != "default" and stock_mode in modes:
+        flags = tuple(modes[stock_mode])
+    else:
+        flags = _best_flags([part.operation for part in parts if part.operation], configs)
     parts = [_configured(part, configs, flags) for part in parts]
     parts = _with_shared_packing(parts, [site.weights for site in sites], configs.target)
     # Exactness comes last, since each step above may bring in an inexact config.
@@ -45,7 +50,7 @@ def plan_for(sites: Sequence[Site], configs: Configs) -> Plan:
         _configured(part, configs, flags, only_exact=True) if part.breaks_exactness else part
         for part in parts
     ]
-    return Plan(flags, tuple(parts), read_otherwise=configs.read_otherwise)
+    return Plan(flags, tuple(parts), read_otherwise=configs.read_otherwise, stock_mode=stock_mode)
 
 
 def _fastest(operation: Operation, offer: Offer, target: Target, flags: Flags) -> Timed | None:
