@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -203,10 +205,20 @@ def test_legacy_gpu_options_are_translated(tmp_path):
         profiler.annotate(two_products("f16"), {"options": options}, device="cpu")
 
 
+def set_default_s_time(folder, seconds):
+    """The real times are so close that noise would decide the winner."""
+    with closing(sqlite3.connect(folder / "generated/results.sqlite")) as store, store:
+        update = "UPDATE measurements SET samples = ? WHERE config LIKE '%default%'"
+        assert store.execute(update, [json.dumps([seconds])]).rowcount
+
+
 def test_specs_and_options_are_exported_from_the_store(tmp_path):
     (tmp_path / "model.mlir").write_text(two_products())
     cli(tmp_path, "generate", FIRST, "--device=cpu", "--max-configs=4")
     cli(tmp_path, "profile", "--dispatches=tiled,blocked", "--benchmark-repetitions=2")
+    set_default_s_time(tmp_path, 1e-9)
+    assert "default beats every" in cli(tmp_path, "export", "--format=spec", status=2).stderr
+    set_default_s_time(tmp_path, 1.0)
     assert "the time of" in cli(tmp_path, "export", "--format=spec", "-o", "spec.mlir").stderr
     (option,) = json.loads(cli(tmp_path, "export", "--format=options").stdout)["options"]
     tiles = f"distribution = {option['work_group_tile_sizes']}"
