@@ -3,8 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # LNT needs old versions of common packages, so the tests' server has an environment of its own.
 LNT_VENV := .venv-lnt
-# Many tests wait on a child or a timer, so a third process keeps two cores busy.
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 PIP_FLAGS := --quiet --no-compile
 # The tests start hundreds of interpreters, so what the first one compiles is kept.
 unexport PYTHONDONTWRITEBYTECODE
