@@ -20,7 +20,9 @@ from support import cli
 
 import profiler
 from profiler import ProfilerError
+from profiler.measure.statistics import Speedup
 from profiler.models.measuring import search, stock
+from profiler.models.measuring.contest import Contest
 
 NAME = "matmul_1..40x48x64_f32t_f32t_f32t_const_relu"
 FLAGS = ["--device=cpu", "--dim=rows=1..40"]
@@ -130,6 +132,8 @@ def test_a_budget_adds_a_search_whose_winners_are_kept_without_the_store(tmp_pat
         search, "search_within_budget", lambda *_: ()
     )  # The first guesses are enough.
     monkeypatch.setattr(stock, "_wants_other_modes", lambda *_: False)
+    # Noise could make the winners slower in the model, and then they are dropped.
+    monkeypatch.setattr(Contest, "speedup_of", lambda *_: Speedup(1, 1, 1))
     path, sizes = dense(tmp_path / "model.onnx"), {"rows": 32}
     result = built(path, tmp_path, dims=sizes, budget=3600)
     assert result.ops[0].default_ms > 0
