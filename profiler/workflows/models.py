@@ -217,8 +217,8 @@ def tune_model_job(
         result.target,
         tuning.allows_winograd,
         shown.precision,
-        shown.read_otherwise,
-        shown.stock_mode,
+        shown.plan.read_otherwise,
+        shown.plan.stock_mode,
     )
     if isinstance(request.source, Path):
         request = replace(request, source=request.source.absolute())

@@ -75,6 +75,7 @@ def test_taps_in_the_padding_are_left_out_of_small_images(tmp_path, runner, monk
     for operation in map(Operation.parse, names):
         trimming = (each.config for each in candidates(operation, target)[::-1])
         configs[operation] = list({each["mr"]: each for each in trimming if each["trim"]}.values())
+        assert configs[operation], operation.name
     assert failures(Compiler(tmp_path, target, CompileOptions(jobs=1)), runner, configs) == {}
 
 

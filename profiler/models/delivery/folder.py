@@ -45,7 +45,7 @@ def write_folder(
         contents[mlir], contents[flags] = program.file, flag_file(program.flags)
         precision = tuned.precision.to_json() if tuned.precision else None
         contents[configs] = tuned_json(
-            setting, tuned.entries, precision, tuned.read_otherwise, tuned.stock_mode
+            setting, tuned.entries, precision, tuned.plan.read_otherwise, tuned.plan.stock_mode
         )
         loaded |= {_parameter_name(scope, path): path for scope, path in program.parameters}
         prepared += [path for scope, path in program.parameters if scope == PREPARED_SCOPE]

@@ -43,9 +43,9 @@ class TunedModel:
     program: Program
     dispatches: Mapping[str, DescribedDispatch]
     entries: Sequence[TunedEntry]
-    precision: PrecisionPlan | None = None
-    read_otherwise: frozenset[str] = frozenset()
-    stock_mode: str = DEFAULT
+    plan: Plan
+    precision: PrecisionPlan | None
+    """It is the plan's, unless a stock mode won."""
 
 
 def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Build) -> TunedModel:
@@ -68,16 +68,7 @@ def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Buil
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
     dispatches = described_dispatches(job.model, build, ours)
     entries = job.known.worth_keeping(ours.plan, compiler.target)
-    return TunedModel(
-        result,
-        kernel,
-        program,
-        dispatches,
-        entries,
-        plan,
-        ours.plan.read_otherwise,
-        ours.plan.stock_mode,
-    )
+    return TunedModel(result, kernel, program, dispatches, entries, ours.plan, plan)
 
 
 def deliver(
@@ -129,16 +120,7 @@ def deliver(
         entries = _with_plan(entries, result)
     dispatches = described_dispatches(job.model, final.build, ours)
     plan = ours.plan.precision if final.label == TUNED else None
-    return TunedModel(
-        result,
-        final.kernel,
-        final.program,
-        dispatches,
-        entries,
-        plan,
-        ours.plan.read_otherwise,
-        ours.plan.stock_mode,
-    )
+    return TunedModel(result, final.kernel, final.program, dispatches, entries, ours.plan, plan)
 
 
 def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:

@@ -103,14 +103,7 @@ class SlidingKernel(LoopKernel):
         first_whole = ceil_div(window.padding[-1], window.stride[-1])
         # The tiles that touch no padding are alike, and make a loop.
         inner = range(ceil_div(first_whole, mr), min(last_whole + 1, width) // mr)
-        step = self.config["vectors"] * code.lanes
-        blocks = self.share(ceil_div(window.channels, step), 1)
-
-        def tiles(x: Index, count: int) -> None:
-            with code.loop("channels", *blocks) as block:
-                emit = partial(self._tile, row, x, count, block * step)
-                code.by_size(block, window.channels, step, emit)
-
+        tiles = self._tiles_of(row)
         if not isinstance(self.sliding.size[-1], int):
             even = Tiles(code, self.sliding.output[-1], mr)
             even.each((0, even.count), lambda _, x, count: tiles(x, count))
@@ -121,6 +114,19 @@ class SlidingKernel(LoopKernel):
             elif tile == inner.start:
                 with code.loop("x", inner.start * mr, inner.stop * mr, mr) as x:
                     tiles(x, mr)
+
+    def _tiles_of(self, row: Index) -> Callable[[Index, int], None]:
+        """Return what computes a few pixels of the row, in all of the workgroup's channels."""
+        code, window = self.code, self.window
+        step = self.config["vectors"] * code.lanes
+        blocks = self.share(ceil_div(window.channels, step), 1)
+
+        def tiles(x: Index, count: int) -> None:
+            with code.loop("channels", *blocks) as block:
+                emit = partial(self._tile, row, x, count, block * step)
+                code.by_size(block, window.channels, step, emit)
+
+        return tiles
 
     def _tile(self, row: Index, x: Index, count: int, channel: Index, width: int) -> None:
         code, window = self.code, self.window

@@ -1,9 +1,7 @@
 """Transposed depthwise convolutions."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from ....core.arithmetic import ceil_div
 from ....emitters.builder import Index
 from ....emitters.vectors import Buffer
 from .kernel import SlidingKernel
@@ -17,22 +15,15 @@ class SpreadKernel(SlidingKernel):
         return super().line_of(image, list(map(self.code.divide, place, self.window.spread)))
 
     def slide_along(self, row: Index) -> None:
-        code, window, stride = self.code, self.window, self.window.spread[-1]
-        step, (cells, rest) = self.config["vectors"] * code.lanes, self._cells()
-        blocks = self.share(ceil_div(window.channels, step), 1)
-
-        def tiles(cell: Index, count: int) -> None:
-            with code.loop("channels", *blocks) as block:
-                emit = partial(self._tile, row, cell * stride, count, block * step)
-                code.by_size(block, window.channels, step, emit)
-
+        code, stride = self.code, self.window.spread[-1]
+        (cells, rest), tiles = self._cells(), self._tiles_of(row)
         wide = max(1, self.config["mr"] // stride)
         whole = code.divide(cells, wide) * wide
         for start, stop, count in ((0, whole, wide), (whole, cells, 1)):
             with code.loop("cell", start, stop, count) as cell:
-                tiles(cell, count * stride)
+                tiles(cell * stride, count * stride)
         if rest:
-            tiles(cells, rest)
+            tiles(cells * stride, rest)
 
     def _cells(self) -> tuple[Index, int]:
         """Count the whole strides in a row of the result, and the pixels after them."""

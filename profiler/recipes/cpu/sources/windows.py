@@ -23,7 +23,7 @@ class Windows(LhsSource):
     def __init__(self, workgroup: Workgroup, conv: Conv, conversion: Conversion) -> None:
         super().__init__(workgroup)
         self.source, self.sliding, self.conversion = conv.sliding, conv.sliding.planar, conversion
-        self.conv, self.window = conv, self.sliding.window
+        self.window = self.sliding.window
 
     def each_strip(self, multiply: MultiplyStrip) -> None:
         workgroup, window, sliding = self.workgroup, self.window, self.sliding
