@@ -24,8 +24,9 @@ from ..emitters.epilogue import (
     elementwise,
 )
 from ..emitters.layouts import Layout
-from .base import LARGEST_TILE, RANGE_PATTERN, SIZE_PATTERN, Operand, Operation, parse_sizes_of_name
+from .base import LARGEST_TILE, Operand, Operation
 from .cases import Case
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 
 _NAME = re.compile(
     f"(?P<sizes>{RANGE_PATTERN}(?:x{RANGE_PATTERN}){{4}})(?:_kv(?P<kv>{SIZE_PATTERN}))?"

@@ -23,7 +23,6 @@ from ..core.sizes import (
     highest,
     largest,
     lowest,
-    ranged,
     size_label,
 )
 from ..emitters.builder import Function, Tensor
@@ -32,9 +31,6 @@ from .cases import Case, random_array
 
 # IREE's code generators index some buffers with 32 bits.
 MAX_OPERAND_ELEMENTS = 2**31 - 1
-SIZE_PATTERN = r"\d{1,18}"
-RANGE_PATTERN = rf"{SIZE_PATTERN}(?:\.\.{SIZE_PATTERN})?"
-SHAPE_PATTERN = f"{RANGE_PATTERN}(?:x{RANGE_PATTERN})*"
 LARGEST_TILE = 16
 """Of rows that are known only at run time."""
 IMAGE_AXES = ("planes", "height", "width")
@@ -378,40 +374,3 @@ def parse_kind(text: str) -> str:
     if kind not in KINDS:
         raise unknown("operation kind", text, KINDS)
     return kind
-
-
-def parse_shape(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split("x")))
-
-
-def parse_sizes_of_name(text: str) -> list[Size]:
-    """Read sizes joined by x. Each is a number, or a range such as 1..512."""
-    sizes = []
-    for place, part in enumerate(text.split("x")):
-        low, *rest = map(int, part.split(".."))
-        if rest and rest[0] < low:
-            raise ProfilerError(f"the range {part} is empty. Write its lower end first.")
-        sizes.append(ranged(f"%size{place}", low, rest[0]) if rest else low)
-    return sizes
-
-
-@dataclass(frozen=True)
-class Fusing(Operation):
-    """Such an operation's result has a batch, rows and columns, which an epilogue works on."""
-
-    @property
-    @abstractmethod
-    def result_shape(self) -> Shape: ...
-
-    @property
-    @abstractmethod
-    def result_dims(self) -> str:
-        """A letter for each dimension of the result says if it is part of the batch, m or n."""
-
-    def shape_along(self, dims: str) -> Shape:
-        """Return the shape of a fused operand that varies along these of `result_dims`."""
-        sizes = zip(self.result_shape, self.result_dims, strict=True)
-        return tuple(size for size, dim in sizes if dim in dims)
-
-    def fused_inputs(self, epilogue: Epilogue) -> list[Operand]:
-        return [Operand("fused", self.shape_along(e.dims), e.element) for e in epilogue.operands]

@@ -25,7 +25,7 @@ from ..emitters.epilogue import (
     elementwise,
     evaluate,
 )
-from .base import RANGE_PATTERN, SIZE_PATTERN, Fusing, Operand, Operation, parse_sizes_of_name
+from .base import Operand, Operation
 from .cases import Case
 from .epilogues import (
     OPERAND_DIMS,
@@ -35,6 +35,8 @@ from .epilogues import (
     epilogue_of,
     write_steps,
 )
+from .fusing import Fusing
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 from .norm import Norm
 from .quantize import Quantize
 

@@ -16,8 +16,9 @@ from ..emitters.epilogue import Epilogue, EpilogueWriter, Operands
 from ..emitters.layouts import Layout
 from ..emitters.linalg import reshape
 from .attention import Attention
-from .base import LARGEST_TILE, RANGE_PATTERN, SIZE_PATTERN, Operand, Operation, parse_sizes_of_name
+from .base import LARGEST_TILE, Operand, Operation
 from .cases import Case
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 
 CACHE_ELEMENTS = ("f32", "f16", "bf16")
 _NAME = re.compile(

@@ -14,11 +14,13 @@ from ..core.sizes import Polynomial, Shape, count_of, crossed, largest
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Epilogue, Operands, ending_in
-from .base import RANGE_PATTERN, SIZE_PATTERN, Fusing, Operand, parse_shape, parse_sizes_of_name
+from .base import Operand
 from .cases import Case
 from .conv import Conv
 from .epilogues import STEPS_PATTERN, epilogue_of
+from .fusing import Fusing
 from .matmul import Matmul
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_shape, parse_sizes_of_name
 from .window import STEPS_OF_WINDOW, Sliding, Window, steps_in_name
 
 _NAME = re.compile(f"((?:{RANGE_PATTERN}x){{1,3}}{SIZE_PATTERN})_(f32|bf16)_(.+)", re.ASCII)

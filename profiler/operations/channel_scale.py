@@ -8,7 +8,7 @@ from typing import Self
 from ..core.arrays import Array
 from ..core.sizes import Shape
 from ..emitters.epilogue import Epilogue, EpilogueWriter, Fused
-from .base import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 from .row_operation import RowOperation
 
 

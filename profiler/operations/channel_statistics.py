@@ -14,9 +14,11 @@ from ..core.sizes import Shape, crossed
 from ..emitters import linalg
 from ..emitters.builder import MINUS_INFINITY, Function, Tensor
 from ..emitters.epilogue import Epilogue, Operands, after, elementwise
-from .base import RANGE_PATTERN, SIZE_PATTERN, Fusing, Operand, Operation, parse_sizes_of_name
+from .base import Operand, Operation
 from .cases import Case
 from .epilogues import STEPS_PATTERN, apply_steps, check_steps, epilogue_of
+from .fusing import Fusing
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 
 _SHAPE = f"(?P<shape>{RANGE_PATTERN}x{RANGE_PATTERN}x{SIZE_PATTERN})"
 _EPSILON = 1e-5

@@ -15,15 +15,9 @@ from ..core.errors import ProfilerError
 from ..core.sizes import Shape, crossed, largest
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
-from .base import (
-    IMAGE_AXES,
-    RANGE_PATTERN,
-    SIZE_PATTERN,
-    Operation,
-    parse_shape,
-    parse_sizes_of_name,
-)
+from .base import IMAGE_AXES, Operation
 from .matmul import Matmul
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_shape, parse_sizes_of_name
 from .product import ENDING_PATTERN, Product, ending_fields
 from .product_cases import matrix_product
 from .window import (

@@ -9,8 +9,9 @@ from ..core.sizes import crossed
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Operands
-from .base import SHAPE_PATTERN, Operand, Operation, parse_sizes_of_name
+from .base import Operand, Operation
 from .cases import Case
+from .names import SHAPE_PATTERN, parse_sizes_of_name
 
 _SIZES = ("batch", "m", "n", "k")
 # Past the widest tile, and past a block of a long sum.

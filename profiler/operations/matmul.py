@@ -13,7 +13,7 @@ from ..core.errors import ProfilerError
 from ..core.sizes import Shape, Size, count_of, crossed, largest
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
-from .base import SHAPE_PATTERN, parse_sizes_of_name
+from .names import SHAPE_PATTERN, parse_sizes_of_name
 from .product import ENDING_PATTERN, Product, ending_fields, type_fields
 from .product_cases import matrix_product
 

@@ -14,17 +14,10 @@ from ..core.sizes import Shape, crossed
 from ..emitters import linalg
 from ..emitters.builder import MINUS_INFINITY, Function, Tensor
 from ..emitters.epilogue import Epilogue, EpilogueWriter, Operands, after, converted
-from .base import (
-    IMAGE_AXES,
-    RANGE_PATTERN,
-    SIZE_PATTERN,
-    Fusing,
-    Operand,
-    Operation,
-    parse_shape,
-    parse_sizes_of_name,
-)
+from .base import IMAGE_AXES, Operand, Operation
 from .cases import Case
+from .fusing import Fusing
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_shape, parse_sizes_of_name
 from .window import (
     STEPS_OF_WINDOW,
     Sliding,

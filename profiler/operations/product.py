@@ -16,9 +16,10 @@ from ..core.errors import ProfilerError, quoted, unknown
 from ..core.sizes import Shape, largest, size_label
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Epilogue, Operands, after
-from .base import Fusing, Operand
+from .base import Operand
 from .cases import Case, random_array
 from .epilogues import STEPS_PATTERN, apply_steps, check_steps, epilogue_of
+from .fusing import Fusing
 from .product_cases import bound_after_epilogue, error_bound, exact_operands
 from .window import Window
 

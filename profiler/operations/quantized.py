@@ -13,7 +13,7 @@ from ..core.errors import ProfilerError
 from ..core.sizes import Shape, Size
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Epilogue, EpilogueWriter, Fused, Operands, after, centred
-from .base import KINDS, Fusing, Operand, Operation
+from .base import KINDS, Operand, Operation
 from .cases import Case
 from .conv import Conv
 from .epilogues import (
@@ -25,6 +25,7 @@ from .epilogues import (
     write_rounding,
     write_steps,
 )
+from .fusing import Fusing
 from .matmul import Matmul
 from .product import Product
 

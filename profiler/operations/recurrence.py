@@ -15,13 +15,9 @@ from ..emitters import linalg
 from ..emitters.builder import Function, Index, Tensor
 from ..emitters.epilogue import Operands
 from ..emitters.recurrences import PlainRecurrence
-from .base import (
-    RANGE_PATTERN,
-    SIZE_PATTERN,
-    Operand,
-    parse_sizes_of_name,
-)
+from .base import Operand
 from .cases import Case
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 from .sequential import Sequential
 
 DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}

@@ -14,18 +14,10 @@ from ..core.sizes import Polynomial, Shape, Size, crossed, largest
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Operands, after
 from ..emitters.interpolation import interpolated
-from .base import (
-    IMAGE_AXES,
-    RANGE_PATTERN,
-    SHAPE_PATTERN,
-    SIZE_PATTERN,
-    Fusing,
-    Operand,
-    Operation,
-    parse_shape,
-    parse_sizes_of_name,
-)
+from .base import IMAGE_AXES, Operand, Operation
 from .cases import Case
+from .fusing import Fusing
+from .names import RANGE_PATTERN, SHAPE_PATTERN, SIZE_PATTERN, parse_shape, parse_sizes_of_name
 
 MOST_TAPS = 64
 """A new pixel is made of at most so many old ones."""

@@ -10,7 +10,9 @@ from ..core.sizes import Shape, count_of, crossed
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import CONSTANT, REDUCE, Operands, elementwise, emit_step, identity_literal
-from .base import SHAPE_PATTERN, Fusing, Operand, parse_sizes_of_name
+from .base import Operand
+from .fusing import Fusing
+from .names import SHAPE_PATTERN, parse_sizes_of_name
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from ..core.sizes import Shape, Size, crossed
 from ..emitters.builder import Function, Tensor
 from ..emitters.epilogue import Operands
 from ..emitters.suppression import suppression_loop
-from .base import SHAPE_PATTERN, SIZE_PATTERN, Operand, parse_sizes_of_name
+from .base import Operand
 from .cases import Case
+from .names import SHAPE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 from .sequential import Sequential
 
 _SIZES = ("images", "classes", "boxes")

@@ -12,8 +12,9 @@ from ..core.sizes import Shape, crossed, lowest
 from ..emitters import linalg
 from ..emitters.builder import MINUS_INFINITY, Function, Index, Tensor
 from ..emitters.epilogue import Operands
-from .base import RANGE_PATTERN, SIZE_PATTERN, Operand, parse_sizes_of_name
+from .base import Operand
 from .cases import Case
+from .names import RANGE_PATTERN, SIZE_PATTERN, parse_sizes_of_name
 from .sequential import Sequential
 
 _NAME = re.compile(f"({RANGE_PATTERN}x{RANGE_PATTERN})_f32_top({SIZE_PATTERN})")

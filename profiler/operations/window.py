@@ -24,7 +24,8 @@ from ..core.sizes import (
 )
 from ..emitters import linalg
 from ..emitters.builder import Function, Tensor
-from .base import IMAGE_AXES, SIZE_PATTERN, Operation, parse_shape
+from .base import IMAGE_AXES, Operation
+from .names import SIZE_PATTERN, parse_shape
 
 Steps = tuple[int, ...]
 BORDERS = ("reflect", "edge", "wrap")
