@@ -6,11 +6,15 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 
 import pytest
 from model_support import two_products
 from support import BIN, cli, free_port, wait_for
+
+from profiler.executors.cluster.connection import Connection
+from profiler.executors.cluster.tasks import SessionLostError
 
 OPERATION = "matmul_96x96x96_f32"
 
@@ -130,8 +134,21 @@ def test_a_killed_worker_costs_only_its_work_in_flight(cluster):
     stdout, stderr = process.communicate(timeout=200)
     assert process.returncode == 0, stderr
     assert "A worker was lost" in stderr
+    assert "Traceback" not in stderr
     assert "verified" in stdout
     assert set(before) < set(trials(cluster.client))
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_with_a_finished_result_is_not_waited_for(cluster):
+    dies_when_sent = "type('Result', (), {'__reduce__': lambda _: __import__('os')._exit(1)})()"
+    with closing(Connection(cluster.address)) as connection:
+        doomed, other = connection.workers()
+        start = time.monotonic()
+        with pytest.raises(SessionLostError):
+            connection.call([doomed], eval, dies_when_sent, on_device=True)
+        assert time.monotonic() - start < 50
+        assert connection.call([other], abs, -1, on_device=True) == 1
 
 
 @pytest.mark.slow

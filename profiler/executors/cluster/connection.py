@@ -1,11 +1,12 @@
 """The connection to a Dask scheduler. Every wait on it can end."""
 
+import asyncio
 import pickle
 import socket
 import threading
 import warnings
 from collections.abc import Callable, Collection
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +27,10 @@ def _run(task: bytes) -> Any:
     except OSError as error:  # The client would take it for a broken link.
         cause = describe_os_error(error)
         raise ProfilerError(f"on the worker {socket.gethostname()}: {cause}") from None
+
+
+async def _fetch(future: distributed.Future) -> Any:
+    return await future
 
 
 class Connection:
@@ -109,13 +114,17 @@ class Connection:
                 priority=int(on_device),
                 pure=False,
             )
-            done = threading.Event()
-            future.add_done_callback(lambda _: done.set())
-            while not self._closing.is_set():
-                if done.wait(_POLL_SECONDS):
-                    return future.result(_SURVEY_SECONDS)
-                if not self.workers().keys() & set(addresses):
-                    raise SessionLostError
+            # The transfer is watched too: a worker may die while it holds a finished result.
+            loop = self._client.loop.asyncio_loop
+            fetching = asyncio.run_coroutine_threadsafe(_fetch(future), loop)
+            try:
+                while not self._closing.is_set():
+                    if wait([fetching], _POLL_SECONDS).done:
+                        return fetching.result()
+                    if not self.workers().keys() & set(addresses):
+                        raise SessionLostError
+            finally:
+                future.release()  # This ends the fetch quietly, where cancelling it logs an error.
         except (distributed.KilledWorker, CancelledError, OSError, RuntimeError) as error:
             self.workers()
             raise SessionLostError(summary_of(error)) from None
