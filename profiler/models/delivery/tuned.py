@@ -44,8 +44,11 @@ class TunedModel:
     dispatches: Mapping[str, DescribedDispatch]
     entries: Sequence[TunedEntry]
     plan: Plan
-    precision: PrecisionPlan | None
-    """It is the plan's, unless a stock mode won."""
+
+    @property
+    def precision(self) -> PrecisionPlan | None:
+        """A stock mode that won is exact, whatever the plan says."""
+        return self.plan.precision if self.result.winner == TUNED else None
 
 
 def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Build) -> TunedModel:
@@ -68,7 +71,7 @@ def deliver_unchecked(job: Job, compiler: Compiler, ours: Rewritten, build: Buil
     kernel = Kernel(compiler.cache.path(build), MAIN, parameters=program.parameters)
     dispatches = described_dispatches(job.model, build, ours)
     entries = job.known.worth_keeping(ours.plan, compiler.target)
-    return TunedModel(result, kernel, program, dispatches, entries, ours.plan, plan)
+    return TunedModel(result, kernel, program, dispatches, entries, ours.plan)
 
 
 def deliver(
@@ -119,8 +122,7 @@ def deliver(
     if contest.tuned:
         entries = _with_plan(entries, result)
     dispatches = described_dispatches(job.model, final.build, ours)
-    plan = ours.plan.precision if final.label == TUNED else None
-    return TunedModel(result, final.kernel, final.program, dispatches, entries, ours.plan, plan)
+    return TunedModel(result, final.kernel, final.program, dispatches, entries, ours.plan)
 
 
 def _checks(contest: Contest, final: Trial[str], plan: Plan) -> ModelChecks:
