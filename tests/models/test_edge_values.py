@@ -10,6 +10,7 @@ from model_support import built, kinds_in, node, onnx_model, reals, source_outpu
 from onnx import helper
 
 from profiler import ProfilerError
+from profiler.generators.configs import ranked_candidates
 
 SPECIAL = np.float32([0, 1, -1, 2, -2, 3, 0.5, -7.25, 130, -131, np.inf, np.nan])
 BASES, EXPONENTS = (each.ravel() for each in np.meshgrid(SPECIAL, SPECIAL))
@@ -293,7 +294,12 @@ def test_a_decoder_layer_in_onnx_runtime_s_own_ops(tmp_path):
     assert "attention" in kinds_in(compare(tmp_path, nodes, arrays, weights, dynamic, atol=2e-5))
 
 
-def test_a_fused_sine_reduces_any_angle_exactly(tmp_path):
+def test_a_fused_sine_reduces_any_angle_exactly(tmp_path, monkeypatch):
+    # On some CPUs the cost model prefers a recipe that leaves the sine to IREE.
+    monkeypatch.setattr(
+        "profiler.models.planning.configs.ranked_candidates",
+        lambda *given: [c for c in ranked_candidates(*given) if c.config.recipe == "blocked"],
+    )
     scales = np.float32([1e-20, 1, 4, 3e4, 1e6, 1e38])[:, None]
     x, nodes = reals(6, 32) * scales, [node("MatMul", "x same", "_x"), node("Sin", "_x")]
     path = onnx_model(tmp_path / "m.onnx", nodes, {"x": x}, {"same": np.eye(32, dtype=np.float32)})
